@@ -1,0 +1,1 @@
+"""Count-based topic models, sampled by compiled loops."""

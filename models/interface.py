@@ -1,0 +1,112 @@
+"""The operations that every model offers, so that no stage asks which model it has."""
+
+import importlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals
+
+MODEL_FORMAT_VERSION = 1
+
+# Imported on demand: torch and numba each take seconds.
+_CLASSES = {"tpm": "gibbs.tpm.Tpm", "metrnn": "neural.metrnn.Metrnn"}
+
+
+def _no_report(share: float, remark: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Runtime:
+    seed: int = 0
+    threads: int = 1
+    device: str = "cpu"
+    report: Callable[[float, str], None] = _no_report  # the share done, and a remark
+
+
+@dataclass
+class History:
+    """What training measured."""
+
+    device: str = "cpu"
+    words_per_second: float = 0.0
+    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+
+    def add(self, step: int, **values: float) -> None:
+        for name, value in values.items():
+            if not np.isfinite(value):
+                raise FloatingPointError(f"its {name} at step {step} is not finite")
+            self.curves.setdefault(name, []).append((step, float(value)))
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The positions that a model's protocol scores, note after note."""
+
+    words: Ids  # a language model's end token is the vocabulary's size
+    log_probabilities: Reals
+    note_starts: Ints
+
+    def per_note(self, values: Reals) -> Reals:
+        sizes = np.diff(self.note_starts)
+        notes = np.repeat(np.arange(len(sizes)), sizes)
+        return np.bincount(notes, values, minlength=len(sizes)).astype(np.float64)
+
+    def perplexity(self) -> float:
+        return float(np.exp(-self.log_probabilities.mean()))
+
+
+class Model(Protocol):
+    protocol: ClassVar[str]  # perplexities compare only under one protocol
+
+    @classmethod
+    def fit(
+        cls, train: Notes, valid: Notes, hyperparameters: Any, runtime: Runtime
+    ) -> tuple[Self, History]:
+        """Raises FloatingPointError if training diverges."""
+
+    def log_probabilities(self, notes: Notes) -> Scored: ...
+
+    def topic_proportions(self, notes: Notes) -> Reals:
+        """[notes, K], from the whole of each note."""
+
+    def word_weights(self) -> Reals:
+        """[K, V]: each topic's expected share of the words, those inside phrases included."""
+
+    def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> Reals:
+        """[K, phrases]: each topic's expected share of these, given their training counts."""
+
+    def metadata_weights(self) -> Reals | None:
+        """[M, V]: what each column of x adds to a word's logit; None if x is not used."""
+
+    def save(self, folder: Path) -> None: ...
+
+    @classmethod
+    def load(cls, folder: Path, runtime: Runtime) -> Self: ...
+
+
+def model_class(name: str) -> type[Model]:
+    module, _, attribute = _CLASSES[name].rpartition(".")
+    found: type[Model] = getattr(importlib.import_module(f"clintopics.models.{module}"), attribute)
+    return found
+
+
+def write_description(folder: Path, description: dict[str, Any]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    versioned = {"format_version": MODEL_FORMAT_VERSION, **description}
+    (folder / "model.json").write_text(json.dumps(versioned, indent=1), encoding="utf-8")
+
+
+def read_description(folder: Path) -> dict[str, Any]:
+    description: dict[str, Any] = json.loads((folder / "model.json").read_bytes())
+    if description["format_version"] > MODEL_FORMAT_VERSION:
+        raise ValueError(
+            f"The model in {folder} has format version {description['format_version']}, and this "
+            f"clintopics reads up to {MODEL_FORMAT_VERSION}. Upgrade clintopics."
+        )
+    return description

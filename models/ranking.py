@@ -1,0 +1,38 @@
+"""Which terms a topic or a metadata value shows."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clintopics.models.notes import Ints, Reals
+
+_FREQUENCY_WEIGHT = 0.7
+
+
+def top_terms(weights: Reals, shown: NDArray[np.bool_], count: int) -> list[tuple[Ints, Reals]]:
+    """For each row of joint weights [topics, terms], its top terms and their probabilities.
+
+    Ranks by relevance (Sievert and Shirley 2014). A term without weight is never listed.
+    """
+    weights = weights * shown
+    overall = weights.sum(axis=0) / max(weights.sum(), np.finfo(float).tiny)
+    ranked = []
+    for row in weights:
+        terms = np.flatnonzero(row)
+        probabilities = row[terms] / row.sum()
+        lift = probabilities / overall[terms]
+        relevance = _FREQUENCY_WEIGHT * np.log(probabilities) + (1 - _FREQUENCY_WEIGHT) * np.log(
+            lift
+        )
+        best = np.argsort(-relevance, kind="stable")[:count]
+        ranked.append((terms[best], probabilities[best]))
+    return ranked
+
+
+def tilted(logits: Reals, prevalence: Reals, counts: Ints) -> Reals:
+    """Joint weights [rows, terms] from logits that are defined up to a constant for each term.
+
+    Each term's count is shared among the rows by prevalence times exp(logit). That centres the
+    logits, and keeps a rare word's noisy weight from outranking a common word.
+    """
+    shares = prevalence[:, None] * np.exp(logits - logits.max(axis=0, initial=-np.inf))
+    return np.asarray(shares / shares.sum(axis=0) * counts / max(counts.sum(), 1))

@@ -1,0 +1,1 @@
+"""What the stages agree on: settings, tables, the run folder and errors."""

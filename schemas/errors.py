@@ -1,0 +1,32 @@
+"""The errors that users see. A message gives cause and remedy, and never a note's content."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ClintopicsError(Exception):
+    """A failure whose message is safe to print and to store."""
+
+    exit_status = 1
+
+
+class SettingsError(ClintopicsError):
+    """A setting is unknown, out of range or at odds with the machine."""
+
+    exit_status = 2
+
+
+class InputError(ClintopicsError):
+    """The input cannot be read, or cannot support what the settings ask for."""
+
+    exit_status = 2
+
+
+class StageError(ClintopicsError):
+    """A stage failed although its input and settings were sound."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing if none is near."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,162 @@
+"""Builds the settings from a TOML file and overrides, with paths made absolute."""
+
+import dataclasses
+import glob
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from clintopics.schemas.errors import SettingsError, suggest
+from clintopics.schemas.settings import BUILT_IN_STOP_LISTS, Settings
+
+DEFAULT_FILE = "clintopics.toml"
+
+# Maps a column's name, which may hold dots, to a value.
+_FREE_TABLES = ("input.kinds",)
+PATH_KEYS = (
+    "workspace",
+    "input.paths",
+    "clean.stopwords",
+    "phrases.model",
+    "phrases.lexicons",
+    "evaluate.reference",
+    "tracking.folder",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    key: str
+    default: Any
+    description: str
+
+
+def options() -> list[Option]:
+    """Every setting, by its dotted key."""
+    defaults = flatten(Settings().model_dump(mode="json"))
+    descriptions: dict[str, str | None] = {}
+    for name, field in Settings.model_fields.items():
+        section = field.default
+        if isinstance(section, BaseModel):
+            inner = {key: f.description for key, f in type(section).model_fields.items()}
+        elif dataclasses.is_dataclass(section):
+            inner = {f.name: f.metadata["description"] for f in dataclasses.fields(section)}
+        else:
+            descriptions[name] = field.description
+            continue
+        descriptions |= {f"{name}.{key}": text for key, text in inner.items()}
+    return [Option(key, defaults[key], text or "") for key, text in descriptions.items()]
+
+
+def load_settings(
+    config: Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    overrides_folder: Path | None = None,
+) -> Settings:
+    """Relative paths resolve against the file's folder, or `overrides_folder` for overrides."""
+    folder = config.absolute().parent if config else Path.cwd()
+    stored = {"workspace": "workspace", "tracking.folder": "."}
+    stored |= flatten(_read_file(config)) if config else {}
+    values = _anchored(stored, folder)
+    for key, value in _anchored(flatten(overrides or {}), overrides_folder or Path.cwd()).items():
+        known = values.get(key)
+        both_tables = isinstance(known, dict) and isinstance(value, dict)
+        values[key] = {**known, **value} if both_tables else value  # type: ignore[dict-item]
+    _refuse_unknown(values)
+    try:
+        return Settings.model_validate(_nested(values))
+    except ValidationError as error:
+        raise SettingsError(" ".join(map(_explain, error.errors()))) from None
+
+
+def parse_override(assignment: str) -> tuple[str, Any]:
+    """Reads KEY=VALUE, where the value is TOML or else a plain string."""
+    key, equals, text = assignment.partition("=")
+    if not equals or not key.strip():
+        raise SettingsError(f"--set takes KEY=VALUE, such as tpm.topics=30, not {assignment!r}.")
+    try:
+        return key.strip(), tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), text
+
+
+def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested tables as dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in _leaves(tree, ""):
+        table = next((name for name in _FREE_TABLES if key.startswith(f"{name}.")), None)
+        if table:
+            flat[table] = {**flat.get(table, {}), key.removeprefix(f"{table}."): value}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _leaves(tree: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and key not in _FREE_TABLES:
+            yield from _leaves(value, f"{key}.")
+        else:
+            yield key, value
+
+
+def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in flat.items():
+        section, _, name = key.rpartition(".")
+        (tree.setdefault(section, {}) if section else tree)[name] = value
+    return tree
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(
+            f"Cannot read the settings file {path}: {error.strerror}. "
+            "Check the path, or write one with `clintopics init`."
+        ) from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+
+
+def _anchored(flat: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    def anchor(key: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [anchor(key, item) for item in value]
+        if not isinstance(value, str | os.PathLike):
+            return value
+        given = Path(value).expanduser()
+        path = folder / given
+        if key == "clean.stopwords" and value in BUILT_IN_STOP_LISTS:
+            return value
+        if key == "phrases.model" and not path.exists() and "/" not in str(value):
+            return value  # an installed pipeline's name
+        if key == "input.paths" and not path.exists() and glob.has_magic(str(given)):
+            path = Path(glob.escape(str(folder))) / given
+        return os.path.normpath(path)
+
+    return {key: anchor(key, value) if key in PATH_KEYS else value for key, value in flat.items()}
+
+
+def _refuse_unknown(values: Mapping[str, Any]) -> None:
+    known = [option.key for option in options()]
+    for key in values:
+        if key not in known:
+            near = [name for name in known if name.endswith(f".{key}")]
+            near = near or [name for name in known if name.startswith(f"{key}.")]
+            hint = f" Did you mean {near[0]!r}?" if near else suggest(key, known)
+            raise SettingsError(f"Unknown setting {key!r}.{hint or ' See `clintopics init`.'}")
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"The setting {key} cannot be {error['input']!r}: {reason}."

@@ -1,0 +1,62 @@
+"""What a run says of itself in manifest.json. It holds no text, note ids or patient ids."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from clintopics.schemas.settings import FieldKind
+
+FORMAT_VERSION = 1
+
+Status = Literal["promoted", "partial"]
+
+
+class Fingerprint(BaseModel):
+    path: str
+    sha256: str
+
+
+class ModelFacts(BaseModel):
+    topics: int
+    device: str
+    metrics: dict[str, float] = {}
+    comparison_keys: dict[str, str] = {}  # by metric
+    curves: dict[str, list[tuple[int, float]]] = {}  # by name: (sweep or epoch, value)
+
+
+class Facts(BaseModel):
+    """What stages report. Each fills in its own part, and the parts are merged."""
+
+    inputs: list[Fingerprint] = []
+    columns: dict[str, str | None] = {}
+    metadata: dict[str, FieldKind] = {}
+    counts: dict[str, int] = {}
+    rejections: dict[str, int] = {}
+    resources: dict[str, str] = {}
+    corpus_fingerprint: str | None = None
+    models: dict[str, ModelFacts] = {}
+    seconds: dict[str, float] = {}
+    warnings: list[str] = []
+
+    def merged(self, later: "Facts") -> "Facts":
+        values = dict(self)
+        for name, value in later:
+            if isinstance(value, dict):
+                values[name] = values[name] | value
+            elif isinstance(value, list):
+                values[name] = values[name] + value
+            elif value is not None:
+                values[name] = value
+        return Facts(**values)
+
+
+class Manifest(Facts):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    status: Status
+    synthetic: bool
+    started: datetime
+    finished: datetime
+    settings: dict[str, Any]
+    versions: dict[str, str]

@@ -1,0 +1,113 @@
+"""One run's folder: where the stages meet."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from clintopics.schemas.errors import InputError, StageError
+from clintopics.schemas.manifest import FORMAT_VERSION, Facts, Manifest
+from clintopics.schemas.tables import TABLES
+
+Rows = pl.DataFrame | Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The tables of text stages share their parts: part 00003 of each covers the same notes."""
+
+    path: Path
+
+    @property
+    def run_id(self) -> str:
+        return self.path.name
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.path / "manifest.json"
+
+    @property
+    def models(self) -> Path:
+        return self.path / "models"
+
+    @property
+    def work(self) -> Path:
+        """What only later stages need; removed on publishing."""
+        return self.path / "work"
+
+    def write(self, table: str, part: str, rows: Rows, *, schema: pa.Schema | None = None) -> None:
+        """Adds `run_id`, and refuses columns, types or nulls that the schema does not allow."""
+        schema = schema or TABLES[table]
+        given = schema.remove(schema.get_field_index("run_id"))
+        if isinstance(rows, pl.DataFrame):
+            _check_columns(table, rows.columns, given)
+            arrow = rows.select(given.names).to_arrow()
+        else:
+            _check_columns(table, list(rows[0]) if rows else given.names, given)
+            arrow = pa.Table.from_pylist(rows, schema=given)
+        for field in given:
+            if not field.nullable and arrow[field.name].null_count:
+                raise StageError(f"The column {table}.{field.name} may not hold nulls.")
+        arrow = arrow.append_column("run_id", pa.repeat(self.run_id, len(arrow))).cast(schema)
+        pq.write_table(arrow, _part_file(self.path / table, part), compression="zstd")
+
+    def read(self, table: str, part: str, columns: list[str] | None = None) -> pl.DataFrame:
+        return pl.read_parquet(self.path / table / f"{part}.parquet", columns=columns, glob=False)
+
+    def scan(self, table: str) -> pl.LazyFrame:
+        return pl.scan_parquet(sorted((self.path / table).glob("*.parquet")), glob=False)
+
+    def has(self, table: str) -> bool:
+        return (self.path / table).is_dir()
+
+    def parts(self) -> list[str]:
+        return sorted(file.stem for file in (self.path / "notes").glob("*.parquet"))
+
+    def write_work(self, name: str, part: str, frame: pl.DataFrame) -> None:
+        frame.write_parquet(_part_file(self.work / name, part))
+
+    def read_work(self, name: str, part: str) -> pl.DataFrame:
+        return pl.read_parquet(self.work / name / f"{part}.parquet", glob=False)
+
+    def scan_work(self, name: str) -> pl.LazyFrame:
+        return pl.scan_parquet(sorted((self.work / name).glob("*.parquet")), glob=False)
+
+    def report(self, facts: Facts) -> None:
+        """Adds to what the manifest will say."""
+        self.work.mkdir(exist_ok=True)
+        with (self.work / "facts.jsonl").open("a", encoding="utf-8") as file:
+            file.write(facts.model_dump_json() + "\n")
+
+    def facts(self) -> Facts:
+        merged = Facts()
+        for facts in self._reports():
+            merged = merged.merged(facts)
+        return merged
+
+    def manifest(self) -> Manifest:
+        stored = json.loads(self.manifest_file.read_text(encoding="utf-8"))
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"The run in {self.path} has format version {stored['format_version']}, and this "
+                f"clintopics reads up to {FORMAT_VERSION}. Upgrade clintopics."
+            )
+        return Manifest.model_validate(stored)
+
+    def _reports(self) -> Iterator[Facts]:
+        with (self.work / "facts.jsonl").open(encoding="utf-8") as file:
+            yield from map(Facts.model_validate_json, file)
+
+
+def _part_file(folder: Path, part: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"{part}.parquet"
+
+
+def _check_columns(table: str, columns: list[str], schema: pa.Schema) -> None:
+    if odd := set(columns) ^ set(schema.names):
+        raise StageError(f"The table {table} and its schema differ in the columns {sorted(odd)}.")

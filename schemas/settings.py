@@ -1,0 +1,194 @@
+"""The tree of settings. docs/settings.md and `clintopics init` show these descriptions."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+from clintopics.models.hyperparameters import (
+    METRNN_PROFILES,
+    Hyperparameters,
+    MetrnnHyperparameters,
+    TpmHyperparameters,
+)
+
+ModelName = Literal["tpm", "metrnn"]
+TextStage = Literal["ingest", "clean", "phrases", "corpus"]
+FieldKind = Literal["categorical", "multi-label", "numeric", "vector"]
+Context = Literal["negated", "uncertain", "historical", "relative"]
+InputFormat = Literal["csv", "jsonl", "parquet"]
+
+CONTEXTS: tuple[str, ...] = get_args(Context)
+BUILT_IN_STOP_LISTS = ("english", "clinical")
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+Names = Annotated[list[str], BeforeValidator(_listed), AfterValidator(_distinct)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class InputSettings(Section):
+    paths: Names = Field([], description="Files, folders or globs: the whole corpus as it stands")
+    format: InputFormat | None = Field(None, description="By default told from the file's name")
+    encoding: str | None = Field(
+        None, description="By default UTF-8, UTF-16 with a byte-order mark, or Windows-1252"
+    )
+    separator: str | None = Field(
+        None, min_length=1, max_length=1, description="Of CSV files; by default the header's"
+    )
+    text: str | None = Field(None, description="Column of the note's text; detected by name")
+    id: str | None = Field(None, description='Column of note ids; detected by name, "" for none')
+    patient: str | None = Field(
+        None, description='Column of patient ids; detected by name, "" for none'
+    )
+    date: str | None = Field(None, description='Column of dates; detected by name, "" for none')
+    date_format: str | None = Field(
+        None, description="Such as %d/%m/%Y; by default decided from the whole column"
+    )
+    split: str | None = Field(None, description="Column that says train, valid or test")
+    metadata: Names = Field([], description="Columns to condition on")
+    kinds: dict[str, FieldKind] = Field(
+        {}, description="A metadata column's kind, where the detected one is wrong"
+    )
+    label_separators: str = Field("|;", description="Characters between the labels of one cell")
+    merge_labels: bool = Field(
+        False, description="Give identical texts all of each other's labels, as multi-label fields"
+    )
+    synthetic: bool = Field(False, description="Call the notes synthetic wherever they are shown")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError("name an encoding such as utf-8, utf-16 or cp1252") from None
+        return name
+
+
+class CleanSettings(Section):
+    stem: bool = Field(True, description="Model stems, shown by their commonest spelling")
+    stopwords: Names = Field(
+        list(BUILT_IN_STOP_LISTS),
+        description="Stop lists: english, clinical, or files of words",
+    )
+    placeholders: Names = Field(
+        [], description="Regular expressions for de-identification marks beyond the built-in ones"
+    )
+
+    @field_validator("placeholders")
+    @classmethod
+    def _compilable(cls, patterns: list[str]) -> list[str]:
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"not a regular expression ({error})") from None
+        return patterns
+
+
+class PhrasesSettings(Section):
+    enabled: bool = Field(True, description="Find medical phrases; without them all are words")
+    model: str | None = Field(
+        None, description="A scispaCy or spaCy pipeline, by name or path, whose entities are added"
+    )
+    lexicons: Names = Field([], description="Your own dictionaries; they win over the built-in one")
+    mark_negated: bool = Field(
+        True, description='A negated mention is a word of its own, shown as "no chest pain"'
+    )
+    skip_sections: Names = Field([], description="Sections whose words are not modelled")
+    skip_contexts: Annotated[list[Context], BeforeValidator(_listed)] = Field(
+        [], description="Leave out mentions that are negated, uncertain, historical or relative"
+    )
+
+
+class CorpusSettings(Section):
+    max_words: int = Field(20_000, ge=2, description="Size of the vocabulary, <unk> included")
+    deduplicate: bool = Field(True, description="Model identical texts once")
+    min_patients: int = Field(
+        5,
+        ge=1,
+        description="Patients (else distinct notes) that a word, phrase or value must come from",
+    )
+
+
+class EvaluateSettings(Section):
+    reference: str | None = Field(
+        None,
+        description="Parquet file or folder with a `words` column, for coherence; "
+        "by default the train and valid notes",
+    )
+    terms: int = Field(30, ge=10, description="Terms kept in each list of a topic or value")
+
+
+class TrackingSettings(Section):
+    experiment: str = Field("clintopics", min_length=1, description="The MLflow experiment")
+    folder: Path = Field(
+        Path(), description="Where mlflow.db lies when MLFLOW_TRACKING_URI is not set"
+    )
+
+    def uri(self) -> str:
+        return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self.folder / 'mlflow.db'}"
+
+
+class Settings(Section):
+    workspace: Path = Field(Path("workspace"), description="The folder that holds the runs")
+    models: Annotated[list[ModelName], BeforeValidator(_listed), AfterValidator(_distinct)] = Field(
+        ["tpm", "metrnn"], min_length=1, description="The models to train"
+    )
+    device: str = Field(
+        "auto", description="cpu, cuda, cuda:N, or auto: MeTRNN on the first GPU if there is one"
+    )
+    threads: int | None = Field(None, ge=1, description="By default every core available")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the models; splits do not depend on it")
+    share_tables: bool = Field(
+        False, description="Let the owner's group read the tables that hold no text"
+    )
+    shard_characters: int = Field(
+        2_000_000, ge=1, description="Text in one Parquet part, which bounds the stages' memory"
+    )
+    input: InputSettings = InputSettings()
+    clean: CleanSettings = CleanSettings()
+    phrases: PhrasesSettings = PhrasesSettings()
+    corpus: CorpusSettings = CorpusSettings()
+    tpm: TpmHyperparameters = TpmHyperparameters()
+    metrnn: MetrnnHyperparameters = MetrnnHyperparameters()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    tracking: TrackingSettings = TrackingSettings()
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+            raise ValueError("use auto, cpu, cuda or cuda:N")
+        return device
+
+    @field_validator("metrnn", mode="before")
+    @classmethod
+    def _fill_profile(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {**METRNN_PROFILES.get(str(given.get("profile")), {}), **given}
+
+    def hyperparameters(self, model: ModelName) -> Hyperparameters:
+        chosen: Hyperparameters = getattr(self, model)
+        return chosen
+
+    def thread_count(self) -> int:
+        if self.threads:
+            return self.threads
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1

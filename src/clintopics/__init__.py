@@ -1,0 +1,23 @@
+"""Topic and language models of clinical notes: `run` makes them, and `load` reads the results."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from clintopics import telemetry
+from clintopics.schemas.errors import ClintopicsError, InputError, SettingsError, StageError
+
+if TYPE_CHECKING:
+    from clintopics.api import load, run
+    from clintopics.results import Run
+
+__all__ = ["ClintopicsError", "InputError", "Run", "SettingsError", "StageError", "load", "run"]
+
+_ON_DEMAND = {"load": "api", "run": "api", "Run": "results"}
+
+telemetry.switch_off()
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'clintopics' has no attribute {name!r}")
+    return getattr(import_module(f"clintopics.{_ON_DEMAND[name]}"), name)
