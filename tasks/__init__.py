@@ -1,0 +1,1 @@
+"""The stages, a subpackage each, and the few modules that they share."""

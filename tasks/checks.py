@@ -1,0 +1,27 @@
+"""Finds what is wrong with the settings and the input before the long stages start."""
+
+from clintopics.schemas.errors import SettingsError, suggest
+from clintopics.schemas.settings import Settings
+from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.ingest.reading import open_input
+from clintopics.tasks.phrases.rules import read_rules
+from clintopics.tasks.phrases.user_lexicons import check_lexicon
+from clintopics.tasks.runtime import check_device
+from clintopics.tasks.words import WordFinder
+
+
+def check_quickly(settings: Settings) -> None:
+    """What can be told in a moment, and so before Prefect is even imported."""
+    open_input(settings.input)
+    WordFinder(settings.clean)
+    for name in settings.phrases.lexicons:
+        check_lexicon(name)
+    sections = [*read_rules("sections")["sections"], "other"]
+    for name in settings.phrases.skip_sections:
+        if name not in sections:
+            raise SettingsError(
+                f"phrases.skip_sections names {name!r}.{suggest(name, sections)} "
+                f"The sections are: {', '.join(sections)}."
+            )
+    check_device(settings)
+    Workspace(settings.workspace).private_folder("staging")

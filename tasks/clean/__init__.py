@@ -1,0 +1,1 @@
+"""Finds placeholders, stop words and stems, and deletes nothing."""

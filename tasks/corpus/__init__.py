@@ -1,0 +1,1 @@
+"""Turns notes into words and phrases over one vocabulary, in splits."""

@@ -1,0 +1,31 @@
+"""Gives each note its split, and the number of the patient that it counts as."""
+
+import polars as pl
+
+from clintopics.tasks.fingerprints import digest
+
+_TENTHS = ("train",) * 8 + ("valid", "test")
+
+
+def hashed_split(owner: str) -> str:
+    """Depends on nothing but the patient or text, so it holds as the corpus grows."""
+    return _TENTHS[int(digest("split", owner), 16) % len(_TENTHS)]
+
+
+def assign_splits(identities: pl.DataFrame, *, deduplicate: bool) -> pl.DataFrame:
+    """`split` and `patient` for each row of ingest's identities, in order."""
+    owners = identities["patient_id"].fill_null(identities["text_digest"])
+    hashed = pl.Series([hashed_split(owner) for owner in owners], dtype=pl.String)
+    notes = identities.with_columns(owner=owners, split=pl.col("given_split").fill_null(hashed))
+    if deduplicate:
+        duplicate = ~pl.col("text_digest").is_first_distinct()
+    else:
+        # Copies are modelled, but a hash never puts one text on both sides of a split.
+        elsewhere = pl.col("split") != pl.col("split").first().over("text_digest")
+        duplicate = elsewhere & pl.col("given_split").is_null()
+    return notes.with_row_index().select(
+        "note_id",
+        "text_digest",
+        split=pl.when(duplicate).then(pl.lit("duplicate")).otherwise("split"),
+        patient=pl.col("index").first().over("owner"),
+    )

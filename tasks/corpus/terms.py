@@ -1,0 +1,70 @@
+"""Reads a shard as a sequence of terms: its mentions, and the other words that are no stop words.
+
+A term is written as its modelled words with spaces between them.
+"""
+
+import polars as pl
+
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import PhrasesSettings
+from clintopics.tasks.words import WordFinder
+
+_TERM = pl.Schema(
+    {
+        "label": pl.String,
+        "term": pl.String,
+        "spellings": pl.List(pl.String),
+        "stops": pl.List(pl.Boolean),
+    }
+)
+
+
+def shard_terms(
+    run: RunFolder, part: str, finder: WordFinder, settings: PhrasesSettings
+) -> pl.DataFrame:
+    """Columns `note` (its row in the part) and those of _TERM, in the order of the text."""
+    rows = run.read("notes", part, ["note_id"]).with_row_index("note").cast({"note": pl.Int32})
+    mentions = run.read("mentions", part).join(rows, on="note_id")
+    words = _outside(run.read_work("words", part).filter(~pl.col("stop")), mentions).select(
+        "note",
+        "start",
+        label="spelling",
+        term="word",
+        spellings=pl.concat_list("spelling"),
+        stops=pl.concat_list("stop"),
+    )
+    terms = pl.concat([words, _mention_terms(mentions, finder, settings)])
+    skipped = pl.col("section").is_in(settings.skip_sections)
+    return _outside(terms, run.read_work("sections", part).filter(skipped)).drop("start")
+
+
+def _mention_terms(
+    mentions: pl.DataFrame, finder: WordFinder, settings: PhrasesSettings
+) -> pl.DataFrame:
+    kept = mentions.filter(*[~pl.col(context) for context in settings.skip_contexts])
+    kept = kept.with_columns(pl.col("negated") & settings.mark_negated)
+    distinct = kept.select("phrase", "negated").unique()
+    terms = [_term(phrase, negated, finder) for phrase, negated in distinct.iter_rows()]
+    known = distinct.hstack(pl.DataFrame(terms, _TERM, orient="row")).filter(pl.col("term") != "")
+    return kept.join(known, on=["phrase", "negated"]).select("note", "start", *_TERM)
+
+
+def _term(phrase: str, negated: bool, finder: WordFinder) -> tuple[str, str, list[str], list[bool]]:
+    words = [word for _, word in finder.find(phrase)]
+    if not words or (len(words) == 1 and words[0].stop):
+        return phrase, "", [], []
+    stems = [word.word for word in words]
+    if negated:
+        return f"no {phrase}", "_".join(["no", *stems]), [f"no {phrase}"], [False]
+    return phrase, " ".join(stems), [word.spelling for word in words], [word.stop for word in words]
+
+
+def _outside(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """The rows whose `start` is in none of the spans of their note, sorted."""
+    before = spans.select("note", "start", "end").sort("note", "start")
+    return (
+        rows.sort("note", "start")
+        .join_asof(before, on="start", by="note", check_sortedness=False)
+        .filter(pl.col("end").is_null() | (pl.col("start") >= pl.col("end")))
+        .drop("end")
+    )

@@ -1,0 +1,1 @@
+"""Scores a saved model and writes its tables."""

@@ -1,0 +1,86 @@
+"""One evaluator for every model. It reads the model from disk, so it scores what users get."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from clintopics.models.interface import model_class
+from clintopics.schemas.errors import StageError
+from clintopics.schemas.manifest import Facts
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import ModelName, Settings
+from clintopics.tasks.arrays import Corpus
+from clintopics.tasks.evaluate.coherence import measure_coherence
+from clintopics.tasks.evaluate.notes import score_notes
+from clintopics.tasks.evaluate.terms import Topic, metadata_terms, topic_terms
+from clintopics.tasks.progress import log
+from clintopics.tasks.runtime import model_runtime
+
+
+def evaluate(run: RunFolder, settings: Settings, name: ModelName) -> None:
+    try:
+        _evaluate(run, settings, name)
+    except FloatingPointError as error:
+        raise StageError(
+            f"The model {name} failed: {error}. Nothing was published. Try its default settings."
+        ) from None
+
+
+def _evaluate(run: RunFolder, settings: Settings, name: ModelName) -> None:
+    corpus = Corpus(run)
+    model = model_class(name).load(run.models / name, model_runtime(settings))
+    held_out, prevalence = score_notes(run, corpus, name, model)
+    topics = topic_terms(corpus, run.scan("phrases").collect(), model, settings.evaluate.terms)
+    coherence = measure_coherence(run, corpus, topics, settings.evaluate.reference)
+
+    facts = run.facts().models[name]
+    metrics: dict[str, float] = {}
+    keys: dict[str, str] = {}
+    for split in ("test", "valid"):
+        metric = f"{split}_perplexity"
+        metrics[metric] = held_out[split].perplexity()
+        keys[metric] = held_out[split].comparison_key(model.protocol, corpus.vocabulary["word"])
+    metrics["oov_rate"] = held_out["test"].oov_words / held_out["test"].words
+    for metric, scores in coherence.by_topic.items():
+        if live := [score for score in scores if score is not None]:
+            metrics[metric] = fmean(live)
+    metrics["topic_diversity"] = coherence.diversity
+    metrics["dead_topics"] = coherence.by_topic["npmi"].count(None)
+    metrics |= facts.metrics
+    for metric, value in metrics.items():
+        if not math.isfinite(value):
+            raise FloatingPointError(f"its {metric} is not finite")
+
+    npmi = coherence.by_topic["npmi"]
+    tables = {
+        "topics": (
+            {"topic_id": k, "label": topic.label, "prevalence": prevalence[k], "npmi": npmi[k]}
+            for k, topic in enumerate(topics)
+        ),
+        "topic_terms": _term_rows(topics),
+        "metadata_terms": metadata_terms(corpus, model, settings.evaluate.terms),
+        "metrics": (
+            {"metric": metric, "value": value, "comparison_key": keys.get(metric)}
+            for metric, value in metrics.items()
+        ),
+    }
+    for table, rows in tables.items():
+        run.write(table, name, [{"model": name, **row} for row in rows])
+    measured = facts.model_copy(update={"metrics": metrics, "comparison_keys": keys})
+    run.report(Facts(models={name: measured}))
+    log.info("evaluate %s: validation perplexity %.1f", name, metrics["valid_perplexity"])
+
+
+def _term_rows(topics: list[Topic]) -> Iterator[dict[str, Any]]:
+    for topic_id, topic in enumerate(topics):
+        for kind, terms in (("word", topic.words), ("phrase", topic.phrases)):
+            for rank, term in enumerate(terms, 1):
+                yield {
+                    "topic_id": topic_id,
+                    "kind": kind,
+                    "rank": rank,
+                    "term": term.label,
+                    "words": term.words,
+                    "weight": term.weight,
+                }

@@ -1,0 +1,1 @@
+"""Reads the user's files into the tables `notes` and `rejected`."""

@@ -1,0 +1,72 @@
+"""Reads dates. Whether the day or the month comes first is decided from the whole column."""
+
+import re
+from datetime import date, datetime
+from functools import lru_cache
+from typing import Any
+
+from clintopics.schemas.errors import InputError
+from clintopics.tasks.ingest.cells import as_text
+
+_TIME = re.compile(r"[T ,]+\d{1,2}:\d{2}.*$")
+_YEAR_LAST = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})")
+_UNAMBIGUOUS = (
+    "%Y %m %d",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d %Y",
+    "%B %d %Y",
+    "%d %b %y",
+    "%d%b%Y",
+)
+
+
+class DateColumn:
+    def __init__(self, date_format: str | None) -> None:
+        self.date_format = date_format
+        self.day_first = self.month_first = self.open = False
+
+    def observe(self, cell: Any) -> None:
+        if match := _YEAR_LAST.fullmatch(_without_time(as_text(cell))):
+            first, second = int(match[1]), int(match[2])
+            self.day_first |= second <= 12 < first <= 31
+            self.month_first |= first <= 12 < second <= 31
+            self.open |= first != second
+
+    def check(self, column: str) -> None:
+        if self.open and self.day_first == self.month_first and not self.date_format:
+            fault = "mix" if self.day_first else "could be either"
+            raise InputError(
+                f"The dates in the column {column!r} {fault} day-first and month-first. "
+                "Say which with --set input.date_format=%d/%m/%Y or %m/%d/%Y."
+            )
+
+    def parse(self, cell: Any) -> date | None:
+        if isinstance(cell, date):
+            return cell.date() if isinstance(cell, datetime) else cell
+        return _parse(as_text(cell).strip(), self.date_format, self.day_first)
+
+
+def _without_time(text: str) -> str:
+    return _TIME.sub("", text.strip())
+
+
+@lru_cache(maxsize=20_000)
+def _parse(text: str, date_format: str | None, day_first: bool) -> date | None:
+    day = _without_time(text)
+    spaced = " ".join(re.split(r"[\s/.,-]+", day))
+    if date_format:
+        attempts = [(text, date_format), (day, date_format)]
+    elif match := _YEAR_LAST.fullmatch(day):
+        year = "%Y" if len(match[3]) == 4 else "%y"
+        attempts = [(spaced, f"%d %m {year}" if day_first else f"%m %d {year}")]
+    elif re.fullmatch(r"\d{8}", day):
+        attempts = [(day, "%Y%m%d")]
+    else:
+        attempts = [(spaced, spelling) for spelling in _UNAMBIGUOUS]
+    for value, spelling in attempts:
+        try:
+            return datetime.strptime(value, spelling).date()
+        except (ValueError, re.error):
+            continue
+    return None

@@ -1,0 +1,73 @@
+"""Writes `notes` and `rejected` in shards."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import polars as pl
+
+from clintopics.schemas.manifest import Facts, Fingerprint
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import Settings
+from clintopics.schemas.tables import METADATA_PREFIX, notes_schema
+from clintopics.tasks.fingerprints import file_digest, text_digest
+from clintopics.tasks.ingest.reading import Note, Reading, Rejection
+from clintopics.tasks.progress import log, progress
+
+_IDENTITY = dict.fromkeys(["note_id", "patient_id", "text_digest", "given_split"], pl.String)
+
+
+def ingest(run: RunFolder, settings: Settings) -> None:
+    reading = Reading(settings.input)
+    schema = notes_schema(reading.kinds)
+    for number, (notes, rejections) in enumerate(_shards(reading, settings.shard_characters)):
+        part = f"{number:05d}"
+        run.write("notes", part, [_row(note) for note in notes], schema=schema)
+        run.write("rejected", part, [asdict(rejection) for rejection in rejections])
+        identities = [(n.note_id, n.patient_id, text_digest(n.text), n.split) for n in notes]
+        run.write_work("identities", part, pl.DataFrame(identities, _IDENTITY, orient="row"))
+
+    rejected = reading.rejections.total()
+    counts = {"records": reading.record_count, "notes": reading.note_count, "rejected": rejected}
+    files = [source.path for source, _ in reading.sources]
+    run.report(
+        Facts(
+            inputs=[Fingerprint(path=str(path), sha256=file_digest(path)) for path in files],
+            columns=reading.roles,
+            metadata=reading.kinds,
+            counts=counts,
+            rejections=dict(reading.rejections),
+            warnings=reading.warnings(),
+        )
+    )
+    log.info("ingest: %s", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
+
+
+def _shards(reading: Reading, characters: int) -> Iterator[tuple[list[Note], list[Rejection]]]:
+    """No shard is without a note."""
+    notes: list[Note] = []
+    rejections: list[Rejection] = []
+    size = 0
+    with progress("ingest") as report:
+        for done, outcome in enumerate(reading):
+            if isinstance(outcome, Rejection):
+                rejections.append(outcome)
+                continue
+            if size >= characters:
+                yield notes, rejections
+                notes, rejections, size = [], [], 0
+                report(done / reading.record_count, "")
+            notes.append(outcome)
+            size += len(outcome.text)
+    yield notes, rejections
+
+
+def _row(note: Note) -> dict[str, object]:
+    return {
+        "note_id": note.note_id,
+        "patient_id": note.patient_id,
+        "date": note.date,
+        "text": note.text,
+        "source": note.source,
+        "record": note.record,
+        **{METADATA_PREFIX + name: value for name, value in note.metadata.items()},
+    }

@@ -1,0 +1,1 @@
+"""Finds medical phrases and writes the table `mentions`."""

@@ -1,0 +1,1 @@
+"""Moves a finished run into the workspace and records it in MLflow."""

@@ -1,0 +1,54 @@
+"""Finishes the run's folder, and moves it to where readers look."""
+
+import shutil
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+
+from clintopics.schemas.manifest import Manifest, Status
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import Settings
+from clintopics.schemas.tables import TABLES, TEXT_TABLES
+from clintopics.schemas.workspace import PRIVATE, Workspace, start_time
+
+_PACKAGES = ("clintopics", "numpy", "numba", "torch", "spacy", "scispacy", "pystemmer", "polars")
+_GROUP_READS = 0o750
+
+
+def release(run: RunFolder, settings: Settings, status: Status) -> RunFolder:
+    """Each step is one rename, so a reader sees a whole run or none."""
+    manifest = Manifest(
+        **dict(run.facts()),
+        run_id=run.run_id,
+        status=status,
+        synthetic=settings.input.synthetic,
+        started=start_time(run),
+        finished=datetime.now(UTC),
+        settings=settings.model_dump(mode="json"),
+        versions={"python": python_version()} | {name: version(name) for name in _PACKAGES},
+    )
+    run.manifest_file.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+    shutil.rmtree(run.work)
+
+    workspace = Workspace(settings.workspace)
+    runs = workspace.private_folder("runs")
+    _set_permissions(run, workspace, shared=settings.share_tables)
+    published = RunFolder(run.path.rename(runs / run.run_id))
+    if status == "promoted":
+        link = run.path.with_name("latest")
+        link.unlink(missing_ok=True)
+        link.symlink_to(Path(runs.name, run.run_id))
+        link.replace(workspace.latest)
+    return published
+
+
+def _set_permissions(run: RunFolder, workspace: Workspace, *, shared: bool) -> None:
+    open_to_group = {"manifest.json", *TABLES} - set(TEXT_TABLES) if shared else set()
+    for path in run.path.rglob("*"):
+        mode = _GROUP_READS if path.relative_to(run.path).parts[0] in open_to_group else PRIVATE
+        path.chmod(mode if path.is_dir() else mode & ~0o111)
+    mode = _GROUP_READS if shared else PRIVATE
+    run.path.chmod(mode)
+    workspace.runs.chmod(mode)
+    workspace.set_mode(mode)

@@ -1,0 +1,1 @@
+"""Fits a model to the training split and saves it."""

@@ -1,0 +1,39 @@
+"""Refuses a corpus that cannot support the models, before any of them is trained."""
+
+import polars as pl
+
+from clintopics.schemas.errors import InputError
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import Settings
+from clintopics.schemas.tables import UNKNOWN_WORD
+
+_WORDS_PER_TOPIC = 20
+
+
+def check_support(run: RunFolder, settings: Settings) -> None:
+    counts = run.facts().counts
+    notes, words = counts["train"], counts["train_words"]
+    size = f"The training split has {notes:,} distinct note(s) and {words:,} word(s)"
+    most = min(notes, words // _WORDS_PER_TOPIC)
+    for model in settings.models:
+        topics = settings.hyperparameters(model).topic_count(words)
+        if topics > most:
+            remedy = f"Set {model}.topics to {most} or fewer, or add notes" if most else "Add notes"
+            raise InputError(f"{size}: enough for {most} topic(s), not {topics}. {remedy}.")
+
+    if run.scan("vocabulary").select(pl.col("shown").sum()).collect().item() < 2:
+        raise InputError(
+            f"{size}, but hardly a word comes from {settings.corpus.min_patients} patients. Check "
+            "input.text and input.patient, add notes, or lower corpus.min_patients."
+        )
+
+    known = pl.col("words").list.eval(pl.element() != UNKNOWN_WORD).list.any()
+    filled = set(run.scan("corpus").filter(known).select("split").unique().collect()["split"])
+    for split in ("valid", "test"):
+        if split not in filled:
+            remedy = (
+                f"Mark some notes as {split} in the column {settings.input.split!r}"
+                if settings.input.split
+                else "It gets a tenth of the patients: add notes, or give splits with input.split"
+            )
+            raise InputError(f"The {split} split has no note with a known word. {remedy}.")
