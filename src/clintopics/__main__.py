@@ -1,0 +1,3 @@
+from clintopics.cli.app import main
+
+main()

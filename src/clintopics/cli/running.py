@@ -1,0 +1,90 @@
+"""`clintopics run` and `demo`: runs the flow quietly, and ends with a summary."""
+
+import os
+import shlex
+from typing import Any
+
+from clintopics.api import run_flow
+from clintopics.cli.output import console, near, print_json, program, say, table
+from clintopics.cli.topics import topic_table
+from clintopics.results import Run
+from clintopics.schemas.settings import Settings, TextStage
+from clintopics.tasks.progress import log
+
+_TOPICS_SHOWN = 10
+_FORMATS = {
+    "test_perplexity": ",.1f",
+    "valid_perplexity": ",.1f",
+    "dead_topics": ".0f",
+    "words_per_second": ",.0f",
+}
+
+
+def run_and_show(settings: Settings, until: TextStage | None, *, as_json: bool) -> None:
+    # Prefect would repeat each error with a traceback, and complain as its temporary server stops.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
+    run = run_flow(settings, until)
+    manifest = run.manifest
+    for warning in manifest["warnings"]:
+        log.warning("Warning: %s", warning)
+    metrics = {name: facts["metrics"] for name, facts in manifest["models"].items()}
+    if as_json:
+        print_json(
+            {"run_id": run.run_id, "path": run.path, "status": run.status, "metrics": metrics}
+        )
+        return
+
+    say()
+    if metrics:
+        console().print(topic_table(run, settings.models[0], terms=5, most=_TOPICS_SHOWN))
+        _show_metrics(metrics)
+    _show_counts(manifest)
+    _show_places(run, settings)
+
+
+def _show_metrics(metrics: dict[str, dict[str, float]]) -> None:
+    listing = table("metric", *metrics)
+    for column in listing.columns[1:]:
+        column.justify = "right"
+    for metric in dict.fromkeys(name for values in metrics.values() for name in values):
+        style = _FORMATS.get(metric, ".3f")
+        cells = [
+            format(values[metric], style) if metric in values else "" for values in metrics.values()
+        ]
+        listing.add_row(metric, *cells)
+    console().print(listing)
+    if len(metrics) > 1:
+        say(
+            "Compare a model's perplexity between runs, not with another model's: the protocols differ."
+        )
+
+
+def _show_counts(manifest: dict[str, Any]) -> None:
+    counts = manifest["counts"]
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in manifest["rejections"].items())
+    notes = "synthetic notes" if manifest["synthetic"] else "notes"
+    say(
+        f"{counts['records']:,} records: {counts['notes']:,} {notes}, "
+        f"{counts['rejected']:,} rejected{f' ({reasons})' if reasons else ''}."
+    )
+    if counts.get("without_words"):
+        say(f"{counts['without_words']:,} notes have no known word, and so no topics or score.")
+
+
+def _show_places(run: Run, settings: Settings) -> None:
+    say(f"Run {run.run_id}: {run.status}")
+    say(f"  Tables:  {near(run.path)}")
+    if run.status == "partial":
+        return
+    say(f"  Current: {near(settings.workspace / 'latest')}")
+    say(
+        f"  Topics:  {program('clintopics')} topics --workspace {shlex.quote(near(settings.workspace))}"
+    )
+    experiment = f"experiment {settings.tracking.experiment}"
+    if os.environ.get("MLFLOW_TRACKING_URI"):
+        say(f"  MLflow:  {experiment} at MLFLOW_TRACKING_URI")
+        return
+    here = near(settings.tracking.folder) == "."
+    store = "" if here else f" --backend-store-uri {shlex.quote(settings.tracking.uri())}"
+    say(f"  MLflow:  MLFLOW_DISABLE_TELEMETRY=true {program('mlflow')} ui{store}   # {experiment}")
