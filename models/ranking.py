@@ -36,3 +36,18 @@ def tilted(logits: Reals, prevalence: Reals, counts: Ints) -> Reals:
     """
     shares = prevalence[:, None] * np.exp(logits - logits.max(axis=0, initial=-np.inf))
     return np.asarray(shares / shares.sum(axis=0) * counts / max(counts.sum(), 1))
+
+
+def lifted_terms(logits: Reals, prevalence: Reals, counts: Ints, count: int) -> list[tuple[Ints, Reals]]:
+    """For each row of logits, the terms that it makes likelier and their log-lifts.
+
+    A log-lift is a logit less the term's mean logit, weighted by prevalence. Terms rank by it
+    times the root of their expected count, as a z-score would, since rare terms' lifts are noise.
+    """
+    lifts = logits - prevalence @ logits
+    ranked = []
+    for lift, expected in zip(lifts, tilted(logits, prevalence, counts), strict=True):
+        scores = lift * np.sqrt(expected)
+        best = np.argsort(-scores, kind="stable")[: min(count, int((scores > 0).sum()))]
+        ranked.append((best, lift[best]))
+    return ranked

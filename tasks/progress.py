@@ -1,7 +1,6 @@
 """Progress with the time left: a bar on a terminal, and now and then a line in a log."""
 
 import logging
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic

@@ -10,7 +10,7 @@ import polars as pl
 
 from clintopics.models.interface import Model
 from clintopics.models.notes import Phrase, Reals
-from clintopics.models.ranking import tilted, top_terms
+from clintopics.models.ranking import lifted_terms, top_terms
 from clintopics.schemas.features import FieldEncoding
 from clintopics.tasks.arrays import Corpus
 
@@ -82,20 +82,11 @@ def metadata_terms(corpus: Corpus, model: Model, count: int) -> Iterator[dict[st
         values, logits, prevalence = _values(field, weights[columns], uses[columns])
         if not values or np.count_nonzero(prevalence) < 2:
             continue
-        lifts = logits - prevalence @ logits
-        joint = tilted(logits, prevalence, vocabulary["count"].to_numpy())
-        shown = vocabulary["shown"].to_numpy()
-        ranked = top_terms(joint, shown, len(vocabulary))
-        for value, lift, (best, _) in zip(values, lifts, ranked, strict=False):
-            for rank, word in enumerate(best[lift[best] > 0][:count].tolist(), 1):
-                term = vocabulary["label"][word]
-                yield {
-                    "field": field.name,
-                    "value": value,
-                    "rank": rank,
-                    "term": term,
-                    "log_lift": lift[word],
-                }
+        counts = vocabulary["count"].to_numpy() * vocabulary["shown"].to_numpy()
+        ranked = lifted_terms(logits, prevalence, counts, count)
+        for value, (words, lifts) in zip(values, ranked, strict=False):
+            for rank, (term, lift) in enumerate(zip(vocabulary["label"][words], lifts, strict=True), 1):
+                yield {"field": field.name, "value": value, "rank": rank, "term": term, "log_lift": lift}
 
 
 def _values(field: FieldEncoding, weights: Reals, uses: Reals) -> tuple[list[str], Reals, Reals]:

@@ -72,7 +72,7 @@ def detect_encoding(path: Path) -> str:
 def _open_bytes(path: Path) -> io.BufferedReader:
     with path.open("rb") as file:
         gzipped = file.read(2) == b"\x1f\x8b"
-    return cast(io.BufferedReader, gzip.open(path) if gzipped else path.open("rb"))  # noqa: SIM115
+    return cast(io.BufferedReader, gzip.open(path) if gzipped else path.open("rb"))
 
 
 def _expand(given: str) -> list[Path]:

@@ -45,7 +45,7 @@ class DefinitionFinder:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # spaCy's, when no long form is found
             long_form, uses = self._detector.find(window[-2:-1], window)
-        if uses and 0 < len(long_form) and len(long_form.text) > len(short):
+        if uses and len(long_form) > 0 and len(long_form.text) > len(short):
             note.definitions[short] = (first + long_form.start, bracket)
 
 

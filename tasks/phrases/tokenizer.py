@@ -17,7 +17,7 @@ _INFIXES = re.compile(
     -+ | [‐‑–—/:;()\[\]{}<>=?!"*+&×~|•]
     | (?<!\d), | ,(?!\d{3}\b)              # a comma, but not that of 1,000
     | \.{2,} | (?<=[^\W\d]{2})\. | \.(?=[^\W\d]{2}|,)  # a full stop, but not in 2.5 or b.i.d.
-    | (?<=[A-Za-z]{4})\d+(?:\.\d+)?(?=m?c?g\b)  # the dose of Cipro500mg
+    | (?<=[A-Za-z]{4})\d+(?:\.\d+)?(?=(?i:m?c?g)\b|$)  # the dose of Cipro500mg
     """,
     re.VERBOSE,
 )

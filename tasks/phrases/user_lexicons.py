@@ -104,19 +104,18 @@ def _knowledge_base(path: Path) -> Terms:
 
 
 def _medtagger(path: Path) -> Terms:
-    """Lines of `normalised<TAB>tokens|term|preferred name or CUI|semantic groups`."""
+    """Lines of `token<TAB>token|source|concept|group`; the concept is a code or a name."""
     for line, text in _lines(path):
         if text.startswith(("#", "//")):
             continue
-        fields = text.split("|")
+        fields = [field.strip() for field in text.split("|")]
         if len(fields) < 4:
-            raise _malformed(path, line, "tokens|term|concept|group, as MedTagger writes it")
-        tokens, term, target, groups = (field.strip() for field in fields[:4])
-        term = " ".join((term or tokens).split())
-        cui = re.search(r"C\d{7}", target)
-        name = re.sub(r"C\d{7}", "", target).strip(":; ").replace("_", " ") or term
-        group = group_of(re.split(r"[;:,]+", groups)) or "other"
-        yield term, Concept(name.lower(), cui[0] if cui else target or None, group)
+            raise _malformed(path, line, "tokens|source|concept|group, as MedTagger writes it")
+        term, concept = " ".join(fields[0].split()), fields[2]
+        named = concept and not re.search(r"\d{3}", concept)
+        name = concept.replace("_", " ") if named else term
+        group = group_of(re.split(r"[;:,_]+", fields[3])) or "other"
+        yield term, Concept(name.lower(), concept or None, group)
 
 
 def _types_file(concepts: Path) -> Path:

@@ -1,0 +1,193 @@
+import csv
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+import clintopics  # switches telemetry off before Prefect or MLflow is imported
+from clintopics import example, settings_file
+from clintopics.schemas.loading import load_settings
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.workspace import Workspace
+
+hypothesis_settings.register_profile(
+    "quick", derandomize=True, max_examples=60, deadline=None, database=None
+)
+hypothesis_settings.load_profile("quick")
+
+# No test may reach the developer's own Prefect or MLflow.
+for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(name, None)
+_prefect_home = tempfile.TemporaryDirectory(prefix="clintopics-prefect-")
+os.environ["PREFECT_HOME"] = _prefect_home.name
+
+TINY_MODELS = {
+    "tpm.topics": 4,
+    "tpm.iterations": 20,
+    "tpm.start_iterations": 20,
+    "metrnn.topics": 4,
+    "metrnn.hidden": 8,
+    "metrnn.epochs": 1,
+}
+
+
+def run_stages(folder, overrides, until="publish"):
+    """The pipeline's plain functions, without Prefect. A run stopped early keeps its work."""
+    from clintopics.tasks.clean.stage import clean
+    from clintopics.tasks.corpus.stage import build_corpus
+    from clintopics.tasks.evaluate.stage import evaluate
+    from clintopics.tasks.ingest.stage import ingest
+    from clintopics.tasks.phrases.stage import find_phrases
+    from clintopics.tasks.publish.folder import release
+    from clintopics.tasks.train.stage import train
+    from clintopics.tasks.train.support import check_support
+
+    places = {"workspace": folder / "workspace", "tracking.folder": folder}
+    settings = load_settings(None, places | overrides)
+    stages = {"ingest": ingest, "clean": clean, "phrases": find_phrases, "corpus": build_corpus}
+    if until in stages:
+        run = RunFolder(Path(tempfile.mkdtemp(dir=folder)))
+        for name, stage in stages.items():
+            stage(run, settings)
+            if name == until:
+                return run
+    with Workspace(settings.workspace).new_run() as run:
+        for stage in stages.values():
+            stage(run, settings)
+        check_support(run, settings)
+        for model in settings.models:
+            train(run, settings, model)
+            evaluate(run, settings, model)
+        return clintopics.Run(release(run, settings, "promoted").path)
+
+
+@pytest.fixture
+def stages(tmp_path):
+    return lambda overrides, until="publish": run_stages(tmp_path, overrides, until)
+
+
+@pytest.fixture
+def write_csv(tmp_path):
+    def write(rows, name="notes.csv"):
+        with (tmp_path / name).open("w", encoding="utf-8", newline="") as file:
+            writer = csv.DictWriter(file, list(rows[0]))
+            writer.writeheader()
+            writer.writerows(rows)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def small_notes(tmp_path_factory):
+    path = tmp_path_factory.mktemp("input") / "synthetic.csv"
+    example.write_notes(path, example.generate(200))
+    return path
+
+
+@pytest.fixture(scope="session")
+def small_settings(small_notes):
+    metadata = ["setting", "medications", "age"]
+    return {"input.paths": [str(small_notes)], "input.metadata": metadata, **TINY_MODELS}
+
+
+@pytest.fixture(scope="session")
+def example_run(tmp_path_factory):
+    """The built-in example with its own settings, in several shards."""
+    folder = tmp_path_factory.mktemp("example")
+    example.write_notes(folder / "notes.csv", example.generate())
+    overrides = {"input.paths": [folder / "notes.csv"], "shard_characters": 300_000}
+    return run_stages(folder, example.SETTINGS | overrides)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("CLINTOPICS_DATA"):
+        pytest.skip("CLINTOPICS_DATA is not set; see docs/benchmarks.md")
+    return Path(os.environ["CLINTOPICS_DATA"])
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [probe.getsockname()[1] for probe in probes]
+
+
+@pytest.fixture
+def ports():
+    return free_ports(2)
+
+
+class Prefect:
+    """A real server on 127.0.0.1, and the commands that talk to it."""
+
+    def __init__(self, folder, stack):
+        self.folder, self._stack = folder, stack
+        (port,) = free_ports(1)
+        self.url = f"http://127.0.0.1:{port}/api"
+        self.environment = os.environ | {"PREFECT_API_URL": self.url, "PREFECT_HOME": str(folder)}
+        self.start("server", "start", "--host", "127.0.0.1", "--port", str(port), ready="/health")
+
+    def start(self, *command, ready):
+        with (self.folder / f"{command[0]}.log").open("wb") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "prefect", *command],
+                env=self.environment,
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
+            )
+        self._stack.callback(process.wait, 60)
+        self._stack.callback(process.terminate)
+        deadline = time.monotonic() + 240
+        while process.poll() is None and time.monotonic() < deadline:
+            with suppress(OSError):
+                return self.call(ready)
+            time.sleep(0.5)
+        pytest.fail((self.folder / f"{command[0]}.log").read_text())
+
+    def call(self, path, body=None):
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(
+            self.url + path, data, {"Content-Type": "application/json"}
+        )
+        with urllib.request.urlopen(request, timeout=30) as response:
+            return json.load(response)
+
+
+@pytest.fixture(scope="session")
+def prefect(tmp_path_factory):
+    with ExitStack() as stack:
+        yield Prefect(tmp_path_factory.mktemp("prefect"), stack)
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the command in a process of its own, in the test's folder."""
+
+    def cli(*arguments, status=0, **options):
+        command = [sys.executable, "-m", "clintopics", *map(str, arguments)]
+        result = subprocess.run(
+            command, cwd=tmp_path, capture_output=True, text=True, timeout=600, **options
+        )
+        assert result.returncode == status, result.stderr
+        assert "Traceback" not in result.stderr
+        return result
+
+    return cli
+
+
+@pytest.fixture
+def small_config(tmp_path, small_settings):
+    path = tmp_path / "clintopics.toml"
+    path.write_text(settings_file.render(small_settings, tmp_path))
+    return path

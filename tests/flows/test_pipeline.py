@@ -1,0 +1,136 @@
+"""The flow on a real Prefect server."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import polars as pl
+import pytest
+from mlflow import MlflowClient
+
+import clintopics
+
+pytestmark = pytest.mark.slow
+
+CHECKOUT = Path(__file__).parents[2]
+GRAPH = {
+    "ingest": set(),
+    "clean": {"ingest"},
+    "phrases": {"clean"},
+    "corpus": {"phrases"},
+    "train-tpm": {"corpus"},
+    "train-metrnn": {"corpus"},
+    "evaluate-tpm": {"train-tpm"},
+    "evaluate-metrnn": {"train-metrnn"},
+    "publish": {"evaluate-tpm", "evaluate-metrnn"},
+}
+
+
+def task_graph(prefect, flow_run):
+    for _ in range(60):  # task runs reach the server as events, a moment late
+        tasks = prefect.call("/task_runs/filter", {"flow_runs": {"id": {"any_": [flow_run]}}})
+        if len(tasks) == len(GRAPH):
+            break
+        time.sleep(0.5)
+    names = {task["id"]: task["name"].rpartition("-")[0] for task in tasks}
+    return {
+        names[task["id"]]: {names[i["id"]] for given in task["task_inputs"].values() for i in given}
+        for task in tasks
+    }
+
+
+def test_the_deployment_of_prefect_yaml_publishes_tables_and_mlflow_runs(
+    prefect, small_config, tmp_path
+):
+    def command(*arguments):
+        result = subprocess.run(
+            [sys.executable, "-m", "prefect", *arguments],
+            cwd=CHECKOUT,
+            env=prefect.environment | {"CLINTOPICS_CONFIG": str(small_config)},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert result.returncode == 0, result.stdout + (prefect.folder / "worker.log").read_text()
+
+    prefect.start(
+        "worker",
+        "start",
+        "--pool",
+        "clintopics",
+        "--type",
+        "process",
+        ready="/work_pools/clintopics",
+    )
+    command("--no-prompt", "deploy", "--all")
+    deployment = prefect.call("/deployments/name/clintopics/nightly-retrain")
+    schedule = deployment["schedules"][0]["schedule"]
+    assert (schedule["cron"], schedule["timezone"]) == ("0 2 * * *", "UTC")
+    assert deployment["global_concurrency_limit"]["limit"] == 1
+    assert deployment["parameters"] == {"config": str(small_config)}
+
+    overrides = 'overrides={"tpm.topics": 3}'
+    command("deployment", "run", "clintopics/nightly-retrain", "--param", overrides, "--watch")
+
+    topics = pl.read_parquet(tmp_path / "workspace/latest/topics/*.parquet")
+    assert dict(topics["model"].value_counts().rows()) == {"tpm": 3, "metrnn": 4}
+    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("clintopics").experiment_id])
+    assert {run.data.tags.get("model") for run in runs} == {None, "tpm", "metrnn"}
+    assert {run.data.tags["clintopics.run_id"] for run in runs} == set(topics["run_id"])
+
+    done = {
+        "deployments": {"id": {"any_": [deployment["id"]]}},
+        "flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}},
+    }
+    flow_run = prefect.call("/flow_runs/filter", done)[0]["id"]
+    assert task_graph(prefect, flow_run) == GRAPH
+    logs = prefect.call("/logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}}})
+    assert any("200 records" in log["message"] for log in logs)
+    assert not any(
+        b"SYN-" in file.read_bytes() for file in prefect.folder.iterdir() if file.is_file()
+    )
+
+
+def test_partial_and_refused_runs_leave_the_current_one(prefect, cli, small_config, tmp_path):
+    def run(*arguments, status=0):
+        return cli(
+            "run", "--json", "-s", "models=tpm", *arguments, status=status, env=prefect.environment
+        )
+
+    first = json.loads(run().stdout)
+    assert first["status"] == "promoted"
+    assert first["metrics"]["tpm"]["test_perplexity"] > 1
+
+    partial = json.loads(run("--until", "ingest").stdout)
+    assert (partial["status"], partial["metrics"]) == ("partial", {})
+    assert clintopics.Run(Path(partial["path"])).tables == ["notes", "rejected"]
+
+    refused = run("-s", "tpm.topics=5000", status=2)
+    assert refused.stdout == ""
+    assert refused.stderr.count("enough for") == 1
+    assert "train tpm" not in refused.stderr
+
+    workspace = tmp_path / "workspace"
+    assert clintopics.load(workspace).run_id == first["run_id"]
+    assert {run.name for run in (workspace / "runs").iterdir()} == {
+        first["run_id"],
+        partial["run_id"],
+    }
+    assert list((workspace / "staging").iterdir()) == []
+
+
+def test_python_takes_polars_and_pandas_frames(prefect, small_notes, tmp_path):
+    program = f"""
+import clintopics, pandas, polars
+for library in (polars, pandas):
+    frame = library.read_csv({str(small_notes)!r})
+    run = clintopics.run(frame, settings={{"input": {{"metadata": ["age"]}}}}, until="ingest")
+    print(len(run.notes), run.notes["meta_age"].dtype, run.notes["date"].dtype)
+"""
+    options = {"cwd": tmp_path, "env": prefect.environment, "text": True, "timeout": 600}
+    printed = subprocess.check_output([sys.executable, "-c", program], **options)
+    assert printed == "200 Float64 Date\n" * 2
+    assert list((tmp_path / "workspace/frames").iterdir()) == []

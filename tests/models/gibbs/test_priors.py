@@ -1,0 +1,64 @@
+"""Stirling ratios and the hyperparameters' samplers, against direct computation."""
+
+import numpy as np
+import pytest
+from scipy.special import gammaln
+
+from clintopics.models.gibbs.dirichlet import resample_alpha
+from clintopics.models.gibbs.pitman_yor import CONCENTRATION_RATE, resample_priors
+from clintopics.models.gibbs.restaurants import new_seating
+from clintopics.models.gibbs.stirling import closing_chance, closing_table
+from clintopics.models.gibbs.tree import Ngrams
+
+
+def log_stirling(discount, customers, tables):
+    table = np.full((customers + 1, tables + 1), -np.inf)
+    table[0, 0] = 0
+    t = np.arange(1, tables + 1)
+    for n in range(customers):
+        joining = np.log(np.maximum(n - t * discount, 1e-300))
+        table[n + 1, 1:] = np.logaddexp(table[n, :-1], table[n, 1:] + joining)
+    return table
+
+
+@pytest.mark.parametrize("discount", [0.05, 0.5, 0.9])
+def test_closing_chance_is_a_ratio_of_stirling_numbers(discount):
+    exact = log_stirling(discount, 6000, 300)
+    closing = closing_table(np.array([discount]), 6000, 300)
+    for n in (2, 3, 17, 300, 1023, 1024, 1030, 2047, 2048, 3333, 6000):
+        for t in (t for t in (1, 2, 3, 16, 299) if t <= n):
+            expected = np.exp(exact[n - 1, t - 1] - exact[n, t])
+            tolerance = 1e-6 if n <= 1024 else 1e-3
+            assert closing_chance(closing, 0, n, t) == pytest.approx(expected, rel=tolerance)
+
+
+def test_discount_and_concentration_follow_their_posterior():
+    customers = np.array([[30, 4], [9, 12], [1, 0], [5, 2]], np.int32)
+    tables = np.array([[6, 2], [3, 2], [1, 0], [2, 2]], np.int32)
+    discounts, concentrations = np.linspace(0.005, 0.995, 100), np.linspace(0.01, 30, 1500)
+    log_density = np.tile(-CONCENTRATION_RATE * concentrations, (100, 1))
+    for row, d in zip(log_density, discounts, strict=True):
+        row += log_stirling(d, 30, 6)[customers, tables].sum()
+        for guests, laid in zip(customers.sum(axis=0), tables.sum(axis=0), strict=True):
+            row += np.log(concentrations[:, None] + d * np.arange(1, laid)).sum(axis=1)
+            row -= gammaln(concentrations + guests) - gammaln(concentrations + 1)
+    density = np.exp(log_density - log_density.max())
+    density /= density.sum()
+
+    tree, generator = Ngrams([], 4).tree, np.random.default_rng(0)
+    priors, draws = (np.array([0.5]), np.array([1.0])), []
+    for _ in range(1500):
+        seating = new_seating(tree, customers, tables, *priors)
+        priors = resample_priors(tree, seating, closing_table(priors[0], 30, 6), generator)
+        draws.append(np.concatenate(priors))
+    discount, concentration = np.mean(draws, axis=0)
+    assert discount == pytest.approx(density.sum(axis=1) @ discounts, abs=0.02)
+    assert concentration == pytest.approx(density.sum(axis=0) @ concentrations, rel=0.08)
+
+
+def test_alpha_is_recovered_from_the_topics_that_it_generated():
+    generator, truth = np.random.default_rng(0), np.array([0.1, 0.5, 2.0])
+    notes = [generator.choice(3, 40, p=generator.dirichlet(truth)) for _ in range(1500)]
+    topics, starts = np.concatenate(notes).astype(np.int32), np.arange(1501) * 40
+    alpha = resample_alpha(np.ones(3), topics, starts, generator, rounds=100)
+    np.testing.assert_allclose(alpha, truth, rtol=0.15)

@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from clintopics.models.gibbs.restaurants import new_seating
+from clintopics.models.gibbs.tpm import Tpm
+from clintopics.models.hyperparameters import TpmHyperparameters
+from clintopics.models.interface import Runtime
+from clintopics.models.notes import Notes
+
+SETTINGS = TpmHyperparameters(topics=2, iterations=60, start_iterations=30)
+
+
+@pytest.fixture(scope="module")
+def model(train, valid):
+    return Tpm.fit(train, valid, SETTINGS, Runtime())[0]
+
+
+def notes_of(*notes):
+    return Notes.from_phrases(notes, vocabulary_size=12)
+
+
+@pytest.mark.parametrize("context", [(), (0,), (0, 1), (5, 0, 1), (11, 11), (0, 1, 2, 3, 4)])
+def test_next_word_probabilities_sum_to_one(model, context):
+    total = sum(model.next_word_probabilities(context, word) for word in range(12))
+    np.testing.assert_allclose(total, 1, rtol=1e-5)
+
+
+def test_a_word_depends_on_its_phrase(model):
+    topic = model.next_word_probabilities((), 0).argmax()
+    assert model.next_word_probabilities((0, 1), 2)[topic] > 0.9
+    assert model.next_word_probabilities((), 2)[topic] < 0.4
+
+
+def test_a_model_without_counts_scores_the_vocabulary_size(model, valid):
+    empty = np.zeros_like(model.seating.customers)
+    priors = model.seating.discount, model.seating.concentration
+    uniform = Tpm(model.ngrams, new_seating(model.ngrams.tree, empty, empty, *priors), model.alpha)
+    assert uniform.log_probabilities(valid).perplexity() == pytest.approx(12)
+
+
+def test_completion_scores_the_second_half_with_the_first_halfs_proportions(model):
+    first = [(3,), (4,)]
+    scored = model.log_probabilities(notes_of([*first, (0, 1), (9,)]))
+    theta = model.topic_proportions(notes_of(first))[0]
+    p = model.next_word_probabilities
+    assert scored.words.tolist() == [0, 1, 9]
+    expected = [
+        theta @ p((), 0),
+        theta @ (p((), 0) * p((0,), 1)) / (theta @ p((), 0)),
+        theta @ p((), 9),
+    ]
+    np.testing.assert_allclose(np.exp(scored.log_probabilities), expected, rtol=1e-6)
+
+
+def test_unseen_notes_get_their_theme_whatever_is_scored_beside_them(model):
+    together = model.topic_proportions(notes_of([(3,), (4,)] * 5, [], [(9,)], [(10, 9, 10)] * 4))
+    np.testing.assert_allclose(together.sum(axis=1), 1)
+    assert together[0].max() > 0.9
+    assert together[0].argmax() != together[2].argmax() == together[3].argmax()
+    np.testing.assert_array_equal(together[2], model.topic_proportions(notes_of([(9,)]))[0])
+
+
+def test_term_weights_add_up_to_the_training_counts(model, train):
+    weights = model.word_weights()
+    np.testing.assert_allclose(weights.sum(axis=0) * len(train.words), train.word_counts())
+    phrases, numbers = train.distinct_phrases()
+    by_phrase = model.phrase_weights(phrases, np.bincount(numbers)).sum(axis=0)
+    np.testing.assert_allclose(by_phrase * len(numbers), np.bincount(numbers))
+
+
+def test_training_stops_when_the_likelihood_levels_off(train, valid):
+    def sweeps(tolerance):
+        settings = replace(SETTINGS, iterations=400, tolerance=tolerance)
+        return Tpm.fit(train, valid, settings, Runtime())[1].curves["valid_perplexity"][-1][0]
+
+    assert sweeps(0.01) < sweeps(0) == 400

@@ -1,0 +1,150 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from clintopics.models.hyperparameters import METRNN_PROFILES, MetrnnHyperparameters
+from clintopics.models.interface import Runtime
+from clintopics.models.neural.devices import choose_device
+from clintopics.models.neural.metrnn import Metrnn
+from clintopics.models.neural.network import Gaussian, Network, Prior
+from clintopics.models.neural.windows import windows
+from clintopics.models.notes import Notes
+
+V = 12
+NOTE = [0, 1, 2, 3, 4, 3, 0, 1, 2, 5, 3, 4, 4]  # longer than the windows and the pointer's reach
+
+
+def settings(profile="default", **changes):
+    small = {"topics": 3, "hidden": 8, "epochs": 3, "window": 4, "batch_size": 8}
+    small |= {"pointer": 6, "samples": 4} if profile == "default" else {}
+    return MetrnnHyperparameters(**METRNN_PROFILES[profile] | small | changes, profile=profile)
+
+
+def notes_of(*notes, x=(1, 0)):
+    metadata = np.tile(np.array(x, np.float32), (len(notes), 1))
+    phrases = [[(word,) for word in note] for note in notes]
+    return Notes.from_phrases(phrases, vocabulary_size=V, metadata=metadata)
+
+
+def scores(model, *notes, **options):
+    scored = model.log_probabilities(notes_of(*notes, **options))
+    return np.split(scored.log_probabilities, scored.note_starts[1:-1])
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(profile, cell) for profile in METRNN_PROFILES for cell in ("lstm", "gru", "rnn")],
+    ids="-".join,
+)
+def model(request, train, valid):
+    profile, cell = request.param
+    return Metrnn.fit(train, valid, settings(profile, cell=cell), Runtime())[0]
+
+
+def test_later_words_never_change_an_earlier_probability(model):
+    (original,) = scores(model, NOTE)
+    for cut in range(len(NOTE)):
+        (changed,) = scores(model, NOTE[:cut] + [9, 10, 11] * 3)
+        np.testing.assert_allclose(changed[:cut], original[:cut], atol=1e-5)
+        assert changed[cut] != original[cut]
+
+
+@pytest.mark.parametrize("length", [0, 1, 3, 4, 5, 12])
+def test_each_distribution_sums_to_one(model, length):
+    prefix = NOTE[:length]
+    ended_or_continued = scores(model, prefix, *([*prefix, word] for word in range(V)))
+    assert sum(np.exp(note[length]) for note in ended_or_continued) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_score_depends_on_neither_the_other_notes_nor_the_window(model):
+    (alone,) = scores(model, NOTE)
+    others = [[7, 8] * size for size in range(3, 45)]  # more than there are lanes
+    np.testing.assert_allclose(scores(model, *others, NOTE)[-1], alone, atol=1e-5)
+    wide = Network(V + 1, 2, 3, replace(model.network.hyper, window=50))
+    wide.load_state_dict(model.network.state_dict())
+    np.testing.assert_allclose(scores(Metrnn(wide), NOTE)[0], alone, atol=1e-5)
+
+
+def test_training_learns_the_themes_and_the_metadata(model, valid):
+    assert model.log_probabilities(valid).perplexity() < 8
+    assert scores(model, [3])[0][0] > scores(model, [3], x=(0, 1))[0][0]
+
+
+def test_theta_of_the_last_prefix_is_that_of_the_whole_note(model):
+    notes, memory = notes_of(NOTE), None
+    for window in windows(notes, np.arange(1), lanes=1, length=4, device=torch.device("cpu")):
+        reading = model.network.eval()(window, memory)
+        memory = reading.memory
+    theta = reading.posterior.theta(sample=False)[0, -1].detach()
+    np.testing.assert_allclose(theta, model.topic_proportions(notes)[0], atol=1e-5)
+
+
+def test_a_network_of_zeros_scores_the_vocabulary_with_its_end_token(valid):
+    network = Network(V + 1, 2, 3, settings("paper"))
+    for parameter in network.parameters():
+        parameter.data.zero_()
+    assert Metrnn(network).log_probabilities(valid).perplexity() == pytest.approx(V + 1)
+
+
+def test_windows_cover_every_position_once(train):
+    order = np.random.default_rng(0).permutation(len(train))
+    expected = np.insert(train.words, train.word_starts[1:], V)
+    seen = np.full(len(expected), -1)
+    for window in windows(train, order, lanes=5, length=4, device=torch.device("cpu")):
+        assert (seen[window.slots] == -1).all()
+        seen[window.slots] = window.targets.flatten()[window.real]
+    np.testing.assert_array_equal(seen, expected)
+
+
+def test_the_prior_is_the_papers_equation_8():
+    alpha, topics = 0.4, 5
+    prior = Prior(2, topics, alpha)(torch.ones(1, 2))
+    variance = (1 - 2 / topics) / alpha + topics / alpha / topics**2
+    np.testing.assert_allclose((2 * prior.log_deviation).exp(), variance, rtol=1e-6)
+    assert not prior.mean.any()
+
+
+def test_the_divergence_is_that_of_two_gaussians():
+    torch.manual_seed(0)
+    q, p = Gaussian(*torch.randn(2, 4)), Gaussian(*torch.randn(2, 4))
+    normals = [torch.distributions.Normal(g.mean, g.log_deviation.exp()) for g in (q, p)]
+    torch.testing.assert_close(q.divergence(p), torch.distributions.kl_divergence(*normals).sum())
+
+
+def test_early_stopping_keeps_the_best_epoch(train):
+    unlike = notes_of([0, 11, 5, 6, 2, 9] * 3)
+    model, history = Metrnn.fit(train, unlike, settings(epochs=30, patience=2), Runtime())
+    curve = [value for _, value in history.curves["valid_perplexity"]]
+    assert len(curve) == np.argmin(curve) + 3 < 30
+    assert model.log_probabilities(unlike).perplexity() == pytest.approx(min(curve))
+
+
+def test_metadata_is_optional(train):
+    bare = replace(train, metadata=train.metadata[:, :0])
+    model, _ = Metrnn.fit(bare, bare, settings(), Runtime())
+    assert model.log_probabilities(bare).perplexity() < 9
+
+
+def test_a_missing_gpu_is_named():
+    with pytest.raises(LookupError, match="GPU"):
+        choose_device("cuda:63")
+
+
+def test_the_network_makes_no_tensor_on_another_device(train):
+    """Meta tensors stand in for a GPU: mixing them with the CPU's raises."""
+    network, memory = Network(V + 1, 2, 3, settings()).to("meta"), None
+    for window in windows(train, np.arange(3), lanes=2, length=4, device=torch.device("meta")):
+        reading = network(window, memory)
+        memory = reading.memory
+    assert {part.device.type for part in (reading.log_probabilities, *memory)} == {"meta"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_model_trained_on_a_gpu_scores_alike_on_the_cpu(train, valid, tmp_path):
+    model, history = Metrnn.fit(train, valid, settings(), Runtime(device="auto"))
+    assert history.device == "cuda:0"
+    model.save(tmp_path)
+    on_cpu = Metrnn.load(tmp_path, Runtime()).log_probabilities(valid).perplexity()
+    assert on_cpu == pytest.approx(model.log_probabilities(valid).perplexity(), rel=1e-3)

@@ -1,0 +1,74 @@
+"""Coherence against a count that lists every window."""
+
+import math
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clintopics.models.coherence import PhraseWindows, WordWindows, diversity
+from clintopics.models.notes import starts_of
+
+corpora = st.lists(st.lists(st.integers(0, 6), max_size=25), min_size=1, max_size=8)
+TOPICS = [[0, 1, 2, 3], [3, 5, 7]]
+
+
+def npmi(a, b, windows):
+    both = sum(a in w and b in w for w in windows)
+    if both in (0, len(windows)):
+        return 1.0 if both else -1.0
+    joint, first, second = (
+        n / len(windows) for n in (both, *(sum(t in w for w in windows) for t in (a, b)))
+    )
+    return math.log(joint / (first * second)) / -math.log(joint)
+
+
+def all_windows(notes, size):
+    return [set(n[i : i + size]) for n in notes if n for i in range(max(1, len(n) - size + 1))]
+
+
+def counted(counter, notes):
+    for shard in (notes[:2], notes[2:]):
+        words = np.array([word for note in shard for word in note], np.int32)
+        counter.add(words, starts_of(np.array([len(note) for note in shard], np.int64)))
+    return counter
+
+
+@given(corpora, st.sampled_from([2, 3, 10, 110]))
+def test_npmi(notes, size):
+    windows = all_windows(notes, size)
+    expected = [np.mean([npmi(a, b, windows) for a, b in combinations(t, 2)]) for t in TOPICS]
+    assert counted(WordWindows(TOPICS, size, 8), notes).npmi() == pytest.approx(expected)
+
+
+@given(corpora, st.sampled_from([3, 110]))
+def test_c_v(notes, size):
+    windows, expected = all_windows(notes, size), []
+    for topic in TOPICS:
+        vectors = np.array([[npmi(a, b, windows) for b in topic] for a in topic])
+        whole = vectors.sum(axis=0)
+        cosines = [
+            v @ whole / max(np.linalg.norm(v) * np.linalg.norm(whole), 1e-12) for v in vectors
+        ]
+        expected.append(np.mean(cosines))
+    assert counted(WordWindows(TOPICS, size, 8), notes).c_v() == pytest.approx(expected, abs=1e-6)
+
+
+@given(st.lists(st.lists(st.integers(0, 2), max_size=12), min_size=1, max_size=8))
+def test_phrase_npmi_leaves_out_nested_pairs(notes):
+    short, long, other = (0, 1), (0, 1, 2), (2, 2)
+    windows = [{tuple(n[i : i + k]) for k in (2, 3) for i in range(len(n))} for n in notes if n]
+    expected = (npmi(short, other, windows) + npmi(long, other, windows)) / 2
+    scores = counted(PhraseWindows([[short, long, other], [short, long]]), notes).npmi()
+    assert scores == [pytest.approx(expected), None]
+
+
+def test_the_bounds_and_dead_topics():
+    counter = counted(WordWindows([[0, 1], [0, 2], [1], []], 10, 3), [[0, 1], [], [1, 0, 0]])
+    assert counter.npmi() == [1, -1, None, None]
+
+
+def test_diversity():
+    assert diversity([[0, 1, 2], [2, 3, 0]]) == 4 / 6

@@ -1,0 +1,18 @@
+import numpy as np
+
+from clintopics.models.ranking import tilted, top_terms
+
+
+def test_relevance_prefers_a_topics_own_word_and_skips_hidden_and_absent_ones():
+    weights = np.array([[10.0, 8, 50, 0], [90, 0, 50, 5]])
+    (terms, probabilities), _ = top_terms(weights, np.array([True, True, False, True]), 10)
+    assert terms.tolist() == [1, 0]
+    np.testing.assert_allclose(probabilities, [8 / 18, 10 / 18])
+
+
+def test_tilting_ignores_a_constant_for_each_word_and_keeps_its_frequency():
+    logits, prevalence = np.array([[1.0, 0, 3], [0, 2, 3]]), np.array([0.7, 0.3])
+    counts = np.array([5, 10, 85])
+    weights = tilted(logits, prevalence, counts)
+    np.testing.assert_allclose(weights, tilted(logits + np.array([7, -2, 40]), prevalence, counts))
+    np.testing.assert_allclose(weights.sum(axis=0), counts / 100)

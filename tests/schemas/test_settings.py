@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import pytest
+
+from clintopics import SettingsError
+from clintopics.schemas.loading import load_settings, options, parse_override
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"tpm.topic": 5}, r"Unknown setting 'tpm.topic'. Did you mean 'tpm.topics'\?"),
+        ({"min_patients": 5}, "Did you mean 'corpus.min_patients'"),
+        ({"tpm": 5}, "Did you mean 'tpm.topics'"),
+        ({"tpm.topics": 0}, "tpm.topics cannot be 0: it should be greater than or equal to 1"),
+        ({"metrnn": {"cell": "transformer"}}, "metrnn.cell cannot be .*'lstm', 'gru' or 'rnn'"),
+        ({"metrnn.learning_rate": float("inf")}, "metrnn.learning_rate cannot be inf"),
+        ({"models": ["tmp"]}, "models cannot be 'tmp'"),
+        ({"models": []}, "models cannot be"),
+        ({"device": "gpu"}, "use auto, cpu, cuda or cuda:N"),
+        ({"input.encoding": "klingon"}, "name an encoding"),
+        ({"clean.placeholders": ["("]}, "not a regular expression"),
+    ],
+)
+def test_a_bad_setting_is_named_with_its_remedy(overrides, message):
+    with pytest.raises(SettingsError, match=message):
+        load_settings(None, overrides)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a.b=3", 3),
+        ("a.b=false", False),
+        ('a.b=["x", "y"]', ["x", "y"]),
+        ("a.b=note text", "note text"),
+        ("a.b=%d/%m=%Y", "%d/%m=%Y"),
+        ("a.b=", ""),
+    ],
+)
+def test_an_override_is_toml_or_a_string(text, expected):
+    assert parse_override(text) == ("a.b", expected)
+
+
+def test_paths_resolve_against_the_file_and_overrides_against_the_working_directory(tmp_path):
+    config = tmp_path / "team" / "settings.toml"
+    config.parent.mkdir()
+    config.write_text('[input]\npaths = "in/*.csv"\n[clean]\nstopwords = ["english", "own.txt"]')
+    settings = load_settings(config, {"phrases.lexicons": ["terms.csv"]})
+    assert settings.input.paths == [str(tmp_path / "team/in/*.csv")]
+    assert settings.clean.stopwords == ["english", str(tmp_path / "team/own.txt")]
+    assert settings.workspace == tmp_path / "team/workspace"
+    assert settings.tracking.folder == tmp_path / "team"
+    assert settings.phrases.lexicons == [str(Path.cwd() / "terms.csv")]
+
+
+def test_a_profile_sets_defaults_and_yields_to_given_values():
+    metrnn = load_settings(None, {"metrnn.profile": "paper", "metrnn.hidden": 64}).metrnn
+    assert (metrnn.optimizer, metrnn.dropout, metrnn.pointer, metrnn.hidden) == (
+        "adagrad",
+        0,
+        0,
+        64,
+    )
+
+
+def test_settings_survive_being_passed_to_the_flow():
+    overrides = {"input.metadata": "icd.code", "input.kinds.icd.code": "categorical"}
+    settings = load_settings(None, overrides | {"metrnn.profile": "paper", "input.paths": "*.csv"})
+    assert settings.input.kinds == {"icd.code": "categorical"}
+    assert load_settings(None, settings.model_dump(mode="json")) == settings
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(None, "clintopics init"), ("a = ", "not valid TOML")]
+)
+def test_a_bad_file_is_named(tmp_path, content, message):
+    if content:
+        (tmp_path / "c.toml").write_text(content)
+    with pytest.raises(SettingsError, match=message):
+        load_settings(tmp_path / "c.toml")
+
+
+def test_every_setting_is_described():
+    assert [option.key for option in options() if not option.description] == []

@@ -1,0 +1,133 @@
+import json
+from datetime import date
+
+import polars as pl
+import pytest
+
+from clintopics import InputError, SettingsError
+
+
+def column(read, cells, **settings):
+    lines = "\n".join(json.dumps({"text": f"note {n}", "f": cell}) for n, cell in enumerate(cells))
+    reading, notes, _ = read(lines, "n.jsonl", metadata=["f"], **settings)
+    return reading.kinds["f"], [note.metadata["f"] for note in notes], reading.warnings()
+
+
+def test_every_record_is_a_note_or_a_rejection(read):
+    content = "id,text\n1,cough\n2, \n,fever\n1,cough\n1,rash\n3\n4,a,b\n5,pain,\n"
+    reading, notes, rejected = read(content)
+    assert [note.record for note in notes] == [1, 8]
+    assert rejected == [
+        (2, "empty_text"),
+        (3, "missing_id"),
+        (4, "repeated_note"),
+        (5, "id_has_another_text"),
+        (6, "wrong_cell_count"),
+        (7, "wrong_cell_count"),
+    ]
+    assert reading.record_count == 8
+
+
+def test_bad_json_lines_are_rejected(read):
+    content = '{"text": "a \\ud800"}\n{broken\n[1]\n{"text": ["a"]}\n'
+    _, notes, rejected = read(content, "n.jsonl")
+    assert [note.text for note in notes] == ["a ?"]
+    assert rejected == [(2, "invalid_json"), (3, "invalid_json"), (4, "text_is_not_a_string")]
+
+
+def test_without_an_id_column_ids_come_from_content_and_are_distinct(read):
+    ids = [note.note_id for note in read("text\na\nb\na\n")[1]]
+    assert len(set(ids)) == 3
+    assert read("text\nb\n")[1][0].note_id == ids[1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "values"),
+    [
+        (
+            [" Cardiology", "cardiology", "Cardiology", ""],
+            "categorical",
+            ["Cardiology"] * 3 + [None],
+        ),
+        (["0117", "117"], "categorical", ["0117", "117"]),
+        ([True, False], "categorical", ["true", "false"]),
+        (["41", 7.5, "", "NA", "2,5", "300"], "numeric", [41, 7.5, None, None, 2.5, 300]),
+        (["b|a|b", "c; a", None], "multi-label", [["a", "b"], ["a", "c"], None]),
+        ([["b", "a"], [], "['c']"], "multi-label", [["a", "b"], None, ["c"]]),
+        ([[4019, 250], [428, 1]], "multi-label", [["250", "4019"], ["1", "428"]]),
+        ([[0.5, 1], "[2, 3.5]", None], "vector", [[0.5, 1], [2, 3.5], None]),
+    ],
+)
+def test_a_fields_kind_is_told_from_its_cells(read, cells, kind, values):
+    assert column(read, cells) == (kind, values, [])
+
+
+def test_a_kind_can_be_given(read):
+    assert column(read, ["4019", "a|b"], kinds={"f": "categorical"})[1] == ["4019", "a|b"]
+    assert column(read, ["1|0", [0, 1]], kinds={"f": "vector"})[1] == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("cells", [[*range(20), "unknown"], [[0.5, 1], [1.5, 2], [0.5]]])
+def test_a_cell_of_the_wrong_kind_is_missing_and_counted(read, cells):
+    _, values, (warning,) = column(read, cells)
+    assert values[-1] is None
+    assert warning.startswith("1 cell(s) of 'f'")
+
+
+def test_identical_texts_can_share_their_labels(read):
+    content = "text,unit,age\nsame text,Surgery,1\nother,Urology,2\nsame  text,Urology,3\n"
+    reading, notes, _ = read(content, metadata=["unit", "age"], merge_labels=True)
+    both = ["Surgery", "Urology"]
+    assert [note.metadata["unit"] for note in notes] == [both, ["Urology"], both]
+    assert [note.metadata["age"] for note in notes] == [1, 2, 3]
+    assert reading.kinds == {"unit": "multi-label", "age": "numeric"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "settings", "first"),
+    [
+        (["2275-03-04T10:00:00Z"], {}, date(2275, 3, 4)),
+        (["20240304"], {}, date(2024, 3, 4)),
+        (["4-Mar-2024"], {}, date(2024, 3, 4)),
+        (['"March 4, 2024"'], {}, date(2024, 3, 4)),
+        (["03/04/2024 8:15 PM", "03/25/2024"], {}, date(2024, 3, 4)),
+        (["03.04.24", "25.04.24"], {}, date(2024, 4, 3)),
+        (["03/04/2024"], {"date_format": "%d/%m/%Y"}, date(2024, 4, 3)),
+    ],
+)
+def test_dates(read, cells, settings, first):
+    content = "text,date\n" + "".join(f"note,{cell}\n" for cell in cells)
+    assert read(content, **settings)[1][0].date == first
+
+
+@pytest.mark.parametrize("cells", ["a,03/04/2024\n", "a,25/04/2024\nb,04/25/2024\n"])
+def test_dates_in_an_open_order_name_the_setting(read, cells):
+    with pytest.raises(InputError, match=r"input\.date_format"):
+        read("text,date\n" + cells)
+
+
+def test_an_unreadable_date_keeps_its_note(read):
+    reading, notes, _ = read("text,date\na,spring\nb,2024-01-01\n")
+    assert [note.date for note in notes] == [None, date(2024, 1, 1)]
+    assert reading.warnings()[0].startswith("1 date(s)")
+
+
+def test_an_identifier_cannot_be_metadata(read):
+    with pytest.raises(SettingsError, match="is the patient column"):
+        read("text,patient_id\na,1\n", metadata=["patient_id"])
+
+
+def test_shards_hold_every_record_and_typed_metadata(stages, write_csv):
+    rows = [{"text": "word " * (n % 5), "age": n, "dx": "a|b"} for n in range(50)]
+    overrides = {"input.paths": write_csv(rows), "input.metadata": ["age", "dx"]}
+    run = stages(overrides | {"shard_characters": 100}, until="ingest")
+    notes, rejected = run.scan("notes").collect(), run.scan("rejected").collect()
+    assert len(run.parts()) > 3
+    assert sorted([*notes["record"], *rejected["record"]]) == list(range(1, 51))
+    assert (notes["meta_age"].dtype, notes["meta_dx"].dtype) == (pl.Float64, pl.List(pl.String))
+
+
+def test_mtsamples_is_accounted_for(stages, real_data):
+    run = stages({"input.paths": real_data / "mtsamples/mtsamples.csv.gz"}, until="ingest")
+    assert run.facts().counts == {"records": 4999, "notes": 4966, "rejected": 33}
+    assert run.scan_work("identities").collect()["text_digest"].n_unique() == 2357

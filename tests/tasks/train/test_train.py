@@ -1,0 +1,32 @@
+import pytest
+
+from clintopics import InputError, SettingsError, StageError
+from clintopics.schemas.loading import load_settings
+from clintopics.tasks.runtime import check_device
+
+
+def test_too_many_topics_are_refused_with_what_the_data_supports(stages, write_csv):
+    notes = write_csv([{"text": f"cough fever rash wheeze nausea {n}"} for n in range(10)])
+    with pytest.raises(InputError, match=r"enough for \d topic\(s\), not 200. Set tpm.topics"):
+        stages({"input.paths": notes, "tpm.topics": 200})
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [({"corpus.min_patients": 5000}, "lower corpus.min_patients"), ({}, "valid split has no note")],
+)
+def test_a_corpus_without_words_or_held_out_notes_is_refused(stages, write_csv, overrides, message):
+    rows = [{"text": f"cough, fever, rash {n}", "part": "train"} for n in range(40)]
+    with pytest.raises(InputError, match=message):
+        stages({"input.paths": write_csv(rows), "input.split": "part", **overrides})
+
+
+def test_a_diverging_model_fails_and_is_not_published(stages, small_settings, tmp_path):
+    with pytest.raises(StageError, match=r"metrnn diverged.*not finite"):
+        stages(small_settings | {"models": ["metrnn"], "metrnn.learning_rate": 1e30})
+    assert not (tmp_path / "workspace/latest").exists()
+
+
+def test_a_missing_gpu_is_a_settings_error():
+    with pytest.raises(SettingsError, match="Use device=auto or cpu"):
+        check_device(load_settings(None, {"device": "cuda:63"}))
