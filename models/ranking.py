@@ -38,7 +38,9 @@ def tilted(logits: Reals, prevalence: Reals, counts: Ints) -> Reals:
     return np.asarray(shares / shares.sum(axis=0) * counts / max(counts.sum(), 1))
 
 
-def lifted_terms(logits: Reals, prevalence: Reals, counts: Ints, count: int) -> list[tuple[Ints, Reals]]:
+def lifted_terms(
+    logits: Reals, prevalence: Reals, counts: Ints, count: int
+) -> list[tuple[Ints, Reals]]:
     """For each row of logits, the terms that it makes likelier and their log-lifts.
 
     A log-lift is a logit less the term's mean logit, weighted by prevalence. Terms rank by it

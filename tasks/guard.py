@@ -29,7 +29,8 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "out of memory. Lower shard_characters, corpus.max_words or the number of topics."
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror} ({error.filename or 'no path given'}). Check the disk and its permissions."
+        path = error.filename or "no path given"
+        return f"{error.strerror} ({path}). Check the disk and its permissions."
     frames = traceback.extract_tb(error.__traceback__)[1:]
     places = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
     return (

@@ -164,7 +164,7 @@ def _resample_phrase(
     for j in range(length):
         multiply_by_probabilities(tree, seating, path[j], weights, scratch.probabilities)
         weight_sum = total(weights)
-        likelihood *= weight_sum
+        likelihood *= float(weight_sum)
         for k in range(len(weights)):
             weights[k] /= weight_sum  # a long phrase would underflow single precision
     new = pick(weights, np.float32(1), old, state)

@@ -32,7 +32,7 @@ class Ngrams:
             for start in range(len(phrase))
             for end in range(start + 2, len(phrase) + 1)
         }
-        ordered = [(word,) for word in range(vocabulary_size)]
+        ordered: list[Phrase] = [(word,) for word in range(vocabulary_size)]
         ordered += sorted(longer, key=lambda ngram: (len(ngram), ngram))
         self.dishes: dict[Phrase, int] = {ngram: number for number, ngram in enumerate(ordered)}
         contexts = dict.fromkeys(ngram[:-1] for ngram in ordered)

@@ -70,7 +70,7 @@ class Metrnn:
         for epoch in range(1, hyperparameters.epochs + 1):
             remark = f"epoch {epoch}" + (f", perplexity {best:.1f}" if best_epoch else "")
             started = time.perf_counter()
-            losses = trainer.epoch(lambda done, remark=remark: runtime.report(done, remark))
+            losses = trainer.epoch(runtime.report, remark)
             seconds += time.perf_counter() - started
             perplexity = model.log_probabilities(valid).perplexity()
             history.add(epoch, valid_perplexity=perplexity, **losses)

@@ -206,8 +206,9 @@ class Network(nn.Module):
     def _generate(self, features: Tensor, window: Window, candidates: Candidates | None) -> Tensor:
         """Eq. 10, as one product."""
         hidden_words = self.embedding if self.hidden_words is None else self.hidden_words
-        weights = [hidden_words, self.topic_words, self.metadata_words]
-        bias, targets = self.bias, _real(window.targets, window)
+        weights: list[Tensor] = [hidden_words, self.topic_words, self.metadata_words]
+        bias: Tensor = self.bias
+        targets = _real(window.targets, window)
         if candidates:
             weights = [matrix.index_select(0, candidates.words) for matrix in weights]
             bias = bias.index_select(0, candidates.words) - candidates.log_inclusion

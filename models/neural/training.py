@@ -1,5 +1,6 @@
 """One epoch of MeTRNN's training: the loss of Eq. 11, and the optimiser."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +14,8 @@ from clintopics.models.notes import Notes
 _LARGEST_GRADIENT = 1.0
 _WARM_UP = 0.02  # of all training, for the learning rate
 _ANNEALING = 0.25  # likewise, for the weight of the KL term
+# AdamW's (factor on the rate, weight decay). A column of W_m is seen only with its own value.
+_SPECIAL = {"metadata_words": (4, 0.02), "topic_words": (1, 0), "bias": (1, 0), "gains": (1, 0)}
 
 
 class Trainer:
@@ -26,7 +29,7 @@ class Trainer:
         spread = (network.word_counts + 1.0) ** 0.75
         self._inclusion = (hyper.samples * spread / spread.sum()).clamp_max(1)
 
-    def epoch(self, report: Callable[[float], None]) -> dict[str, float]:
+    def epoch(self, report: Callable[[float, str], None], remark: str) -> dict[str, float]:
         """Returns the mean losses; `report` gets the share of all epochs done."""
         network, hyper = self._network.train(), self._hyper
         order = self._generator.permutation(len(self._notes))
@@ -55,7 +58,7 @@ class Trainer:
                 loss = loss + hyper.bag_weight * self._bag_loss(window, whole)
             self._step(loss / (hyper.batch_size * hyper.window), done)
             totals += torch.stack([surprise, divergence]).detach()
-            report(done)
+            report(done, remark)
         surprise, divergence = totals.tolist()
         return {"train_loss": surprise / self.positions, "kl_per_note": divergence / len(order)}
 
@@ -103,32 +106,18 @@ class Trainer:
 
 def _optimizer(network: Network) -> torch.optim.Optimizer:
     hyper = network.hyper
-    parameters = [p for p in network.parameters() if p.numel()]
+    parameters = {name: p for name, p in network.named_parameters() if p.numel()}
     if hyper.optimizer == "adagrad":
-        return torch.optim.Adagrad(parameters, hyper.learning_rate, weight_decay=hyper.weight_decay)
-    import os
-
-    fast = [p for p in [network.metadata_words] if p.numel()]
-    groups = [
-        {
-            "params": fast,
-            "weight_decay": float(os.environ.get("TD", 0.02)),
-            "highest": hyper.learning_rate * float(os.environ.get("TF", 4)),
-        },
-        {
-            "params": [network.bias, network.topic_words, network.gains],
-            "weight_decay": 0,
-            "highest": hyper.learning_rate,
-        },
-        {
-            "params": [
-                p
-                for p in parameters
-                if all(
-                    p is not q for q in [*fast, network.bias, network.topic_words, network.gains]
-                )
-            ],
-            "highest": hyper.learning_rate,
-        },
-    ]
-    return torch.optim.AdamW(groups, weight_decay=hyper.weight_decay, fused=True)
+        return torch.optim.Adagrad(
+            parameters.values(), hyper.learning_rate, weight_decay=hyper.weight_decay
+        )
+    groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+    for name, parameter in parameters.items():
+        groups[_SPECIAL.get(name, (1, hyper.weight_decay))].append(parameter)
+    return torch.optim.AdamW(
+        [
+            {"params": members, "highest": hyper.learning_rate * factor, "weight_decay": decay}
+            for (factor, decay), members in groups.items()
+        ],
+        fused=True,
+    )

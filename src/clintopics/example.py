@@ -6,7 +6,7 @@ import re
 import tomllib
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -90,14 +90,15 @@ def _visit(chance: random.Random, topics: list[str], age: int, sex: str) -> dict
         written = []
         for template in chance.sample(truth["templates"][heading], sentences):
             topic = truth["topics"][topics[-1] if chance.random() < 0.35 else topics[0]]
-            sentence = re.sub(r"\{(\w+)\}", lambda slot, topic=topic: fill(slot, topic), template)
+            sentence = re.sub(r"\{(\w+)\}", partial(fill, topic=topic), template)
             written.append(sentence[0].upper() + sentence[1:])
         return f"{heading}: {' '.join(written)}"
 
     circumstances = chance.sample(truth["settings"][setting]["sentences"], 2)
     circumstances += [chance.choice(truth["elderly"]["sentences"])] if age >= _ELDERLY else []
+    person = "woman" if sex == "F" else "man"
     lines = [
-        f"[**Name {chance.randint(1, 999)}**] is a {age}-year-old {'woman' if sex == 'F' else 'man'}. "
+        f"[**Name {chance.randint(1, 999)}**] is a {age}-year-old {person}. "
         + " ".join(circumstances),
         *(write(heading, chance.randint(3, 4)) for heading in truth["templates"]),
     ]

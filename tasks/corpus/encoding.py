@@ -20,7 +20,7 @@ def fit_field(name: str, kind: FieldKind, train: pl.DataFrame, min_patients: int
     if present["patient"].n_unique() < min_patients:
         return FieldEncoding(name=name, kind=kind)
     numbers = (
-        np.vstack(present["value"].to_numpy())
+        np.vstack(list(present["value"].to_numpy()))
         if kind == "vector"
         else present[["value"]].to_numpy()
     )

@@ -11,8 +11,8 @@ from clintopics.tasks.words import WordFinder
 
 _TERM = pl.Schema(
     {
-        "label": pl.String,
-        "term": pl.String,
+        "label": pl.String(),
+        "term": pl.String(),
         "spellings": pl.List(pl.String),
         "stops": pl.List(pl.Boolean),
     }

@@ -55,8 +55,8 @@ class Vocabulary:
             pl.col("term").alias("word"), "label", "patients", shown=~pl.col("stop")
         )
         table = pl.concat([unknown, words])
-        count = pl.Series([uses[word] for word in table["word"]], dtype=pl.Int64)
-        return table.with_columns(count=count).with_row_index("word_id")
+        column = pl.Series([uses[word] for word in table["word"]], dtype=pl.Int64)
+        return table.with_columns(count=column).with_row_index("word_id")
 
     def phrase_table(self, counts: Counter[Phrase]) -> pl.DataFrame:
         uses = [counts[tuple(term.split(" "))] for term in self._phrase_rows["term"]]

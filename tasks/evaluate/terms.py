@@ -61,7 +61,7 @@ def topic_terms(corpus: Corpus, phrases: pl.DataFrame, model: Model, count: int)
             for topic, (best, probabilities) in enumerate(top_terms(weights, shown, count))
         ]
 
-    single = [(word,) for word in range(len(words))]
+    single: list[Phrase] = [(word,) for word in range(len(words))]
     phrase_share = counts.sum() / vocabulary["count"].sum()
     phrase_weights = model.phrase_weights(known, counts) * phrase_share
     by_word = listed(model.word_weights(), vocabulary["shown"].to_numpy(), single, labels)
@@ -85,8 +85,16 @@ def metadata_terms(corpus: Corpus, model: Model, count: int) -> Iterator[dict[st
         counts = vocabulary["count"].to_numpy() * vocabulary["shown"].to_numpy()
         ranked = lifted_terms(logits, prevalence, counts, count)
         for value, (words, lifts) in zip(values, ranked, strict=False):
-            for rank, (term, lift) in enumerate(zip(vocabulary["label"][words], lifts, strict=True), 1):
-                yield {"field": field.name, "value": value, "rank": rank, "term": term, "log_lift": lift}
+            for rank, (term, lift) in enumerate(
+                zip(vocabulary["label"][words], lifts, strict=True), 1
+            ):
+                yield {
+                    "field": field.name,
+                    "value": value,
+                    "rank": rank,
+                    "term": term,
+                    "log_lift": lift,
+                }
 
 
 def _values(field: FieldEncoding, weights: Reals, uses: Reals) -> tuple[list[str], Reals, Reals]:

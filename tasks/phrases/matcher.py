@@ -127,7 +127,7 @@ def _expand_definitions(note: Note) -> None:
     for start, end in note.segments:
         for token in range(start, end):
             known = at_token.get(token)
-            if (form := short_form(token)) and (known is None or known.end - known.start == 1):
-                if meaning := meanings[form]:
-                    kept.append(Match(token, token + 1, meaning))
+            alone = known is None or known.end - known.start == 1
+            if alone and (form := short_form(token)) and (meaning := meanings[form]):
+                kept.append(Match(token, token + 1, meaning))
     note.matches = sorted(kept, key=lambda match: match.start)

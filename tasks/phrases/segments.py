@@ -86,9 +86,9 @@ class Segmenter:
         if first == colon or not note.tokens[first][0].isupper():
             return start
         label = " ".join(note.keys[first:colon])
-        if all(map(str.isupper, note.tokens[first:colon])) and label not in self._subheadings:
-            if len(label) > 5:
-                note.sections.append((first, "other"))
+        capitals = all(map(str.isupper, note.tokens[first:colon]))
+        if capitals and label not in self._subheadings and len(label) > 5:
+            note.sections.append((first, "other"))
         self._close(note, start, first)
         return first
 

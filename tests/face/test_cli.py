@@ -129,7 +129,8 @@ def test_importing_the_package_switches_telemetry_off():
     program = (
         "import clintopics, mlflow.telemetry.utils as m, prefect.settings as p;"
         "s = p.get_current_settings();"
-        "print(m.is_telemetry_disabled(), s.server.analytics_enabled, s.cloud.enable_orchestration_telemetry)"
+        "print(m.is_telemetry_disabled(), s.server.analytics_enabled,"
+        "s.cloud.enable_orchestration_telemetry)"
     )
     bare = {name: value for name, value in os.environ.items() if name not in telemetry.SWITCHES}
     printed = subprocess.check_output([sys.executable, "-c", program], env=bare, text=True)

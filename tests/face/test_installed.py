@@ -96,7 +96,8 @@ def test_serve_starts_everything_prints_a_command_that_works_and_stops(
             words = started["command"].split()
             run = ["env", *words[:2], sys.executable, "-m", "prefect", *words[3:]]
             subprocess.run(run, cwd=tmp_path, check=True, timeout=600)
-            address = f"{started['mlflow']}/api/2.0/mlflow/experiments/get-by-name?experiment_name=clintopics"
+            query = "experiments/get-by-name?experiment_name=clintopics"
+            address = f"{started['mlflow']}/api/2.0/mlflow/{query}"
             with urllib.request.urlopen(address) as response:
                 assert json.load(response)["experiment"]["name"] == "clintopics"
         finally:

@@ -49,6 +49,5 @@ def write_settings(
         say(f"To condition on any of {', '.join(unused)}, list them in input.metadata.")
     option = f" --config {near(path)}" if config else ""
     first = "" if settings.input.paths else "set input.paths, then "
-    say(
-        f"Next: {first}`{program('clintopics')} preview{option}`, then `{program('clintopics')} run{option}`."
-    )
+    command = program("clintopics")
+    say(f"Next: {first}`{command} preview{option}`, then `{command} run{option}`.")

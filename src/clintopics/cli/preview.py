@@ -33,7 +33,8 @@ def show_preview(settings: Settings, rows: int, *, as_json: bool) -> None:
         say(f"Not used:  {', '.join(unused)}")
     kind = "synthetic notes" if settings.input.synthetic else "notes"
     say(
-        f"Records:   {reading.record_count:,}: {reading.note_count:,} {kind}, {found['rejected_count']:,} rejected"
+        f"Records:   {reading.record_count:,}: {reading.note_count:,} {kind}, "
+        f"{found['rejected_count']:,} rejected"
     )
     for reason, count in reading.rejections.items():
         first = next(r for r in found["rejected"] if r["reason"] == reason)

@@ -55,9 +55,7 @@ def _show_metrics(metrics: dict[str, dict[str, float]]) -> None:
         listing.add_row(metric, *cells)
     console().print(listing)
     if len(metrics) > 1:
-        say(
-            "Compare a model's perplexity between runs, not with another model's: the protocols differ."
-        )
+        say("Perplexities compare between runs of one model; the models' protocols differ.")
 
 
 def _show_counts(manifest: dict[str, Any]) -> None:
@@ -78,9 +76,8 @@ def _show_places(run: Run, settings: Settings) -> None:
     if run.status == "partial":
         return
     say(f"  Current: {near(settings.workspace / 'latest')}")
-    say(
-        f"  Topics:  {program('clintopics')} topics --workspace {shlex.quote(near(settings.workspace))}"
-    )
+    workspace = shlex.quote(near(settings.workspace))
+    say(f"  Topics:  {program('clintopics')} topics --workspace {workspace}")
     experiment = f"experiment {settings.tracking.experiment}"
     if os.environ.get("MLFLOW_TRACKING_URI"):
         say(f"  MLflow:  {experiment} at MLFLOW_TRACKING_URI")

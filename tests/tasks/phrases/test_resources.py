@@ -49,7 +49,10 @@ def test_a_medtagger_dictionary(with_settings, tmp_path):
     lines = "blue\tflurb|Own|4000001|Condition|2\nzorb|Own|flurb_ache|FIND_OWN\n"
     (tmp_path / "own.lookup.dict").write_text(lines)
     found = with_settings(lexicons=[str(tmp_path / "own.lookup.dict")])("Blue flurbs and zorb")
-    assert summary(found) == [("blue flurb", "4000001", "disorder"), ("flurb ache", "flurb_ache", "finding")]
+    assert summary(found) == [
+        ("blue flurb", "4000001", "disorder"),
+        ("flurb ache", "flurb_ache", "finding"),
+    ]
 
 
 def test_the_users_terms_win_and_are_recorded(stages, write_csv, tmp_path):
