@@ -40,9 +40,12 @@ def pipeline(
             run = stage(run, settings)
             if stage.name == until:
                 return str(tasks.publish([run], settings, partial=True).path)
-        evaluated = []
-        for model in settings.models:
-            trained = tasks.train.with_options(name=f"train-{model}")(run, settings, model)
-            evaluate = tasks.evaluate.with_options(name=f"evaluate-{model}")
-            evaluated.append(evaluate(trained, settings, model))
+        trained = {
+            model: tasks.train.with_options(name=f"train-{model}")(run, settings, model)
+            for model in settings.models
+        }
+        evaluated = [
+            tasks.evaluate.with_options(name=f"evaluate-{model}")(fitted, settings, model)
+            for model, fitted in trained.items()
+        ]
         return str(tasks.publish(evaluated, settings).path)

@@ -12,15 +12,18 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from clintopics.schemas.errors import SettingsError, suggest
+from clintopics.schemas.secrets import is_address, split_password
 from clintopics.schemas.settings import BUILT_IN_STOP_LISTS, Settings
 
 DEFAULT_FILE = "clintopics.toml"
 
 # Maps a column's name, which may hold dots, to a value.
 _FREE_TABLES = ("input.kinds",)
+_WHOLE_VALUES = (*_FREE_TABLES, "input.joins")
 PATH_KEYS = (
     "workspace",
     "input.paths",
+    "input.joins",
     "clean.stopwords",
     "phrases.model",
     "phrases.lexicons",
@@ -43,7 +46,9 @@ def options() -> list[Option]:
     for name, field in Settings.model_fields.items():
         section = field.default
         if isinstance(section, BaseModel):
-            inner = {key: f.description for key, f in type(section).model_fields.items()}
+            inner = {
+                key: f.description for key, f in type(section).model_fields.items() if not f.exclude
+            }
         elif dataclasses.is_dataclass(section):
             inner = {f.name: f.metadata["description"] for f in dataclasses.fields(section)}
         else:
@@ -63,12 +68,19 @@ def load_settings(
     folder = config.absolute().parent if config else Path.cwd()
     stored = {"workspace": "workspace", "tracking.folder": "."}
     stored |= flatten(_read_file(config)) if config else {}
-    values = _anchored(stored, folder)
-    for key, value in _anchored(flatten(overrides or {}), overrides_folder or Path.cwd()).items():
+    given = flatten(overrides or {})
+    passwords: list[str] = []
+    values = _anchored(
+        {k: v for k, v in stored.items() if k not in given or k not in PATH_KEYS}, folder, passwords
+    )
+    for key, value in _anchored(given, overrides_folder or Path.cwd(), passwords).items():
         known = values.get(key)
         both_tables = isinstance(known, dict) and isinstance(value, dict)
         values[key] = {**known, **value} if both_tables else value  # type: ignore[dict-item]
     _refuse_unknown(values)
+    if len(set(passwords)) > 1:
+        raise SettingsError("The databases have different passwords. Put them in ~/.pgpass.")
+    values |= {"input.password": passwords[0]} if passwords else {}
     try:
         return Settings.model_validate(_nested(values))
     except ValidationError as error:
@@ -79,7 +91,9 @@ def parse_override(assignment: str) -> tuple[str, Any]:
     """Reads KEY=VALUE, where the value is TOML or else a plain string."""
     key, equals, text = assignment.partition("=")
     if not equals or not key.strip():
-        raise SettingsError(f"--set takes KEY=VALUE, such as tpm.topics=30, not {assignment!r}.")
+        raise SettingsError(
+            "--set takes KEY=VALUE, such as tpm.topics=30, and one has no = or no key."
+        )
     try:
         return key.strip(), tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
@@ -101,7 +115,7 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
 def _leaves(tree: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
         key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and key not in _FREE_TABLES:
+        if isinstance(value, Mapping) and key not in _WHOLE_VALUES:
             yield from _leaves(value, f"{key}.")
         else:
             yield key, value
@@ -127,12 +141,22 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path} is not valid TOML: {error}. Mend that line.") from None
 
 
-def _anchored(flat: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def _anchored(flat: Mapping[str, Any], folder: Path, passwords: list[str]) -> dict[str, Any]:
+    """Also moves the passwords out of addresses, into `passwords`."""
+
     def anchor(key: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [anchor(key, item) for item in value]
+        if key == "input.joins":
+            has_path = isinstance(value, Mapping) and "path" in value
+            return {**value, "path": anchor("input.paths", value["path"])} if has_path else value
         if not isinstance(value, str | os.PathLike):
             return value
+        if key == "input.paths" and not Path(folder, value).exists():
+            address, password = split_password(str(value))
+            passwords.extend([password] if password else [])
+            if is_address(address):
+                return address
         given = Path(value).expanduser()
         path = folder / given
         if key == "clean.stopwords" and value in BUILT_IN_STOP_LISTS:
@@ -153,10 +177,15 @@ def _refuse_unknown(values: Mapping[str, Any]) -> None:
             near = [name for name in known if name.endswith(f".{key}")]
             near = near or [name for name in known if name.startswith(f"{key}.")]
             hint = f" Did you mean {near[0]!r}?" if near else suggest(key, known)
-            raise SettingsError(f"Unknown setting {key!r}.{hint or ' See `clintopics init`.'}")
+            shown = key if key.replace(".", "_").replace("-", "_").isidentifier() else "..."
+            raise SettingsError(f"Unknown setting {shown!r}.{hint or ' See `clintopics init`.'}")
 
 
 def _explain(error: ErrorDetails) -> str:
     key = ".".join(part for part in error["loc"] if isinstance(part, str))
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if error["type"] == "missing":
+        return f"The setting {key} is missing."
+    if key.startswith(("input.joins", "input.paths", "input.query")):  # may hold what is private
+        return f"The setting {key} is wrong: {reason}."
     return f"The setting {key} cannot be {error['input']!r}: {reason}."

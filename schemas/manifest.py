@@ -29,11 +29,14 @@ class Facts(BaseModel):
     """What stages report. Each fills in its own part, and the parts are merged."""
 
     inputs: list[Fingerprint] = []
+    exports: list[str] = []
+    shifted_dates: bool | None = None
     columns: dict[str, str | None] = {}
     metadata: dict[str, FieldKind] = {}
     counts: dict[str, int] = {}
     rejections: dict[str, int] = {}
     resources: dict[str, str] = {}
+    suggested_stopwords: list[str] = []
     corpus_fingerprint: str | None = None
     models: dict[str, ModelFacts] = {}
     seconds: dict[str, float] = {}

@@ -16,6 +16,8 @@ from clintopics.schemas.tables import TABLES
 
 Rows = pl.DataFrame | Sequence[Mapping[str, Any]]
 
+_WORK_ROWS = 50_000  # in a row group, so that a range of a sorted column is cheap to read
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -69,7 +71,9 @@ class RunFolder:
         return sorted(file.stem for file in (self.path / "notes").glob("*.parquet"))
 
     def write_work(self, name: str, part: str, frame: pl.DataFrame) -> None:
-        frame.write_parquet(_part_file(self.work / name, part))
+        frame.write_parquet(
+            _part_file(self.work / name, part), compression="lz4", row_group_size=_WORK_ROWS
+        )
 
     def read_work(self, name: str, part: str) -> pl.DataFrame:
         return pl.read_parquet(self.work / name / f"{part}.parquet", glob=False)

@@ -3,9 +3,18 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 from clintopics.models.hyperparameters import (
     METRNN_PROFILES,
@@ -18,14 +27,14 @@ ModelName = Literal["tpm", "metrnn"]
 TextStage = Literal["ingest", "clean", "phrases", "corpus"]
 FieldKind = Literal["categorical", "multi-label", "numeric", "vector"]
 Context = Literal["negated", "uncertain", "historical", "relative"]
-InputFormat = Literal["csv", "jsonl", "parquet"]
+InputFormat = Literal["csv", "json", "jsonl", "parquet", "excel", "sqlite", "xml", "text"]
 
 CONTEXTS: tuple[str, ...] = get_args(Context)
 BUILT_IN_STOP_LISTS = ("english", "clinical")
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | dict) else value
 
 
 def _distinct(values: list[Any]) -> list[Any]:
@@ -39,14 +48,44 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+class Join(Section):
+    """A side table, whose `columns` become metadata of the notes that share its key."""
+
+    path: str | None = None  # by default the notes' own database or workbook
+    table: str | None = None
+    query: str | None = None
+    on: Annotated[Names, Field(min_length=1)]
+    key: Names = []  # the side table's names for `on`, where they differ
+    columns: Annotated[Names, Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.key and len(self.key) != len(self.on):
+            raise ValueError("`key` needs as many columns as `on`")
+        if not (self.path or self.table or self.query):
+            raise ValueError("give the side table's `path`, `table` or `query`")
+        return self
+
+
 class InputSettings(Section):
-    paths: Names = Field([], description="Files, folders or globs: the whole corpus as it stands")
-    format: InputFormat | None = Field(None, description="By default told from the file's name")
-    encoding: str | None = Field(
-        None, description="By default UTF-8, UTF-16 with a byte-order mark, or Windows-1252"
+    paths: Names = Field(
+        [], description="Files, folders, globs or postgresql://USER@HOST/DB: the whole corpus"
     )
+    format: InputFormat | None = Field(None, description="By default told from the file's name")
+    query: str | None = Field(None, description="The SELECT statement that reads a database")
+    table: str | None = Field(
+        None, description="The sheet, database table or JSON key that holds the notes"
+    )
+    exports: bool = Field(True, description="Recognise known exports by their columns")
+    encoding: str | None = Field(None, description="By default UTF-8, UTF-16 or Windows-1252")
     separator: str | None = Field(
         None, min_length=1, max_length=1, description="Of CSV files; by default the header's"
+    )
+    quoting: Literal["doubled", "backslash", "none"] = Field(
+        "doubled", description="How a CSV file writes a quote in a cell: doubled, backslash or none"
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark; by default decided from the whole column"
     )
     text: str | None = Field(None, description="Column of the note's text; detected by name")
     id: str | None = Field(None, description='Column of note ids; detected by name, "" for none')
@@ -58,15 +97,35 @@ class InputSettings(Section):
         None, description="Such as %d/%m/%Y; by default decided from the whole column"
     )
     split: str | None = Field(None, description="Column that says train, valid or test")
-    metadata: Names = Field([], description="Columns to condition on")
+    line: str | None = Field(None, description="Column that numbers the rows of a cut note")
+    version: str | None = Field(None, description="Column whose highest value is a note's latest")
+    line_joiner: str = Field("", description="What goes between the rows of a cut note")
+    metadata: Names | None = Field(
+        None, description="Columns to condition on; by default those that suit a known export"
+    )
+    joins: Annotated[list[Join], BeforeValidator(_listed)] = Field(
+        [], description='Side tables: [{path = "dx.csv", on = "visit_id", columns = ["code"]}]'
+    )
     kinds: dict[str, FieldKind] = Field(
         {}, description="A metadata column's kind, where the detected one is wrong"
     )
     label_separators: str = Field("|;", description="Characters between the labels of one cell")
-    merge_labels: bool = Field(
-        False, description="Give identical texts all of each other's labels, as multi-label fields"
+    merge_labels: bool | None = Field(
+        None, description="Give identical texts all of each other's labels; on for MTSamples"
+    )
+    max_rejected: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="Share of unusable records that stops a run; by default 0.2, and at least 10",
     )
     synthetic: bool = Field(False, description="Call the notes synthetic wherever they are shown")
+    # Taken out of a database's address on loading. No dump or repr has it.
+    password: SecretStr | None = Field(None, exclude=True, repr=False)
+
+    def environment(self) -> dict[str, str]:
+        """How the password reaches a flow without being written anywhere."""
+        return {"PGPASSWORD": self.password.get_secret_value()} if self.password else {}
 
     @field_validator("encoding")
     @classmethod
@@ -117,6 +176,16 @@ class PhrasesSettings(Section):
 class CorpusSettings(Section):
     max_words: int = Field(20_000, ge=2, description="Size of the vocabulary, <unk> included")
     deduplicate: bool = Field(True, description="Model identical texts once")
+    drop_templates: bool = Field(True, description="Leave out wording that many patients share")
+    template_patients: int | None = Field(
+        None,
+        ge=2,
+        description="Patients who make it a template; by default 1 in 1,000, at least 20",
+    )
+    drop_copied: bool = Field(True, description="Leave out text from the patient's earlier notes")
+    max_levels: int = Field(
+        500, ge=1, description="A field's commonest values that are modelled; the rest are pooled"
+    )
     min_patients: int = Field(
         5,
         ge=1,

@@ -38,6 +38,7 @@ TABLES: dict[str, pa.Schema] = {
         text=_TEXT,
         source=_TEXT,
         record=_COUNT,
+        lines=_SMALL,
     ),
     "rejected": _table(("note_id",), source=_TEXT, record=_COUNT, note_id=_TEXT, reason=_TEXT),
     "mentions": _table(
@@ -57,6 +58,7 @@ TABLES: dict[str, pa.Schema] = {
         historical=_FLAG,
         relative=_FLAG,
     ),
+    "boilerplate": _table(note_id=_TEXT, start=_SMALL, end=_SMALL, kind=_TEXT, text=_TEXT),
     "corpus": _table(note_id=_TEXT, split=_TEXT, words=_WORDS, phrase_lengths=pa.list_(_SMALL)),
     "vocabulary": _table(
         word_id=_SMALL, word=_TEXT, label=_TEXT, count=_COUNT, patients=_COUNT, shown=_FLAG
@@ -94,7 +96,7 @@ TABLES: dict[str, pa.Schema] = {
 }
 
 # Tables from which a note's wording can be read; they are never opened to the owner's group.
-TEXT_TABLES = ("notes", "rejected", "mentions", "corpus")
+TEXT_TABLES = ("notes", "rejected", "mentions", "boilerplate", "corpus")
 
 
 def notes_schema(fields: Mapping[str, FieldKind]) -> pa.Schema:

@@ -15,7 +15,7 @@ from clintopics.schemas.run_folder import RunFolder
 
 PRIVATE = 0o700
 _STAMP = "%Y%m%dT%H%M%SZ"
-_OWN_ENTRIES = {"runs", "staging", "latest", "example", "frames", "serve", ".lock"}
+_OWN_ENTRIES = {"runs", "staging", "latest", "example", "handover", "serve", ".lock"}
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,14 @@ def natural_order(heading: str) -> str:
     return " ".join(reversed(heading.split(", ")))
 
 
+def singular(name: str, english: set[str]) -> str:
+    """MeSH lists some things only in the plural: "Joints", "Lenses"."""
+    *before, last = name.split()
+    one = term_key(last)
+    plural = last in (f"{one}s", f"{one}es") and last not in items(RULES["always_plural"])
+    return " ".join([*before, one]) if plural and one in english else name
+
+
 def concepts_of(entry: Entry, english: set[str]) -> Iterator[tuple[str, Concept]]:
     """A drug's terms take its generic name. Other terms keep their wording, as MeSH files
     narrower concepts under one heading, and its headings are not how clinicians write."""
@@ -106,12 +114,15 @@ def concepts_of(entry: Entry, english: set[str]) -> Iterator[tuple[str, Concept]
         key: min(found, key=lambda t: (len(t), -t.count("-"), t != key, t))
         for key, found in spellings.items()
     }
+    if entry.group == "organism" and term_key(heading) in names:
+        names[term_key(heading)] = heading.lower()  # Latin has no American spelling or plural in s
     generic = names.get(term_key(heading)) if entry.group == "drug" else None
     for key, name in names.items():
         trade_name = entry.group in ("drug", "other") and key != term_key(heading)
         if trade_name and (name in english or len(name) < 5):
             continue
         same = generic and " " not in generic and not heading.endswith("s")
+        name = name if entry.group == "organism" else singular(name, english)
         yield key, Concept(generic if generic and same else name, entry.concept_id, entry.group)
 
 

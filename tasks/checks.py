@@ -3,7 +3,7 @@
 from clintopics.schemas.errors import SettingsError, suggest
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.ingest.reading import open_input
+from clintopics.tasks.ingest.layout import find_layout
 from clintopics.tasks.phrases.rules import read_rules
 from clintopics.tasks.phrases.user_lexicons import check_lexicon
 from clintopics.tasks.runtime import check_device
@@ -12,7 +12,7 @@ from clintopics.tasks.words import WordFinder
 
 def check_quickly(settings: Settings) -> None:
     """What can be told in a moment, and so before Prefect is even imported."""
-    open_input(settings.input)
+    find_layout(settings.input, settings.workspace)
     WordFinder(settings.clean)
     for name in settings.phrases.lexicons:
         check_lexicon(name)

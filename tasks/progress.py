@@ -9,6 +9,9 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from clintopics.schemas.manifest import Facts
+from clintopics.schemas.run_folder import RunFolder
+
 log = logging.getLogger("clintopics")
 
 T = TypeVar("T")
@@ -38,6 +41,13 @@ def progress(name: str) -> Iterator[Report]:
 
     with bar:
         yield report
+
+
+def warn(run: RunFolder, warnings: list[str]) -> None:
+    """Said at once, while the run can still be stopped, and kept for the manifest."""
+    run.report(Facts(warnings=warnings))
+    for warning in warnings:
+        log.warning("Warning: %s", warning)
 
 
 def tracked(name: str, items: Sequence[T]) -> Iterator[T]:

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -9,7 +10,9 @@ import time
 import urllib.request
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from urllib.parse import quote
 
+import psycopg
 import pytest
 from hypothesis import settings as hypothesis_settings
 
@@ -191,3 +194,48 @@ def small_config(tmp_path, small_settings):
     path = tmp_path / "clintopics.toml"
     path.write_text(settings_file.render(small_settings, tmp_path))
     return path
+
+
+class Postgres:
+    """A real server on 127.0.0.1 that asks for a password."""
+
+    password = "Zq7-p@ss/wOrd"
+
+    def __init__(self, port):
+        self.bare = f"postgresql://reader@127.0.0.1:{port}/postgres"
+        self.url = self.bare.replace("@", f":{quote(self.password, safe='')}@")
+
+    def load(self, table, rows):
+        with psycopg.connect(self.url) as connection:
+            connection.execute(f"DROP TABLE IF EXISTS {table}")
+            columns = ", ".join(f'"{name}" text' for name in rows[0])
+            connection.execute(f"CREATE TABLE {table} ({columns})")
+            with connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                for row in rows[1:]:
+                    copy.write_row(row)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    found = [shutil.which("initdb"), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
+    if not any(found):
+        pytest.skip("PostgreSQL is not installed; on Debian: apt-get install postgresql")
+    programs = Path(next(filter(None, found))).resolve().parent
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+    (port,) = free_ports(1)
+    with tempfile.TemporaryDirectory(prefix="clintopics-postgres-") as folder:
+        if user:
+            shutil.chown(folder, user)
+        Path(folder, "password").write_text(Postgres.password)
+        Path(folder, "password").chmod(0o644)
+
+        def call(program, arguments, *more):
+            command = [programs / program, "-D", "data", *arguments.split(), *more]
+            subprocess.run(command, cwd=folder, user=user, check=True, capture_output=True)
+
+        call("initdb", "-U reader -A scram-sha-256 --pwfile=password -E UTF8 --locale=C --no-sync")
+        call("pg_ctl", "start -w -l log -o", f"-h 127.0.0.1 -p {port} -k '' -F")
+        try:
+            yield Postgres(port)
+        finally:
+            call("pg_ctl", "stop -m immediate")

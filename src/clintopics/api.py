@@ -4,10 +4,12 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 import polars as pl
+import tomli_w
 
 from clintopics.results import Run
 from clintopics.schemas.errors import InputError, SettingsError
@@ -40,7 +42,8 @@ def run(
     if notes is None or isinstance(notes, Sequence):
         return run_flow(resolve_settings(notes or [], settings, config, workspace), until)
     resolved = resolve_settings([], settings, config, workspace)
-    with _as_file(notes, Workspace(resolved.workspace)) as file:
+    with _handover(resolved) as folder:
+        file = _as_file(notes, folder)
         from_file = resolved.input.model_copy(update={"paths": [str(file)], "format": "parquet"})
         return run_flow(resolved.model_copy(update={"input": from_file}), until)
 
@@ -70,35 +73,56 @@ def resolve_settings(
 
 def run_flow(settings: Settings, until: TextStage | None = None) -> Run:
     from clintopics.tasks.checks import check_quickly
+    from clintopics.tasks.guard import guarded
     from clintopics.tasks.progress import log
 
     if until is not None and until not in get_args(TextStage):
         raise SettingsError(f"until takes one of {', '.join(get_args(TextStage))}, not {until!r}.")
-    check_quickly(settings)
+    guarded("check", partial(check_quickly, settings))
     log.info("starting Prefect")
     # Without a server of the user's, Prefect starts a temporary one, which can take half a minute.
     os.environ.setdefault("PREFECT_SERVER_ALLOW_EPHEMERAL_MODE", "true")
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
     from clintopics.flows.pipeline import pipeline
 
-    return Run(Path(pipeline(overrides=settings.model_dump(mode="json"), until=until)))
+    with _handover(settings) as folder, _password_for_libpq(settings):
+        config = folder / DEFAULT_FILE
+        values = settings.model_dump(mode="json", exclude_none=True)
+        config.write_text(tomli_w.dumps(values), encoding="utf-8")
+        return Run(Path(pipeline(config=str(config), until=until)))
 
 
 @contextmanager
-def _as_file(frame: Any, workspace: Workspace) -> Iterator[Path]:
-    """The flow takes paths only, since Prefect stores its parameters."""
-    if not isinstance(frame, pl.DataFrame | pl.LazyFrame) and not hasattr(frame, "to_parquet"):
+def _handover(settings: Settings) -> Iterator[Path]:
+    """Prefect stores a flow's parameters, so frames, queries and file names travel by file."""
+    private = Workspace(settings.workspace).private_folder("handover")
+    with tempfile.TemporaryDirectory(dir=private) as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def _password_for_libpq(settings: Settings) -> Iterator[None]:
+    before = os.environ.get("PGPASSWORD")
+    os.environ.update(settings.input.environment())
+    try:
+        yield
+    finally:
+        os.environ.pop("PGPASSWORD", None)
+        os.environ.update({} if before is None else {"PGPASSWORD": before})
+
+
+def _as_file(frame: Any, folder: Path) -> Path:
+    file = folder / "frame.parquet"
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        frame.lazy().sink_parquet(file)
+    elif not hasattr(frame, "to_parquet"):
         raise InputError(f"Give paths, or a Polars or pandas frame, not {type(frame).__name__}.")
-    with tempfile.TemporaryDirectory(dir=workspace.private_folder("frames")) as folder:
-        file = Path(folder, "frame.parquet")
-        if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-            frame.lazy().sink_parquet(file)
-        else:
-            try:
-                frame.to_parquet(file)
-            except (TypeError, ValueError):
-                raise InputError(
-                    "The frame has a column of mixed types, or two columns of one name. "
-                    "Convert such a column with .astype('string'), or drop it."
-                ) from None
-        yield file
+    else:
+        try:
+            frame.to_parquet(file)
+        except (TypeError, ValueError):
+            raise InputError(
+                "The frame has a column of mixed types, or two columns of one name. "
+                "Convert such a column with .astype('string'), or drop it."
+            ) from None
+    return file

@@ -18,6 +18,7 @@ NOTES = 1200
 SETTINGS = {
     "input.metadata": ["setting", "medications", "age", "sex"],
     "input.synthetic": True,
+    "corpus.drop_templates": False,  # these notes are made of little else
     "tpm.topics": 11,
     "tpm.iterations": 200,
     "metrnn.topics": 11,

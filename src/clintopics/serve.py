@@ -93,11 +93,15 @@ def serve(
 
     open_experiment(settings)
     prefect, mlflow = f"http://{HOST}:{prefect_port}", f"http://{HOST}:{mlflow_port}"
-    environment = os.environ | {
-        "CLINTOPICS_CONFIG": str(config.absolute()),
-        "PREFECT_API_URL": f"{prefect}/api",
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # its job runners take 2 GB
-    }
+    environment = (
+        os.environ
+        | settings.input.environment()
+        | {
+            "CLINTOPICS_CONFIG": str(config.absolute()),
+            "PREFECT_API_URL": f"{prefect}/api",
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # its job runners take 2 GB
+        }
+    )
     remote = settings.tracking.uri().startswith(("http:", "https:"))
     with suppress(KeyboardInterrupt), _signals_interrupt(), ExitStack() as stack:
         services = Services(folder, environment, stack)

@@ -40,6 +40,9 @@ def _line(
 def _relative(value: Any, folder: Path) -> Any:
     if isinstance(value, list):
         return [_relative(item, folder) for item in value]
+    if isinstance(value, dict):  # a join
+        given = {key: item for key, item in value.items() if item}
+        return given | ({"path": _relative(value["path"], folder)} if value["path"] else {})
     inside = Path(value).is_absolute() and Path(value).is_relative_to(folder)
     return os.path.relpath(value, folder) if inside else value
 

@@ -8,26 +8,11 @@ from clintopics.tasks.clean.placeholders import Placeholders
 from clintopics.tasks.progress import tracked
 from clintopics.tasks.words import WordFinder
 
-_COLUMNS = pl.Schema(
-    {
-        "note": pl.Int32,  # the note's row in its part
-        "start": pl.Int32,
-        "word": pl.String,
-        "spelling": pl.String,
-        "stop": pl.Boolean,
-    }
-)
-
 
 def clean(run: RunFolder, settings: Settings) -> None:
     placeholders = Placeholders(settings.clean.placeholders)
     finder = WordFinder(settings.clean)
     for part in tracked("clean", run.parts()):
         texts = [placeholders.blank(text) for text in run.read("notes", part, ["text"])["text"]]
-        words = [
-            (note, start, *word)
-            for note, text in enumerate(texts)
-            for start, word in finder.find(text)
-        ]
         run.write_work("blanked", part, pl.DataFrame({"text": texts}))
-        run.write_work("words", part, pl.DataFrame(words, _COLUMNS, orient="row"))
+        run.write_work("words", part, finder.table(texts))

@@ -4,20 +4,24 @@ import numpy as np
 import polars as pl
 
 from clintopics.schemas.features import FieldEncoding
-from clintopics.schemas.settings import FieldKind
+from clintopics.schemas.settings import CorpusSettings, FieldKind
 
 _QUARTILES_PER_DEVIATION = 1.349  # of a normal distribution
 
 
-def fit_field(name: str, kind: FieldKind, train: pl.DataFrame, min_patients: int) -> FieldEncoding:
+def fit_field(
+    name: str, kind: FieldKind, train: pl.DataFrame, settings: CorpusSettings
+) -> FieldEncoding:
     """`train` has the columns `value` and `patient`."""
     present = train.drop_nulls("value")
     if kind in ("categorical", "multi-label"):
         labels = present.explode("value") if kind == "multi-label" else present
         counts = labels.group_by("value").agg(pl.col("patient").n_unique())
-        levels = counts.filter(pl.col("patient") >= min_patients)["value"].sort().to_list()
+        common = counts.filter(pl.col("patient") >= settings.min_patients)
+        common = common.sort("patient", "value", descending=[True, False])
+        levels = common["value"].head(settings.max_levels).sort().to_list()
         return FieldEncoding(name=name, kind=kind, levels=levels)
-    if present["patient"].n_unique() < min_patients:
+    if present["patient"].n_unique() < settings.min_patients:
         return FieldEncoding(name=name, kind=kind)
     numbers = (
         np.vstack(list(present["value"].to_numpy()))
@@ -28,4 +32,7 @@ def fit_field(name: str, kind: FieldKind, train: pl.DataFrame, min_patients: int
     low, first, median, third, high = np.quantile(numbers, [0.01, 0.25, 0.5, 0.75, 0.99], axis=0)
     scale = np.where(third > first, (third - first) / _QUARTILES_PER_DEVIATION, high - low)
     scale = np.where(scale > 0, scale, 1.0)
-    return FieldEncoding(name=name, kind=kind, centre=median.tolist(), scale=scale.tolist())
+    # A median is one patient's own value, so it is rounded to the scale's first digit.
+    unit = 10 ** np.floor(np.log10(scale))
+    centre, scale = np.round(median / unit) * unit, np.round(scale / unit, 1) * unit
+    return FieldEncoding(name=name, kind=kind, centre=centre.tolist(), scale=scale.tolist())

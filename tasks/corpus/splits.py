@@ -1,5 +1,7 @@
 """Gives each note its split, and the number of the patient that it counts as."""
 
+from datetime import date
+
 import polars as pl
 
 from clintopics.tasks.fingerprints import digest
@@ -13,7 +15,10 @@ def hashed_split(owner: str) -> str:
 
 
 def assign_splits(identities: pl.DataFrame, *, deduplicate: bool) -> pl.DataFrame:
-    """`split` and `patient` for each row of ingest's identities, in order."""
+    """`split`, `patient` and `order` for each row of ingest's identities.
+
+    `order` ranks a patient's texts by date, and is null for a patient who has only one.
+    """
     owners = identities["patient_id"].fill_null(identities["text_digest"])
     hashed = pl.Series([hashed_split(owner) for owner in owners], dtype=pl.String)
     notes = identities.with_columns(owner=owners, split=pl.col("given_split").fill_null(hashed))
@@ -23,9 +28,16 @@ def assign_splits(identities: pl.DataFrame, *, deduplicate: bool) -> pl.DataFram
         # Copies are modelled, but a hash never puts one text on both sides of a split.
         elsewhere = pl.col("split") != pl.col("split").first().over("text_digest")
         duplicate = elsewhere & pl.col("given_split").is_null()
-    return notes.with_row_index().select(
-        "note_id",
-        "text_digest",
-        split=pl.when(duplicate).then(pl.lit("duplicate")).otherwise("split"),
-        patient=pl.col("index").first().over("owner"),
+    by_date = pl.struct(pl.col("date").fill_null(date.max), "index").rank("ordinal")
+    several = pl.col("text_digest").n_unique().over("owner") > 1
+    return (
+        notes.with_row_index()
+        .with_columns(order=by_date)
+        .select(
+            "note_id",
+            "text_digest",
+            split=pl.when(duplicate).then(pl.lit("duplicate")).otherwise("split"),
+            patient=pl.col("index").first().over("owner"),
+            order=pl.when(several).then(pl.col("order").min().over("owner", "text_digest")),
+        )
     )

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 import polars as pl
 
@@ -12,19 +13,23 @@ from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import METADATA_PREFIX, SPLITS, UNKNOWN_WORD
 from clintopics.tasks.corpus.encoding import fit_field
+from clintopics.tasks.corpus.removal import remove_boilerplate, suggest_stop_words
 from clintopics.tasks.corpus.splits import assign_splits
 from clintopics.tasks.corpus.tally import Tally
 from clintopics.tasks.corpus.terms import shard_terms
 from clintopics.tasks.corpus.vocabulary import Phrase, Vocabulary
-from clintopics.tasks.progress import log, tracked
+from clintopics.tasks.progress import log, tracked, warn
 from clintopics.tasks.words import WordFinder
 
 
 def build_corpus(run: RunFolder, settings: Settings) -> None:
     identities = run.scan_work("identities").collect()
     notes = assign_splits(identities, deduplicate=settings.corpus.deduplicate)
-    vocabulary = _choose_vocabulary(run, notes, settings)
+    remove_boilerplate(run, partial(_shards, run=run, notes=notes), settings.corpus)
+    vocabulary, outside = _choose_vocabulary(run, notes, settings)
     _write_corpus(run, notes, vocabulary)
+    patients = notes.filter(split="train")["patient"].n_unique()
+    suggest_stop_words(run, run.scan("vocabulary").collect(), outside, patients)
     _encode_metadata(run, notes, settings)
 
 
@@ -36,15 +41,21 @@ def _shards(name: str, run: RunFolder, notes: pl.DataFrame) -> Iterator[tuple[st
         first += size
 
 
-def _choose_vocabulary(run: RunFolder, notes: pl.DataFrame, settings: Settings) -> Vocabulary:
+def _choose_vocabulary(
+    run: RunFolder, notes: pl.DataFrame, settings: Settings
+) -> tuple[Vocabulary, Counter[str]]:
+    """Also counts the training words that are in no mention."""
+    outside: Counter[str] = Counter()
     finder = WordFinder(settings.clean)
     tally = Tally(run)
     for part, shard in _shards("vocabulary", run, notes):
         terms = shard_terms(run, part, finder, settings.phrases)
         run.write_work("terms", part, terms.select("note", "term", "stops"))
         train = shard.filter(pl.col("split") == "train").select("note", "patient")
-        tally.add(part, terms.join(train, on="note"))
-    return Vocabulary(tally.totals(len(notes)), settings.corpus)
+        terms = terms.join(train, on="note")
+        tally.add(part, terms)
+        outside.update(dict(terms.filter(~pl.col("mention"))["term"].value_counts().iter_rows()))
+    return Vocabulary(tally.totals(len(notes)), settings.corpus), outside
 
 
 def _write_corpus(run: RunFolder, notes: pl.DataFrame, vocabulary: Vocabulary) -> None:
@@ -105,7 +116,7 @@ def _encode_metadata(run: RunFolder, notes: pl.DataFrame, settings: Settings) ->
         values = run.scan("notes").select(value=pl.selectors.by_name(METADATA_PREFIX + name))
         column = notes.hstack(values.collect())
         train = column.filter(pl.col("split") == "train")
-        fields.append(fit_field(name, kind, train, settings.corpus.min_patients))
+        fields.append(fit_field(name, kind, train, settings.corpus))
         copies = column.group_by("text_digest").agg(pl.col("value").n_unique())
         differing = int((copies["value"] > 1).sum())
         if fields[-1].labelled and settings.corpus.deduplicate and differing > len(copies) / 10:
@@ -114,4 +125,4 @@ def _encode_metadata(run: RunFolder, notes: pl.DataFrame, settings: Settings) ->
                 "first is modelled. Set input.merge_labels=true to give each text all of them."
             )
     MetadataEncoding(fields=fields).save(run.models)
-    run.report(Facts(warnings=warnings))
+    warn(run, warnings)

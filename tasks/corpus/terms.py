@@ -22,7 +22,7 @@ _TERM = pl.Schema(
 def shard_terms(
     run: RunFolder, part: str, finder: WordFinder, settings: PhrasesSettings
 ) -> pl.DataFrame:
-    """Columns `note` (its row in the part) and those of _TERM, in the order of the text."""
+    """Columns `note` (its row in the part), `mention` and those of _TERM, in order."""
     rows = run.read("notes", part, ["note_id"]).with_row_index("note").cast({"note": pl.Int32})
     mentions = run.read("mentions", part).join(rows, on="note_id")
     words = _outside(run.read_work("words", part).filter(~pl.col("stop")), mentions).select(
@@ -32,25 +32,35 @@ def shard_terms(
         term="word",
         spellings=pl.concat_list("spelling"),
         stops=pl.concat_list("stop"),
+        mention=False,
+        affirmed=False,
     )
     terms = pl.concat([words, _mention_terms(mentions, finder, settings)])
-    skipped = pl.col("section").is_in(settings.skip_sections)
-    return _outside(terms, run.read_work("sections", part).filter(skipped)).drop("start")
+    passages = run.read_work("passages", part)
+    # A finding that many patients have is often put in the same words, and is no boilerplate.
+    others = _outside(terms.filter(~pl.col("affirmed")), passages.filter(kind="template"))
+    terms = _outside(pl.concat([others, terms.filter("affirmed")]), passages.filter(kind="copied"))
+    skipped = run.read_work("sections", part).filter(
+        pl.col("section").is_in(settings.skip_sections)
+    )
+    return _outside(terms, skipped).drop("start", "affirmed")
 
 
 def _mention_terms(
     mentions: pl.DataFrame, finder: WordFinder, settings: PhrasesSettings
 ) -> pl.DataFrame:
     kept = mentions.filter(*[~pl.col(context) for context in settings.skip_contexts])
-    kept = kept.with_columns(pl.col("negated") & settings.mark_negated)
+    kept = kept.with_columns(pl.col("negated") & settings.mark_negated, affirmed=~pl.col("negated"))
     distinct = kept.select("phrase", "negated").unique()
     terms = [_term(phrase, negated, finder) for phrase, negated in distinct.iter_rows()]
     known = distinct.hstack(pl.DataFrame(terms, _TERM, orient="row")).filter(pl.col("term") != "")
-    return kept.join(known, on=["phrase", "negated"]).select("note", "start", *_TERM)
+    return kept.join(known, on=["phrase", "negated"]).select(
+        "note", "start", *_TERM, mention=True, affirmed="affirmed"
+    )
 
 
 def _term(phrase: str, negated: bool, finder: WordFinder) -> tuple[str, str, list[str], list[bool]]:
-    words = [word for _, word in finder.find(phrase)]
+    words = finder.find(phrase)
     if not words or (len(words) == 1 and words[0].stop):
         return phrase, "", [], []
     stems = [word.word for word in words]
@@ -61,10 +71,10 @@ def _term(phrase: str, negated: bool, finder: WordFinder) -> tuple[str, str, lis
 
 def _outside(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     """The rows whose `start` is in none of the spans of their note, sorted."""
-    before = spans.select("note", "start", "end").sort("note", "start")
+    before = spans.select("note", "start", until="end").sort("note", "start")
     return (
         rows.sort("note", "start")
         .join_asof(before, on="start", by="note", check_sortedness=False)
-        .filter(pl.col("end").is_null() | (pl.col("start") >= pl.col("end")))
-        .drop("end")
+        .filter(pl.col("until").is_null() | (pl.col("start") >= pl.col("until")))
+        .drop("until")
     )

@@ -1,20 +1,25 @@
-"""Reads one cell, of whatever type its format gave it, as text, a number or a list."""
+"""Reads one cell, of whatever type its format gave it, as text or a list."""
 
 import json
 import math
-import re
 from typing import Any
 
-_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
-_DECIMAL_COMMA = re.compile(r"[+-]?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+)")  # 1,234 could be either
-_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "nat", "null", "\\n"}
+from clintopics.tasks.ingest.encodings import decoded
+
+_ERRORS = {"#n/a", "#name?", "#ref!", "#value!", "#div/0!", "#num!", "#null!"}  # of spreadsheets
+_NO_VALUE = _ERRORS | {"", "na", "n/a", "nan", "nat", "null", "\\n"}
 
 
 def as_text(cell: Any) -> str:
+    if type(cell) is str and cell.isascii():
+        return cell
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     if isinstance(cell, bytes):
-        return cell.decode(errors="replace")
+        try:
+            return decoded(cell, None)
+        except UnicodeError:
+            return cell.decode(errors="replace")
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, float) and cell.is_integer():
@@ -28,16 +33,14 @@ def is_missing(cell: Any) -> bool:
     return not isinstance(cell, list) and as_text(cell).strip().lower() in _NO_VALUE
 
 
+def is_error(text: str) -> bool:
+    """Excel takes a note that starts with = or - for a formula, and leaves one of these."""
+    return len(text) < 10 and text.lower() in _ERRORS
+
+
 def as_value(cell: Any) -> str | None:
     """An id or label, trimmed, or None for the usual ways of writing that there is none."""
     return None if is_missing(cell) else " ".join(as_text(cell).split())
-
-
-def as_number(cell: Any) -> float | None:
-    text = as_text(cell).strip().replace("−", "-")
-    if _DECIMAL_COMMA.fullmatch(text):
-        text = text.replace(",", ".")
-    return float(text) if _NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
 
 
 def as_list(cell: Any) -> list[Any] | None:

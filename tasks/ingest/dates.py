@@ -1,7 +1,8 @@
 """Reads dates. Whether the day or the month comes first is decided from the whole column."""
 
 import re
-from datetime import date, datetime
+import unicodedata
+from datetime import date, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +10,7 @@ from clintopics.schemas.errors import InputError
 from clintopics.tasks.ingest.cells import as_text
 
 _TIME = re.compile(r"[T ,]+\d{1,2}:\d{2}.*$")
+_DECORATION = re.compile(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?<=\d)(?:st|nd|rd|th)\b")
 _YEAR_LAST = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})")
 _UNAMBIGUOUS = (
     "%Y %m %d",
@@ -19,11 +21,14 @@ _UNAMBIGUOUS = (
     "%d %b %y",
     "%d%b%Y",
 )
+_EXCEL_ZERO, _UNIX_ZERO = date(1899, 12, 30), date(1970, 1, 1)
+_COUNTED = date(1973, 1, 1), date(2100, 1, 1)
 
 
 class DateColumn:
-    def __init__(self, date_format: str | None) -> None:
-        self.date_format = date_format
+    def __init__(self, date_format: str | None, *, month_first: bool = False) -> None:
+        """`month_first` is what the export is known to write; the cells can overrule it."""
+        self.date_format, self._usually_month_first = date_format, month_first
         self.day_first = self.month_first = self.open = False
 
     def observe(self, cell: Any) -> None:
@@ -34,7 +39,8 @@ class DateColumn:
             self.open |= first != second
 
     def check(self, column: str) -> None:
-        if self.open and self.day_first == self.month_first and not self.date_format:
+        settled = self.date_format or (self._usually_month_first and not self.day_first)
+        if self.open and self.day_first == self.month_first and not settled:
             fault = "mix" if self.day_first else "could be either"
             raise InputError(
                 f"The dates in the column {column!r} {fault} day-first and month-first. "
@@ -48,12 +54,25 @@ class DateColumn:
 
 
 def _without_time(text: str) -> str:
-    return _TIME.sub("", text.strip())
+    return _TIME.sub("", unicodedata.normalize("NFKC", text[:100]).strip())
+
+
+def _counted(text: str) -> date | None:
+    """Excel's days, and Unix seconds or milliseconds as pandas writes them, of 1973 to 2100."""
+    if re.fullmatch(r"\d+(?:\.\d+)?", text):
+        for zero, per_day in (_EXCEL_ZERO, 1), (_UNIX_ZERO, 86_400), (_UNIX_ZERO, 86_400_000):
+            days = float(text) / per_day
+            if (_COUNTED[0] - zero).days <= days <= (_COUNTED[1] - zero).days:
+                return zero + timedelta(int(days))
+    return None
 
 
 @lru_cache(maxsize=20_000)
 def _parse(text: str, date_format: str | None, day_first: bool) -> date | None:
     day = _without_time(text)
+    if not date_format and (counted := _counted(day)):
+        return counted
+    day = day if date_format else _DECORATION.sub("", day)
     spaced = " ".join(re.split(r"[\s/.,-]+", day))
     if date_format:
         attempts = [(text, date_format), (day, date_format)]

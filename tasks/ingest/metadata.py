@@ -1,68 +1,100 @@
 """Tells a metadata column's kind from all of its cells, and reads them as that kind."""
 
 import re
+import unicodedata
 from collections import Counter
 from functools import cached_property
 from typing import Any
 
 from clintopics.schemas.settings import FieldKind
-from clintopics.tasks.ingest.cells import as_list, as_number, as_value, is_missing
+from clintopics.tasks.ingest import limits
+from clintopics.tasks.ingest.cells import as_list, as_text, as_value, is_missing
+from clintopics.tasks.ingest.numbers import NumberColumn, as_number
 
 Value = str | float | list[str] | list[float] | None
 
 _CODE = re.compile(r"0\d")
-_NUMERIC_SHARE = 0.9  # a few cells such as "unknown" or ">89" do not turn ages into labels
+_NAME_OF_CODES = re.compile(
+    r"(?:^|[\W_])(?:codes?|icd\d*|cpt|drg|zip|ndc|concept[\W_]id)(?:$|[\W_])"
+)
+_NUMERIC_SHARE = 0.8  # a few cells such as "unknown" or ">89" do not turn ages into labels
 
 
 class MetadataColumn:
     """Call `observe` on every cell before anything else."""
 
-    def __init__(self, *, kind: FieldKind | None, separators: str) -> None:
-        self._given = kind
+    def __init__(
+        self, name: str, *, kind: FieldKind | None, separators: str, numbers: NumberColumn
+    ) -> None:
+        self._name, self._given, self._decimals = name, kind, numbers
         self._separator = re.compile(f"[{re.escape(separators)}]" if separators else "(?!)")
         self._spellings: Counter[str] = Counter()
         self._vector_lengths: Counter[int] = Counter()
-        self._filled = self._numbers = self._codes = self._lists = self._fractional_lists = 0
+        self._filled = self._numbers = self._lists = self._fractional_lists = 0
+        self._codes = bool(_NAME_OF_CODES.search(name.lower()))
 
     def observe(self, cell: Any) -> None:
         if is_missing(cell) or (items := as_list(cell)) == []:
             return
         self._filled += 1
-        if items and all(as_number(item) is not None for item in items):
+        if self._given == "vector" and items is None:
+            items = self._labels(cell, split=True)
+        if items and self._given in (None, "vector") and None not in map(as_number, items):
+            limits.check_columns(f"A cell of {self._name!r}", len(items))
             self._vector_lengths[len(items)] += 1
-            if any(isinstance(item, float) for item in items):
+            if self._given or (not self._codes and any(isinstance(i, float) for i in items)):
                 self._fractional_lists += 1
                 return
         labels = self._labels(cell, split=self._given != "categorical")
-        self._spellings.update(labels)
         self._lists += items is not None or len(labels) > 1
-        if items is None and as_number(cell) is not None:
+        if items is None and self._decimals.observe(cell):
             self._numbers += 1
-            self._codes += bool(_CODE.match(labels[0]))
+            self._codes |= bool(_CODE.match(as_text(cell).strip()))
+        if len(self._spellings) <= limits.LEVELS:
+            self._spellings.update(labels)
+        elif self.kind_so_far() in ("categorical", "multi-label"):
+            self.check()
 
-    @cached_property
-    def kind(self) -> FieldKind:
+    def check(self) -> None:
+        if self.kind == "numeric":
+            self._decimals.check(self._name)
+        elif self.kind != "vector" and len(self._spellings) > limits.LEVELS:
+            raise limits.LimitError(
+                f"The field {self._name!r} has more than {limits.LEVELS:,} values, the limit, so "
+                "it is an identifier or free text. Take it out of input.metadata."
+            )
+
+    def kind_so_far(self) -> FieldKind:
         if self._given:
             return self._given
         if self._fractional_lists:
             return "vector"
-        if self._numbers > _NUMERIC_SHARE * self._filled and not self._codes:
-            return "numeric"
+        if self._numbers >= _NUMERIC_SHARE * self._filled > 0 and not self._codes:
+            return "multi-label" if self._lists > self._filled / 100 else "numeric"
         return "multi-label" if self._lists else "categorical"
+
+    @cached_property
+    def kind(self) -> FieldKind:
+        return self.kind_so_far()
 
     def parse(self, cell: Any) -> Value:
         """None for a missing cell, and for one that does not fit the kind."""
         if self.kind == "numeric":
-            return as_number(cell)
+            return self._decimals.parse(cell)
         if self.kind == "vector":
             items = as_list(cell) or self._labels(cell, split=True)
             numbers = [number for item in items if (number := as_number(item)) is not None]
             return numbers if 0 < len(numbers) == len(items) == self._vector_length else None
-        labels = self._labels(cell, split=self.kind == "multi-label")
-        levels = sorted({self._levels.get(label.casefold(), label) for label in labels})
+        levels = self.labels([cell])
         if self.kind == "multi-label":
             return levels or None
         return levels[0] if len(levels) == 1 else None
+
+    def labels(self, cells: list[Any]) -> list[str]:
+        """The distinct levels of these cells together."""
+        split = self.kind == "multi-label"
+        written = {label for cell in cells for label in self._labels(cell, split=split)}
+        return sorted({self._levels.get(label.casefold(), label) for label in written})
 
     @cached_property
     def _vector_length(self) -> int:
@@ -78,4 +110,4 @@ class MetadataColumn:
         items = as_list(cell)
         if items is None:
             items = self._separator.split(cell) if split and isinstance(cell, str) else [cell]
-        return [label for item in items if (label := as_value(item))]
+        return [unicodedata.normalize("NFC", label) for item in items if (label := as_value(item))]

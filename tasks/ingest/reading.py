@@ -1,20 +1,24 @@
-"""Turns every record of the input into a note or a rejection."""
+"""Turns every record of the input into a note, a line of one, or a rejection."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 from typing import Any
 
-from clintopics.schemas.errors import InputError
 from clintopics.schemas.settings import FieldKind, InputSettings
 from clintopics.tasks.fingerprints import digest, text_digest
-from clintopics.tasks.ingest.cells import as_list, as_text, as_value, is_missing
-from clintopics.tasks.ingest.columns import Columns, choose_columns
+from clintopics.tasks.ingest import limits
+from clintopics.tasks.ingest.accounts import Accounts
+from clintopics.tasks.ingest.audit import FieldAudit
+from clintopics.tasks.ingest.cells import as_list, as_text, as_value, is_error, is_missing
 from clintopics.tasks.ingest.dates import DateColumn
-from clintopics.tasks.ingest.files import find_files
+from clintopics.tasks.ingest.layout import find_layout
+from clintopics.tasks.ingest.lines import Assembler
 from clintopics.tasks.ingest.metadata import MetadataColumn, Value
-from clintopics.tasks.ingest.sources import Record, Source, open_source
+from clintopics.tasks.ingest.numbers import NumberColumn
+from clintopics.tasks.ingest.rows import Row, read_rows
 
 _SPLITS = {
     "train": "train",
@@ -25,16 +29,19 @@ _SPLITS = {
     "dev": "valid",
     "test": "test",
 }
+_EXCEL_CELL = 32_767
 
 
 @dataclass(frozen=True, slots=True)
 class Note:
     source: str
     record: int
+    lines: int
     note_id: str
     patient_id: str | None
     date: date | None
     text: str
+    digest: str
     split: str | None
     metadata: dict[str, Value]
 
@@ -47,104 +54,98 @@ class Rejection:
     reason: str
 
 
-def open_input(settings: InputSettings) -> list[tuple[Source, Columns]]:
-    """Finds the files and their columns, which is enough to catch most mistakes."""
-    sources = [open_source(path, settings) for path in find_files(settings)]
-    chosen = [(source, choose_columns(source, settings)) for source in sources]
-    # Notes without their patient would cross the splits, and count as patients of their own.
-    without = [source for source, columns in chosen if not columns.roles["patient"]]
-    if 0 < len(without) < len(chosen):
-        raise InputError(
-            f"{without[0].path} has no patient column, and other input files have one. "
-            'Add it, or use none with --set input.patient="".'
-        )
-    return chosen
-
-
 class Reading:
-    """Passes over the input more than once, so that it never holds more than one note's text."""
+    """Passes over the input more than once, so that it need not hold the notes' text."""
 
-    def __init__(self, settings: InputSettings) -> None:
-        self.sources = open_input(settings)
-        self.record_count = 0
-        self.note_count = 0
-        self.rejections: Counter[str] = Counter()
-        self._unread: Counter[str] = Counter()
-        self._merged: dict[tuple[str, str], set[str]] = {}
-        self._dates = DateColumn(settings.date_format)
+    def __init__(self, settings: InputSettings, workspace: Path | None = None) -> None:
+        self.layout = layout = find_layout(settings, workspace)
+        self.accounts = Accounts(layout, settings.max_rejected)
+        self.expected_rows = 0
+        exports = [table.export for table in layout.tables]
+        self._dates = DateColumn(
+            settings.date_format, month_first=all(export.month_first for export in exports)
+        )
+        european = any(table.source.points_may_group for table in layout.tables)
         self._fields = {
             name: MetadataColumn(
-                kind=settings.kinds.get(name), separators=settings.label_separators
+                name,
+                kind=kind,
+                separators=settings.label_separators,
+                numbers=NumberColumn(settings.decimal, points_may_group=european),
             )
-            for name in settings.metadata
+            for name, kind in layout.fields.items()
         }
+        self._assembler = None
+        if any(table.roles["line"] or table.roles["version"] for table in layout.tables):
+            self._assembler = Assembler(read_rows(layout), settings.line_joiner)
+        merge = settings.merge_labels
+        self._merge = any(export.merge_labels for export in exports) if merge is None else merge
+        self._cells_of_text: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self._survey()
-        self.kinds: dict[str, FieldKind] = {name: f.kind for name, f in self._fields.items()}
-        if settings.merge_labels:
-            self._merge_labels()
+        self.kinds: dict[str, FieldKind] = {
+            name: "multi-label" if self._merge and field.kind == "categorical" else field.kind
+            for name, field in self._fields.items()
+        }
+        self._audits: list[FieldAudit] = []
 
     @property
     def roles(self) -> dict[str, str | None]:
-        return self.sources[0][1].roles
+        return self.layout.tables[0].roles
 
     def __iter__(self) -> Iterator[Note | Rejection]:
-        self.note_count = 0
-        self.rejections.clear()
-        self._unread.clear()
+        self.accounts.clear()
+        self._audits = [FieldAudit(name, kind) for name, kind in self.kinds.items()]
         seen: dict[str, str] = {}
         copies: Counter[str] = Counter()
-        for source, columns in self.sources:
-            for record in source.records(columns.used):
-                outcome = self._read(str(source.path), columns, record, seen, copies)
-                if isinstance(outcome, Note):
-                    self.note_count += 1
-                else:
-                    self.rejections[outcome.reason] += 1
-                yield outcome
-        if not self.note_count:
-            raise InputError(self._why_no_notes())
+        texts: set[str] = set()
+        for row in self._rows():
+            outcome = self._read(row, seen, copies)
+            if isinstance(outcome, Rejection):
+                self.accounts.add_rejection(outcome.reason)
+            else:
+                self.accounts.add_note(row)
+                if self._audits and outcome.digest not in texts:
+                    texts.add(outcome.digest)
+                    for audit, value in zip(self._audits, outcome.metadata.values(), strict=True):
+                        audit.observe(value, outcome.text, outcome.patient_id or outcome.digest)
+            yield outcome
+        self.accounts.check_anything_read()
 
     def warnings(self) -> list[str]:
         """Known once the input has been read through."""
-        return [f"{count:,} {fault}" for fault, count in self._unread.items()]
+        return self.accounts.warnings() + [w for audit in self._audits for w in audit.warnings()]
+
+    def _rows(self) -> Iterator[Row]:
+        rows = read_rows(self.layout)
+        return self._assembler.whole(rows) if self._assembler else rows
 
     def _survey(self) -> None:
-        for source, columns in self.sources:
-            date_column = columns.roles["date"]
-            for record in source.records(columns.used):
-                self.record_count += 1
-                if date_column:
-                    self._dates.observe(record.cells.get(date_column))
-                for name, column in columns.metadata.items():
-                    self._fields[name].observe(record.cells.get(column))
+        for row in self._rows():
+            self.expected_rows += 1
+            if row.fault not in (None, "repeated_note"):
+                continue
+            text = as_text(row.roles["text"])
+            if len(text) > limits.NOTE_CHARACTERS:
+                raise limits.LimitError(
+                    f"The input's note number {self.expected_rows:,} has {len(text):,} characters, "
+                    f"and the limit is {limits.NOTE_CHARACTERS:,}. Cut it into several notes."
+                )
+            self._dates.observe(row.roles.get("date"))
+            for name, cell in row.fields.items():
+                self._fields[name].observe(cell)
+            if self._merge:
+                self._cells_of_text[text_digest(text)].append(row.fields)
         self._dates.check(self.roles["date"] or "date")
+        for field in self._fields.values():
+            field.check()
 
-    def _merge_labels(self) -> None:
-        names = [n for n, kind in self.kinds.items() if kind in ("categorical", "multi-label")]
-        merged: dict[tuple[str, str], set[str]] = defaultdict(set)
-        for note in self:
-            if isinstance(note, Note):
-                text = text_digest(note.text)
-                for name in names:
-                    value: Any = note.metadata[name] or []
-                    merged[text, name].update([value] if isinstance(value, str) else value)
-        self._merged = merged
-        self.kinds |= dict.fromkeys(names, "multi-label")
-
-    def _read(
-        self,
-        source: str,
-        columns: Columns,
-        record: Record,
-        seen: dict[str, str],
-        copies: Counter[str],
-    ) -> Note | Rejection:
-        cells = {role: record.cells.get(name) for role, name in columns.roles.items() if name}
+    def _read(self, row: Row, seen: dict[str, str], copies: Counter[str]) -> Note | Rejection:
+        cells = row.roles
         note_id = as_value(cells.get("id"))
         text = as_text(cells.get("text"))
         split = _SPLITS.get(as_text(cells.get("split")).strip().lower())
-        if reason := record.fault or _fault(cells, text, note_id, split):
-            return Rejection(source, record.number, note_id, reason)
+        if reason := row.fault or _fault(cells, text, note_id, split):
+            return Rejection(row.source, row.record, note_id, reason)
 
         patient_id = as_value(cells.get("patient"))
         content = text_digest(text)
@@ -154,53 +155,49 @@ class Reading:
             note_id += f"-{copies[note_id]}" if copies[note_id] > 1 else ""
         if note_id in seen:
             reason = "repeated_note" if seen[note_id] == content else "id_has_another_text"
-            return Rejection(source, record.number, note_id, reason)
+            return Rejection(row.source, row.record, note_id, reason)
         seen[note_id] = content
 
-        metadata = {
-            name: self._value(name, record.cells[column], content)
-            for name, column in columns.metadata.items()
-        }
+        if len(text) == _EXCEL_CELL:
+            self.accounts.remark(
+                f"note(s) have exactly {_EXCEL_CELL:,} characters, where Excel cuts a cell off. "
+                "Export them without Excel."
+            )
+        metadata = {name: self._value(name, row.fields.get(name), content) for name in self._fields}
         day = self._date(cells.get("date"))
-        return Note(source, record.number, note_id, patient_id, day, text, split, metadata)
+        place = row.source, row.record, row.lines
+        return Note(*place, note_id, patient_id, day, text, content, split, metadata)
 
     def _date(self, cell: Any) -> date | None:
         if is_missing(cell):
             return None
         day = self._dates.parse(cell)
         if day is None:
-            fault = "date(s) could not be read and count as missing. Set input.date_format."
-            self._unread[fault] += 1
+            self.accounts.remark(
+                "date(s) could not be read and count as missing. Set input.date_format."
+            )
         return day
 
     def _value(self, name: str, cell: Any, content: str) -> Value:
-        if (content, name) in self._merged:
-            return sorted(self._merged[content, name]) or None
         field = self._fields[name]
+        if self._merge and self.kinds[name] == "multi-label":
+            return field.labels([cells.get(name) for cells in self._cells_of_text[content]]) or None
         value = field.parse(cell)
         if value is None and not is_missing(cell) and as_list(cell) != []:
-            self._unread[
+            self.accounts.remark(
                 f"cell(s) of {name!r} are not {field.kind} and count as missing. "
                 f"If the kind is wrong, set input.kinds.{name}."
-            ] += 1
+            )
         return value
-
-    def _why_no_notes(self) -> str:
-        files = ", ".join(str(source.path) for source, _ in self.sources[:3])
-        if not self.rejections:
-            return f"Found a header but no records in {files}. Check the export that wrote it."
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.rejections.items())
-        return (
-            f"Every record of {files} was rejected ({reasons}). "
-            f"Check that {self.roles['text']!r} is the column of the notes, or set input.text."
-        )
 
 
 def _fault(cells: dict[str, Any], text: str, note_id: str | None, split: str | None) -> str | None:
     if isinstance(cells["text"], list | dict):
         return "text_is_not_a_string"
-    if not text.strip():
+    if not text.strip() or text in ("NULL", "\\N", "NA", "NaN", "nan"):
         return "empty_text"
+    if is_error(text):
+        return "spreadsheet_error"
     if "id" in cells and note_id is None:
         return "missing_id"
     if "split" in cells and split is None:

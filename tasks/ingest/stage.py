@@ -5,41 +5,49 @@ from dataclasses import asdict
 
 import polars as pl
 
+from clintopics.schemas.errors import InputError
 from clintopics.schemas.manifest import Facts, Fingerprint
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import METADATA_PREFIX, notes_schema
-from clintopics.tasks.fingerprints import file_digest, text_digest
 from clintopics.tasks.ingest.reading import Note, Reading, Rejection
-from clintopics.tasks.progress import log, progress
+from clintopics.tasks.progress import log, progress, warn
 
-_IDENTITY = dict.fromkeys(["note_id", "patient_id", "text_digest", "given_split"], pl.String)
+_IDENTITY = dict.fromkeys(["note_id", "patient_id", "text_digest", "given_split"], pl.String()) | {
+    "date": pl.Date()
+}
 
 
 def ingest(run: RunFolder, settings: Settings) -> None:
-    reading = Reading(settings.input)
+    reading = Reading(settings.input, settings.workspace)
     schema = notes_schema(reading.kinds)
     for number, (notes, rejections) in enumerate(_shards(reading, settings.shard_characters)):
         part = f"{number:05d}"
         run.write("notes", part, [_row(note) for note in notes], schema=schema)
         run.write("rejected", part, [asdict(rejection) for rejection in rejections])
-        identities = [(n.note_id, n.patient_id, text_digest(n.text), n.split) for n in notes]
+        identities = [(n.note_id, n.patient_id, n.digest, n.split, n.date) for n in notes]
         run.write_work("identities", part, pl.DataFrame(identities, _IDENTITY, orient="row"))
 
-    rejected = reading.rejections.total()
-    counts = {"records": reading.record_count, "notes": reading.note_count, "rejected": rejected}
-    files = [source.path for source, _ in reading.sources]
+    accounts, tables = reading.accounts, reading.layout.tables
+    if excess := accounts.excess():
+        raise InputError(excess)
+    sources = [table.source for table in tables]
+    sources += [source for side in reading.layout.sides for source in side.sources]
+    rejected = accounts.rejections.total()
+    counts = {"records": accounts.records, "notes": accounts.notes, "rejected": rejected}
     run.report(
         Facts(
-            inputs=[Fingerprint(path=str(path), sha256=file_digest(path)) for path in files],
+            inputs=[Fingerprint(path=s.name, sha256=s.fingerprint()) for s in sources],
+            exports=reading.layout.exports,
+            shifted_dates=any(table.export.shifted_dates for table in tables),
             columns=reading.roles,
             metadata=reading.kinds,
             counts=counts,
-            rejections=dict(reading.rejections),
-            warnings=reading.warnings(),
+            rejections=dict(accounts.rejections),
         )
     )
     log.info("ingest: %s", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
+    warn(run, reading.warnings())
 
 
 def _shards(reading: Reading, characters: int) -> Iterator[tuple[list[Note], list[Rejection]]]:
@@ -55,7 +63,7 @@ def _shards(reading: Reading, characters: int) -> Iterator[tuple[list[Note], lis
             if size >= characters:
                 yield notes, rejections
                 notes, rejections, size = [], [], 0
-                report(done / reading.record_count, "")
+                report(done / reading.expected_rows, "")
             notes.append(outcome)
             size += len(outcome.text)
     yield notes, rejections
@@ -69,5 +77,6 @@ def _row(note: Note) -> dict[str, object]:
         "text": note.text,
         "source": note.source,
         "record": note.record,
+        "lines": note.lines,
         **{METADATA_PREFIX + name: value for name, value in note.metadata.items()},
     }

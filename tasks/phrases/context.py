@@ -40,6 +40,8 @@ class ContextMarker:
         for key in sorted(self._cues, key=len, reverse=True):
             if len(key) not in self._lengths[key[0]]:
                 self._lengths[key[0]].append(len(key))
+        self._places = set(items(rules["places"]))
+        self._determiners = set(map(_word, items(rules["determiners"])))
         self._reach = {context: rules[context]["reach"] for context in CONTEXTS}
         self._of_section = {
             section: context
@@ -59,9 +61,24 @@ class ContextMarker:
                     [(-end, -start, e) for start, end, e in reversed(events)], backward=True
                 )
         for mention, section in zip(note.mentions, mention_sections(note), strict=True):
+            if "negated" in mention.contexts and self._is_place(words, mention):
+                mention.contexts.remove("negated")
+            if mention.phrase.startswith("no "):  # the lexicon's way to write NKDA
+                mention.phrase = mention.phrase.removeprefix("no ")
+                mention.contexts.add("negated")
             if section in self._of_section:
                 mention.contexts.add(self._of_section[section])
         return doc
+
+    def _is_place(self, words: list[str], mention: Mention) -> bool:
+        before = [
+            w
+            for w in words[max(0, mention.start - 2) : mention.start]
+            if w not in self._determiners
+        ]
+        absent = before[-2:] == ["absence", "of"]
+        is_site = mention.core.concept.group == "anatomy"
+        return is_site and bool(before) and before[-1] in self._places and not absent
 
     def _events(
         self, words: list[str], segment: Range, starting_at: dict[int, Mention]

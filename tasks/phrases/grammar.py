@@ -32,6 +32,9 @@ class PhraseBuilder:
             for group, words in rules["heads"].items()
             for word in items(words)
         }
+        self._ordinals, self._measures, self._specimens = (
+            set(items(rules[name])) for name in ("ordinals", "measures", "specimens")
+        )
         self._takes = {group: set(items(groups)) for group, groups in rules["compounds"].items()}
 
     def __call__(self, doc: Doc) -> Doc:
@@ -50,6 +53,9 @@ class PhraseBuilder:
         first, end = segment
         while end > first:
             mention = None
+            if end < segment[1] and note.keys[end] == "like" and note.gap(end) == "-":
+                end = ending_at[end].start if end in ending_at else end - 1  # "flu-like" is no flu
+                continue
             if match := ending_at.get(end):
                 mention = self._grow(note, match, first, ending_at, bare_head=False)
             elif head := self._heads.get(note.keys[end - 1]):
@@ -68,6 +74,10 @@ class PhraseBuilder:
         words, start, end = [core.concept.name], core.start, core.end
         group = core.concept.group
         specific = not bare_head
+        if bare_head and core.concept.name in self._measures:
+            measured = ending_at.get(start)
+            if not measured or measured.concept.group == "anatomy":
+                return None
         while start > first and end - start < _LONGEST_PHRASE and BLANK not in note.gap(start):
             key = note.keys[start - 1]
             before = ending_at.get(start)
@@ -82,6 +92,10 @@ class PhraseBuilder:
             elif word := self._modifiers.get(key) or self._spellings.get(note.tokens[start - 1]):
                 if group == "drug" and not bare_head:
                     break  # "oral" and "daily" would only scatter a drug over many phrases
+                if word in self._ordinals and words[-1] in ("left", "right"):
+                    break
+                if word in self._specimens and group == "disorder" and not bare_head:
+                    break
                 words.append(word)
                 start -= 1
                 if not specific and (key in self._sites or group == "anatomy"):

@@ -23,6 +23,7 @@ class Segmenter:
             for heading in items(headings)
         }
         self._subheadings = set(map(term_key, items(rules["subheadings"])))
+        self._labels = set(map(term_key, items(rules["labels"])))
         self._joining = set(items(rules["joining_words"]))
 
     def __call__(self, doc: Doc) -> Doc:
@@ -86,8 +87,11 @@ class Segmenter:
         if first == colon or not note.tokens[first][0].isupper():
             return start
         label = " ".join(note.keys[first:colon])
+        if label in self._subheadings:
+            self._close(note, start, first)
+            return colon + 1
         capitals = all(map(str.isupper, note.tokens[first:colon]))
-        if capitals and label not in self._subheadings and len(label) > 5:
+        if capitals and label not in self._labels and len(label) > 5:
             note.sections.append((first, "other"))
         self._close(note, start, first)
         return first

@@ -56,6 +56,7 @@ def attach_note(doc: Doc, text: str) -> Note:
             note.tokens.append(token)
             note.keys.append(token_key(token))
             note.starts.append(start)
-            note.ends.append(end)
+            # The full stop that "hepatitis C." keeps is no part of a mention.
+            note.ends.append(end - (length == 2 and token[1] == "." and token[0].isalpha()))
     doc.user_data["clintopics"] = note
     return note

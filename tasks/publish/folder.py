@@ -8,6 +8,7 @@ from platform import python_version
 
 from clintopics.schemas.manifest import Manifest, Status
 from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.secrets import recordable
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import TABLES, TEXT_TABLES
 from clintopics.schemas.workspace import PRIVATE, Workspace, start_time
@@ -25,7 +26,7 @@ def release(run: RunFolder, settings: Settings, status: Status) -> RunFolder:
         synthetic=settings.input.synthetic,
         started=start_time(run),
         finished=datetime.now(UTC),
-        settings=settings.model_dump(mode="json"),
+        settings=recordable(settings.model_dump(mode="json")),
         versions={"python": python_version()} | {name: version(name) for name in _PACKAGES},
     )
     run.manifest_file.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")

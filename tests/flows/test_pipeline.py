@@ -133,4 +133,4 @@ for library in (polars, pandas):
     options = {"cwd": tmp_path, "env": prefect.environment, "text": True, "timeout": 600}
     printed = subprocess.check_output([sys.executable, "-c", program], **options)
     assert printed == "200 Float64 Date\n" * 2
-    assert list((tmp_path / "workspace/frames").iterdir()) == []
+    assert list((tmp_path / "workspace/handover").iterdir()) == []

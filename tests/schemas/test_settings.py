@@ -81,5 +81,23 @@ def test_a_bad_file_is_named(tmp_path, content, message):
         load_settings(tmp_path / "c.toml")
 
 
+@pytest.mark.parametrize(
+    "address",
+    ["postgresql://ann:hun%74er@2@db/notes", "postgresql://ann@db/notes?password=hunter%402"],
+)
+def test_a_password_is_taken_out_of_its_address(address):
+    settings = load_settings(None, {"input.paths": address})
+    assert settings.input.paths == ["postgresql://ann@db/notes"]
+    assert settings.input.environment() == {"PGPASSWORD": "hunter@2"}
+    assert "hunter" not in repr(settings) + settings.model_dump_json()
+
+
+@pytest.mark.parametrize("address", ["mysql://ann:hunter2@db/notes", "host=db password=hunter2"])
+def test_another_kind_of_address_is_refused_without_repeating_it(address):
+    with pytest.raises(SettingsError, match="postgresql://USER") as raised:
+        load_settings(None, {"input.paths": address})
+    assert "hunter2" not in str(raised.value)
+
+
 def test_every_setting_is_described():
     assert [option.key for option in options() if not option.description] == []

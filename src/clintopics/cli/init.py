@@ -5,9 +5,12 @@ from typing import Any
 
 from clintopics import settings_file
 from clintopics.cli.output import near, print_json, program, say
+from clintopics.cli.preview import read_through, show_detected
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.loading import DEFAULT_FILE, flatten, load_settings
-from clintopics.tasks.ingest.reading import open_input
+from clintopics.tasks.ingest.reading import Reading
+
+_REPORTED = ("format", "export", "columns", "note_count", "rejected_count", "warnings")
 
 
 def write_settings(
@@ -26,28 +29,36 @@ def write_settings(
     chosen |= {"input.paths": inputs} if inputs else {}
     chosen |= {"workspace": workspace} if workspace else {}
     settings = load_settings(None, chosen)
-    roles: dict[str, str | None] = {}
-    unused: list[str] = []
-    if settings.input.paths:
-        sources = open_input(settings.input)
-        source, columns = sources[0]
-        roles = {r: n for r, n in columns.roles.items() if all(c.roles[r] == n for _, c in sources)}
-        chosen = {f"input.{role}": name for role, name in roles.items() if name} | chosen
-        unused = [name for name in source.columns if name not in columns.used]
+    reading, found = read_through(settings, 0) if settings.input.paths else (None, {})
+    chosen = (_detected(reading) if reading else {}) | chosen
     try:
         path.write_text(settings_file.render(chosen, path.parent), encoding="utf-8")
     except OSError as error:
         raise SettingsError(f"Cannot write {path}: {error.strerror}. Check --config.") from None
 
     if as_json:
-        print_json({"path": path, "columns": roles})
+        print_json({"path": path} | {key: found[key] for key in _REPORTED if found})
         return
+    if reading:
+        show_detected(reading, found, synthetic=settings.input.synthetic)
+        say()
     say(f"Wrote {near(path)}.")
-    if found := ", ".join(f"{role} = {name}" for role, name in roles.items() if name):
-        say(f"Columns: {found}.")
-    if unused:
-        say(f"To condition on any of {', '.join(unused)}, list them in input.metadata.")
+    if settings.input.password:
+        say("The password is not in it. Give that in PGPASSWORD or ~/.pgpass.")
     option = f" --config {near(path)}" if config else ""
     first = "" if settings.input.paths else "set input.paths, then "
     command = program("clintopics")
     say(f"Next: {first}`{command} preview{option}`, then `{command} run{option}`.")
+
+
+def _detected(reading: Reading) -> dict[str, Any]:
+    """The roles and fields on which all tables agree."""
+    tables = reading.layout.tables
+    chosen: dict[str, Any] = {
+        f"input.{role}": name
+        for role, name in reading.roles.items()
+        if name and all(table.roles[role] == name for table in tables)
+    }
+    if reading.kinds and all(table.fields.keys() == tables[0].fields.keys() for table in tables):
+        chosen["input.metadata"] = list(reading.kinds)
+    return chosen

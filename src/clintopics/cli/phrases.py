@@ -30,7 +30,8 @@ _STYLES = {
 def show_phrases(settings: Settings, rows: int | None, *, piped: bool, as_json: bool) -> None:
     if not settings.phrases.enabled:
         raise SettingsError("phrases.enabled is false. Add --set phrases.enabled=true.")
-    notes = _piped_note() if piped else _notes(Reading(settings.input))
+    read = partial(Reading, settings.input, settings.workspace)
+    notes = _piped_note() if piped else _notes(guarded("ingest", read))
     guarded("phrases", partial(_show, islice(notes, rows), settings, as_json=as_json))
 
 

@@ -9,7 +9,6 @@ from clintopics.cli.output import console, near, print_json, program, say, table
 from clintopics.cli.topics import topic_table
 from clintopics.results import Run
 from clintopics.schemas.settings import Settings, TextStage
-from clintopics.tasks.progress import log
 
 _TOPICS_SHOWN = 10
 _FORMATS = {
@@ -26,8 +25,6 @@ def run_and_show(settings: Settings, until: TextStage | None, *, as_json: bool) 
     os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
     run = run_flow(settings, until)
     manifest = run.manifest
-    for warning in manifest["warnings"]:
-        log.warning("Warning: %s", warning)
     metrics = {name: facts["metrics"] for name, facts in manifest["models"].items()}
     if as_json:
         print_json(
@@ -66,6 +63,18 @@ def _show_counts(manifest: dict[str, Any]) -> None:
         f"{counts['records']:,} records: {counts['notes']:,} {notes}, "
         f"{counts['rejected']:,} rejected{f' ({reasons})' if reasons else ''}."
     )
+    if lines := counts["records"] - counts["notes"] - counts["rejected"]:
+        say(f"The other {lines:,} records are further lines of those notes.")
+    if counts.get("template_words") or counts.get("copied_words"):
+        templates, copied = (counts[f"{k}_words"] / counts["words"] for k in ("template", "copied"))
+        say(
+            f"Left out: {templates:.1%} of the words as templates and {copied:.1%} as copied "
+            "forward. The table boilerplate lists them."
+        )
+    if suggested := manifest["suggested_stopwords"]:
+        say(f"Common words that you might add to clean.stopwords: {', '.join(suggested)}.")
+    if manifest["warnings"]:
+        say(f"{len(manifest['warnings'])} warning(s), printed above and kept in manifest.json.")
     if counts.get("without_words"):
         say(f"{counts['without_words']:,} notes have no known word, and so no topics or score.")
 

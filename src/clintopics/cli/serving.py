@@ -1,6 +1,7 @@
 """`clintopics serve`."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.loading import flatten
 from clintopics.serve import Addresses, serve
 from clintopics.tasks.checks import check_quickly
+from clintopics.tasks.guard import guarded
 
 
 def serve_and_show(
@@ -28,9 +30,13 @@ def serve_and_show(
             "with `clintopics init YOUR_NOTES`, name one with --config, or try `serve --demo`."
         )
     settings = resolve_settings([], overrides, file, workspace)
-    check_quickly(settings)
+    guarded("check", partial(check_quickly, settings))
     given = {*flatten(overrides), *(["workspace"] if workspace else [])}
     resolved = {k: v for k, v in flatten(settings.model_dump(mode="json")).items() if k in given}
+    if private := {"input.query", "input.joins"} & given:
+        raise SettingsError(
+            f"Prefect would store {private.pop()}. Put it in {near(file.absolute())}."
+        )
 
     def ready(addresses: Addresses) -> None:
         command = (

@@ -8,7 +8,7 @@ from clintopics.tasks.words import WordFinder
 
 def kept(text, **settings):
     words = WordFinder(CleanSettings(**settings)).find(text)
-    return [word.word for _, word in words if not word.stop]
+    return [word.word for word in words if not word.stop]
 
 
 @pytest.mark.parametrize(
@@ -41,8 +41,8 @@ def test_the_user_can_add_placeholders():
 
 
 def test_stop_words_and_numbers_are_flagged_and_the_rest_stemmed():
-    text = "The patient's follow-up FOLLOWUP showed 3 fractures; Crohn’s, B12"
-    assert kept(text) == ["followup", "followup", "fractur", "crohn", "b12"]
+    text = "The patient's work-up WORKUP showed 3 fractures; Crohn’s, B12"
+    assert kept(text) == ["workup", "workup", "fractur", "crohn", "b12"]
     assert kept("The patient fractures", stem=False, stopwords=["english"]) == [
         "patient",
         "fractures",
@@ -50,7 +50,7 @@ def test_stop_words_and_numbers_are_flagged_and_the_rest_stemmed():
 
 
 def test_a_stop_list_can_be_a_file(tmp_path):
-    (tmp_path / "own.txt").write_text("# ours\nCough\n")
+    (tmp_path / "own.txt").write_text("# ours\nCoughing\n")
     assert kept("the cough ours", stopwords=[str(tmp_path / "own.txt")]) == ["the", "our"]
     with pytest.raises(SettingsError, match="Cannot read the stop list"):
         kept("", stopwords=["spanish"])

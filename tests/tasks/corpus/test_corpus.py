@@ -37,6 +37,7 @@ def splits(patients, texts, deduplicate=True):
         {"note_id": texts, "patient_id": patients, "text_digest": texts, "given_split": None},
         dict.fromkeys(["note_id", "patient_id", "text_digest", "given_split"], pl.String),
     )
+    identities = identities.with_columns(date=pl.lit(None, pl.Date))
     return assign_splits(identities, deduplicate=deduplicate)["split"].to_list()
 
 
@@ -136,4 +137,4 @@ def test_metadata_becomes_levels_scaled_numbers_and_missing_flags(build):
         [0, 0, 1, 0, 0, 1, 0, 1, 0, 0, 1],
         [0, 1, 0, 1, 1, 0, 4, 0, 0, 2, 0],
     ]
-    np.testing.assert_allclose(x[2:], expected, rtol=1e-6)
+    np.testing.assert_allclose(x[2:], expected, rtol=0.005)  # scales are rounded

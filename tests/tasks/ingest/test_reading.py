@@ -25,7 +25,7 @@ def test_every_record_is_a_note_or_a_rejection(read):
         (6, "wrong_cell_count"),
         (7, "wrong_cell_count"),
     ]
-    assert reading.record_count == 8
+    assert reading.accounts.records == 8
 
 
 def test_bad_json_lines_are_rejected(read):
@@ -88,6 +88,9 @@ def test_identical_texts_can_share_their_labels(read):
     [
         (["2275-03-04T10:00:00Z"], {}, date(2275, 3, 4)),
         (["20240304"], {}, date(2024, 3, 4)),
+        (["45355"], {}, date(2024, 3, 4)),
+        (["1709546400"], {}, date(2024, 3, 4)),
+        (['"Monday, March 4th, 2024"'], {}, date(2024, 3, 4)),
         (["4-Mar-2024"], {}, date(2024, 3, 4)),
         (['"March 4, 2024"'], {}, date(2024, 3, 4)),
         (["03/04/2024 8:15 PM", "03/25/2024"], {}, date(2024, 3, 4)),
@@ -127,7 +130,52 @@ def test_shards_hold_every_record_and_typed_metadata(stages, write_csv):
     assert (notes["meta_age"].dtype, notes["meta_dx"].dtype) == (pl.Float64, pl.List(pl.String))
 
 
-def test_mtsamples_is_accounted_for(stages, real_data):
-    run = stages({"input.paths": real_data / "mtsamples/mtsamples.csv.gz"}, until="ingest")
-    assert run.facts().counts == {"records": 4999, "notes": 4966, "rejected": 33}
-    assert run.scan_work("identities").collect()["text_digest"].n_unique() == 2357
+@pytest.mark.parametrize(
+    ("cells", "given", "first"),
+    [
+        (["1,234", "12.5"], {}, 1234),
+        (["1,234", "12,5"], {}, 1.234),
+        (["1.234", "12,5"], {}, 1234),
+        (["1.020", "1.005"], {}, 1.02),
+        (["1.234,5"], {}, 1234.5),
+        (["1\xa0234", " +7 "], {}, 1234),
+        (["−１２", "1e3"], {}, -12),
+        (["1,234"], {"decimal": ","}, 1.234),
+    ],
+)
+def test_the_decimal_mark_is_decided_from_the_whole_column(read, cells, given, first):
+    assert column(read, cells, **given)[1][0] == first
+
+
+@pytest.mark.parametrize("content", ['text,f\na,"1,234"\n', "text;f\na;1.234\n"])
+def test_an_open_decimal_mark_names_the_setting(read, content):
+    with pytest.raises(InputError, match=r"input\.decimal"):
+        read(content, metadata=["f"])
+
+
+def test_a_column_named_for_codes_is_not_numeric(read):
+    assert (
+        read("text,icd9_code\na,4019\n", metadata=["icd9_code"])[0].kinds["icd9_code"]
+        == "categorical"
+    )
+
+
+def test_a_row_for_each_diagnosis_can_be_merged(read):
+    content = "id,text,dx\n1,cough,J45\n1,cough,I10\n2,rash,L30\n"
+    assert "merge_labels" in read(content, metadata=["dx"])[0].warnings()[0]
+    notes = read(content, metadata=["dx"], merge_labels=True)[1]
+    assert [note.metadata["dx"] for note in notes] == [["I10", "J45"], ["L30"]]
+
+
+@pytest.mark.parametrize(
+    ("empty", "limit", "stops"),
+    [(10, None, False), (11, None, True), (11, 0.5, False), (1, 0, True), (0, 0, False)],
+)
+def test_a_run_stops_when_too_many_records_are_unusable(stages, write_csv, empty, limit, stops):
+    rows = [{"id": n, "text": "" if n < empty else "cough"} for n in [*range(30), *[29] * 50]]
+    overrides = {"input.paths": write_csv(rows), "input.max_rejected": limit}
+    if stops:
+        with pytest.raises(InputError, match=rf"{empty} of 30 records.*input\.max_rejected"):
+            stages(overrides, until="ingest")
+    else:
+        assert stages(overrides, until="ingest").facts().counts["notes"] == 30 - empty

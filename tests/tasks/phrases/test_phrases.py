@@ -4,6 +4,8 @@ from hypothesis import strategies as st
 
 from clintopics.schemas.tables import BLANK, GROUPS
 from clintopics.tasks.clean.placeholders import Placeholders
+from clintopics.tasks.phrases.keys import term_key
+from clintopics.tasks.phrases.lexicon import load_lexicon
 
 
 @pytest.mark.parametrize(
@@ -41,6 +43,10 @@ from clintopics.tasks.clean.placeholders import Placeholders
         ("cellulitis of right foot", ["cellulitis of the right foot"]),
         ("left chest pain", ["left-sided chest pain"]),
         ("right zygomaticoplasty", ["right zygomaticoplasty"]),
+        ("injection site swelling", ["injection site swelling", "inj site swelling"]),
+        ("flu-like symptoms", ["flu-like illness", "influenza like symptoms"]),
+        ("angioedema", ["angioedema", "angiooedema"]),
+        ("joint", ["joint", "joints"]),
         ("mediastinal abnormality", ["mediastinal abnormalities"]),
     ],
 )
@@ -48,6 +54,17 @@ def test_spellings_become_one_phrase(phrases, phrase, spellings):
     assert [phrases(f"Seen for {spelling}.") for spelling in spellings] == [[phrase]] * len(
         spellings
     )
+
+
+def test_a_full_stop_is_no_part_of_a_mention(mentions):
+    assert mentions("Has hepatitis C. Well.")[0]["text"] == "hepatitis C"
+
+
+def test_the_committed_lexicon_has_the_keys_that_notes_get():
+    terms = load_lexicon().terms
+    names = {concept.name for concept in terms.values()}
+    assert len(names) > 50_000
+    assert sum(term_key(name) not in terms for name in names) < 100  # the ordinary words
 
 
 def test_a_mention_has_its_concept_inside_its_phrase(mentions):
@@ -88,6 +105,8 @@ def test_no_phrase_crosses_a_boundary(phrases, text, expected):
         "PT seen by MS Jones",
         "We will perform the plan today, and lead with an advantage.",
         "Her diploma program",
+        "NECK: , Supple. Lungs: clear.",
+        "blister-like, at the subglottic level",
     ],
 )
 def test_ordinary_words_are_no_mentions(phrases, text):

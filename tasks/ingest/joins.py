@@ -1,0 +1,95 @@
+"""Side tables, such as diagnoses. They are looked up by key, so no note is multiplied or lost."""
+
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from clintopics.tasks.ingest.cells import as_list, as_value, is_missing
+from clintopics.tasks.ingest.columns import required_column
+from clintopics.tasks.ingest.sources.base import Source
+
+Key = tuple[str, ...]
+
+_WHOLE_NUMBER = re.compile(r"(\d+)\.0+")
+
+
+@dataclass(eq=False)
+class SideTable:
+    sources: list[Source]
+    on: list[str]  # the key's columns among the notes'
+    key: list[str]  # and among its own
+    fields: dict[str, list[str]]  # each one's columns
+    malformed: int = field(default=0, init=False)
+
+    @property
+    def name(self) -> str:
+        more = len(self.sources) - 1
+        return self.sources[0].name + (f" and {more:,} more" if more else "")
+
+    def check(self) -> None:
+        for source in self.sources:
+            self._columns(source)
+
+    def cells(self, key: Key | None) -> dict[str, Any]:
+        """A field is a list of labels throughout if any key has several values."""
+        found = {}
+        for name, values in self._values.items():
+            cells = values.get(key) if key else None
+            if cells:
+                found[name] = _labels(cells) if name in self._one_to_many else cells[0]
+        return found
+
+    @cached_property
+    def _one_to_many(self) -> set[str]:
+        return {
+            name
+            for name, values in self._values.items()
+            if any(cell != cells[0] for cells in values.values() for cell in cells)
+        }
+
+    @cached_property
+    def _values(self) -> dict[str, dict[Key, list[Any]]]:
+        values: dict[str, dict[Key, list[Any]]] = {name: defaultdict(list) for name in self.fields}
+        for source in self.sources:
+            keys, fields = self._columns(source)
+            used = dict.fromkeys(keys + [column for some in fields.values() for column in some])
+            for record in source.records(list(used)):
+                if record.fault:
+                    self.malformed += 1
+                elif key := key_from(record.cells[column] for column in keys):
+                    for name, columns in fields.items():
+                        parts = [record.cells[column] for column in columns]
+                        if not any(map(is_missing, parts)):
+                            values[name][key].append(_value(parts))
+        return values
+
+    def _columns(self, source: Source) -> tuple[list[str], dict[str, list[str]]]:
+        def found(names: list[str]) -> list[str]:
+            return [required_column(source, name, "input.joins") for name in names]
+
+        return found(self.key), {name: found(columns) for name, columns in self.fields.items()}
+
+
+def key_from(cells: Iterable[Any]) -> Key | None:
+    """pandas writes 100001.0 in a column that has gaps, and 100001 in one that has none."""
+    parts = []
+    for cell in cells:
+        if (text := as_value(cell)) is None:
+            return None
+        whole = _WHOLE_NUMBER.fullmatch(text)
+        parts.append(whole[1] if whole else text)
+    return tuple(parts)
+
+
+def _value(parts: list[Any]) -> Any:
+    if len(parts) == 1 and not isinstance(parts[0], str):
+        return parts[0]
+    return sys.intern(":".join(as_value(part) or "" for part in parts))
+
+
+def _labels(cells: list[Any]) -> list[str | None]:
+    return list(dict.fromkeys(as_value(item) for cell in cells for item in as_list(cell) or [cell]))

@@ -1,0 +1,144 @@
+"""A query or table of SQLite or PostgreSQL, read in batches in a session that cannot write."""
+
+import re
+import sqlite3
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from clintopics.schemas.errors import InputError, SettingsError
+from clintopics.schemas.secrets import without_literals
+from clintopics.schemas.settings import InputSettings
+from clintopics.tasks.ingest import limits
+from clintopics.tasks.ingest.files import InputFile
+from clintopics.tasks.ingest.sources.base import Record, Source
+
+_BATCH = 200
+_CONNECT_SECONDS = 20
+_CONNECTION_FAULTS = {
+    "password": "it wants another password. Give it in PGPASSWORD or ~/.pgpass",
+    "does not exist": "it has no such database or user. Check the address",
+    "pg_hba.conf": "it does not admit this user from this machine. Ask its administrator",
+    "": "it does not answer. Check the host and port, and that the server runs",
+}
+
+
+class DatabaseSource(Source):
+    def __init__(self, address: str, settings: InputSettings, *, named: bool) -> None:
+        table = settings.table
+        super().__init__(address if settings.query else f"{address}/{table}", settings, named=named)
+        self.address = address
+        self._query = (settings.query or f"SELECT * FROM {self._quoted(table or '')}").strip("; \n")
+
+    @abstractmethod
+    def _cursor(self) -> AbstractContextManager[Any]: ...
+
+    def _quoted(self, table: str) -> str:
+        return '"' + table.replace('"', '""') + '"'
+
+    def _columns(self) -> list[str]:
+        with self._cursor() as cursor:
+            if not cursor.description:
+                raise SettingsError("input.query returns no rows. Write one SELECT statement.")
+            return [column[0] for column in cursor.description]
+
+    def _records(self, columns: Sequence[str]) -> Iterator[Record]:
+        places = {name: self.columns.index(name) for name in columns}
+        number = 0
+        with self._cursor() as cursor:
+            while rows := cursor.fetchmany(_BATCH):
+                for row in rows:
+                    number += 1
+                    yield Record(number, {name: row[place] for name, place in places.items()})
+
+    def _failed(self, reason: str) -> InputError:
+        return InputError(
+            f"Reading {self.name} failed: {reason}. Check input.query or input.table."
+        )
+
+
+class SqliteSource(DatabaseSource):
+    format = "sqlite"
+
+    @contextmanager
+    def _cursor(self) -> Iterator[Any]:
+        uri = f"{Path(self.address).absolute().as_uri()}?mode=ro"
+        try:
+            with closing(sqlite3.connect(uri, uri=True)) as connection:
+                connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 4 * limits.RECORD_CHARACTERS)
+                connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+                connection.text_factory = bytes.decode
+                yield connection.execute(self._query)
+        except sqlite3.Error as error:
+            # Other messages can quote a cell or the query's literals.
+            safe = re.match(r"no such|file is|database |attempt to|You can only|unable", str(error))
+            kind = getattr(error, "sqlite_errorname", type(error).__name__)
+            if kind == "SQLITE_TOOBIG":
+                raise limits.record_too_long(self.name) from None
+            reason = "a syntax error" if "syntax error" in str(error) else kind
+            raise self._failed(without_literals(str(error)) if safe else reason) from None
+
+
+class PostgresSource(DatabaseSource):
+    format = "postgresql"
+
+    def _quoted(self, table: str) -> str:
+        """A plain name is folded to lower case, as in any query, and may have a schema."""
+        return table if re.fullmatch(r"\w+(\.\w+)?", table) else super()._quoted(table)
+
+    @contextmanager
+    def _cursor(self) -> Iterator[Any]:
+        try:
+            import psycopg
+        except ImportError:
+            raise SettingsError(
+                "Reading PostgreSQL needs psycopg: python -m pip install 'psycopg[binary]'"
+            ) from None
+        secret = self.settings.password
+        address = re.sub(r"^\w+(\+\w+)?:", "postgresql:", self.address)
+        try:
+            connection = psycopg.connect(
+                address,
+                password=secret.get_secret_value() if secret else None,
+                connect_timeout=_CONNECT_SECONDS,
+            )
+        except psycopg.Error as error:
+            fault = next(say for sign, say in _CONNECTION_FAULTS.items() if sign in str(error))
+            raise InputError(f"Cannot connect to {self.address}: {fault}.") from None
+        try:
+            with closing(connection):
+                connection.read_only = True
+                with connection.cursor("clintopics") as cursor:  # a named one stays on the server
+                    yield cursor.execute(self._query.encode())
+        except psycopg.Error as error:
+            # These messages name only columns and tables; others can quote a cell.
+            safe = error.sqlstate in ("42703", "42P01", "42501", "42702", "3F000")
+            reason = error.diag.message_primary if safe else type(error).__name__
+            raise self._failed(without_literals(str(reason))) from None
+
+
+def open_postgres(address: str, settings: InputSettings) -> list[Source]:
+    if not settings.query and not settings.table:
+        raise SettingsError(
+            f"Say what to read from {address}: --set input.table=NAME, or "
+            "--set 'input.query=SELECT ...'."
+        )
+    return [PostgresSource(address, settings, named=True)]
+
+
+def open_sqlite(file: InputFile, settings: InputSettings) -> list[Source]:
+    """Without a query or a table, each table is one input, as in a folder."""
+    address = str(file.path)
+    if file.member or address.lower().endswith(".gz"):
+        raise InputError(f"SQLite cannot read {address} while it is packed. Unpack it first.")
+    if settings.query or settings.table:
+        return [SqliteSource(address, settings, named=True)]
+    query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
+    listing = SqliteSource(address, settings.model_copy(update={"query": query}), named=True)
+    tables = sorted(record.cells["name"] for record in listing.records(["name"]))
+    if not tables:
+        raise InputError(f"{address} has no tables. Check the export that wrote it.")
+    chosen = (settings.model_copy(update={"table": table}) for table in tables)
+    return [SqliteSource(address, one, named=False) for one in chosen]

@@ -1,0 +1,121 @@
+"""Finds the records of a JSON document, and reads them one at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+from clintopics.tasks.ingest import limits
+
+_BLOCK = 1 << 16
+_NOT_SPACE = re.compile(r"\S")
+_HOLDS_RECORDS = re.compile(
+    r"(?i)(?:notes|records|data|rows|items|results|documents|reports)$|^(?:entry|value)$"
+)
+_DECODER = json.JSONDecoder(strict=False)
+
+
+class _Scanner:
+    def __init__(self, text: IO[str], name: str) -> None:
+        self._text, self._name = text, name
+        self._buffer, self._position = "", 0
+
+    def peek(self) -> str:
+        """The next character that is not white space; empty at the end."""
+        while not (found := _NOT_SPACE.search(self._buffer, self._position)):
+            self._position = len(self._buffer)
+            if not self._extend():
+                return ""
+        self._position = found.start()
+        return found[0]
+
+    def take(self, allowed: str) -> str:
+        found = self.peek()
+        if not found or found not in allowed:
+            raise ValueError
+        self._position += 1
+        return found
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._buffer, self._position)
+            except json.JSONDecodeError as error:
+                cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 20
+                if not cut or not self._extend():
+                    raise
+            else:
+                if end < len(self._buffer) - 20 or not self._extend():  # a number may go on
+                    self._position = end
+                    return value
+
+    def items(self, close: str) -> Iterator[None]:
+        """Stops at each item of the array or object that was just opened."""
+        while self.peek() != close:
+            yield
+            if self.peek() != close:
+                self.take(",")
+        self.take(close)
+
+    def _extend(self) -> bool:
+        size = len(self._buffer) - self._position
+        if size > limits.RECORD_CHARACTERS:
+            raise limits.record_too_long(self._name)
+        more = self._text.read(max(_BLOCK, min(size, limits.RECORD_CHARACTERS + 1 - size)))
+        if more:
+            self._buffer, self._position = self._buffer[self._position :] + more, 0
+        return bool(more)
+
+
+def json_records(text: IO[str], name: str, key: str | None) -> Iterator[Any]:
+    """`key` holds the records, if the document is an object. Raises ValueError on bad JSON."""
+    scanner = _Scanner(text, name)
+    while scanner.peek():
+        if scanner.take("[{") == "[":
+            yield from (scanner.value() for _ in scanner.items("]"))
+        else:
+            yield from _object_records(scanner, key)
+
+
+def _object_records(scanner: _Scanner, key: str | None) -> Iterator[Any]:
+    rest: dict[str, Any] = {}
+    wrapper = False
+    for _ in scanner.items("}"):
+        name = str(scanner.value())
+        scanner.take(":")
+        holds_records = name == key if key else _HOLDS_RECORDS.search(name)
+        if scanner.peek() != "[" or not holds_records or isinstance(rest.get("text"), str):
+            rest[name] = scanner.value()
+            continue
+        scanner.take("[")
+        if scanner.peek() == "{":
+            wrapper = True
+            yield from (scanner.value() for _ in scanner.items("]"))
+        else:
+            rest[name] = [scanner.value() for _ in scanner.items("]")]
+    if not wrapper:
+        yield from _frame_records(rest)
+
+
+def _frame_records(found: dict[str, Any]) -> list[Any]:
+    """The ways in which pandas and R write a frame; any other object is one record."""
+    values = list(found.values())
+    if isinstance(found.get("columns"), list) and isinstance(found.get("data"), list):
+        names = list(map(str, found["columns"]))
+        fitting = [isinstance(row, list) and len(row) == len(names) for row in found["data"]]
+        return [
+            dict(zip(names, row, strict=True)) if fits else None
+            for row, fits in zip(found["data"], fitting, strict=True)
+        ]
+    if values and all(isinstance(value, dict) for value in values):
+        if all(map(str.isdigit, found)):
+            return values
+        if all(map(str.isdigit, values[0])):
+            index = dict.fromkeys(row for column in values for row in column)
+            return [{name: column.get(row) for name, column in found.items()} for row in index]
+    if values and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
+        if len(values) == 1 and all(isinstance(item, dict) for item in values[0]):
+            return list(values[0])
+        return [dict(zip(found, row, strict=True)) for row in zip(*values, strict=True)]
+    return [found]

@@ -1,0 +1,68 @@
+import pytest
+
+from clintopics import InputError, SettingsError
+
+NOTES = [
+    ["note_id", "visit", "text"],
+    *([f"{n:03}", str(n % 2), f"SECRET {n}"] for n in range(450)),
+]
+CODES = [["visit", "code"], ["1", "I10"], ["1", "E11"]]
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, put, encode):
+    if request.param == "sqlite":
+        put({"h.db": encode.db(NOTES, codes=CODES)})
+        return "h.db"
+    postgres = request.getfixturevalue("postgres")
+    postgres.load("notes", NOTES)
+    postgres.load("codes", CODES)
+    return postgres.url
+
+
+def test_a_query_is_read_past_one_batch_and_joined(read, database):
+    join = {"query": "SELECT * FROM codes", "on": "visit", "columns": ["code"]}
+    query = "SELECT * FROM notes WHERE text LIKE 'SECRET%' ORDER BY note_id;"
+    notes = read(None, database, query=query, joins=[join])[1]
+    assert [note.note_id for note in notes] == [row[0] for row in NOTES[1:]]
+    assert [note.metadata["code"] for note in notes[:2]] == [None, ["E11", "I10"]]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "DELETE FROM notes RETURNING text",
+        "SELECT text FROM notes; DELETE FROM notes",
+        "SELECT text FROM notes WHERE 'SECRET' 'x' y z",
+        "SELECT json(text) AS text FROM notes",
+    ],
+)
+def test_a_query_can_neither_write_nor_leak(read, database, query):
+    with pytest.raises(InputError, match=r"Check input\.query") as raised:
+        read(None, database, query=query)
+    assert "SECRET" not in str(raised.value)
+    assert len(read(None, database, table="notes")[1]) == 450
+
+
+def test_a_missing_column_is_named(read, database):
+    with pytest.raises(InputError, match="txet"):
+        read(None, database, query="SELECT txet FROM notes")
+
+
+def test_sqlite_finds_its_table_of_notes(read, encode):
+    assert len(read(encode.db(NOTES, codes=CODES), "h.sqlite")[1]) == 450
+
+
+def test_faults_of_a_connection_are_told_without_the_password(read, postgres, ports):
+    faults = {
+        postgres.bare.replace("@", ":hunter2@"): "wants another password",
+        postgres.url + "x": "no such database",
+        f"postgresql://reader@127.0.0.1:{ports[0]}/a?password=hunter2": "does not answer",
+    }
+    for address, message in faults.items():
+        with pytest.raises(InputError, match=message) as raised:
+            read(None, address, table="notes")
+        assert "hunter2" not in str(raised.value)
+        assert "wOrd" not in str(raised.value)
+    with pytest.raises(SettingsError, match=r"input\.table"):
+        read(None, postgres.url)

@@ -1,0 +1,237 @@
+"""Each format gives back the notes that were written in it."""
+
+import base64
+import json
+import shutil
+from datetime import date, datetime
+
+import openpyxl
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from clintopics import InputError
+
+ROWS = [["note_id", "text"], ["007", 'Café "au lait", 5\'10"\r\nspots; ok'], ["7", "second\tnote"]]
+
+any_text = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+
+
+def texts(*unwritable):
+    """A text that only spells a missing value, such as NULL, is rejected as empty."""
+    letters = st.characters(codec="utf-8", exclude_characters="".join(unwritable))
+    awkward = st.sampled_from([",", '"', "\n", "\r\n", "\t", ";", "=", "<", "&", "text", "\\"])
+    text = st.lists(letters | awkward, max_size=30).map("".join)
+    return st.lists(st.tuples(text, text).map("note".join), min_size=1, max_size=4)
+
+
+def as_rows(notes):
+    return [["note_id", "text"], *([str(n), text] for n, text in enumerate(notes))]
+
+
+def pairs(result):
+    return [[note.note_id, note.text] for note in result[1]]
+
+
+CONTROL = "".join(chr(code) for code in [*range(32), 0xFFFE, 0xFFFF] if chr(code) not in "\t\n\r")
+UNWRITABLE = {"xml": CONTROL, "xlsx": "\0\x1a\x1b\x1c\x1d\x1e\x1f\ufffe\uffff"}
+NAMES = "csv tsv csv.gz csv.zip json json.gz jsonl jsonl.gz parquet parquet.zip xlsx xls db xml"
+
+
+@pytest.mark.parametrize("suffix", NAMES.split())
+@any_text
+@given(data=st.data())
+def test_any_text_is_read_back(read, encode, suffix, data):
+    rows, name = as_rows(data.draw(texts(UNWRITABLE.get(suffix, "")))), f"notes.{suffix}"
+    assert pairs(read(encode(rows, name), name)) == rows[1:]
+
+
+@any_text
+@given(notes=texts(CONTROL, "\ufeff"))
+def test_any_text_is_read_back_from_a_folder(read, put, tmp_path, notes):
+    shutil.rmtree(tmp_path / "in", ignore_errors=True)
+    put({f"in/{n}.txt": text for n, text in enumerate(notes)})
+    assert pairs(read(None, "in")) == as_rows(notes)[1:]
+
+
+@any_text
+@given(notes=texts("\0"))
+def test_any_text_is_read_back_from_postgresql(read, postgres, notes):
+    postgres.load("notes", as_rows(notes))
+    assert pairs(read(None, postgres.url, table="notes")) == as_rows(notes)[1:]
+
+
+@any_text
+@given(notes=texts("\ufeff"))
+def test_any_text_is_read_back_from_fhir(read, notes):
+    lines = []
+    for n, text in enumerate(notes):
+        data = base64.b64encode(text.encode()).decode()
+        content = [{"attachment": {"contentType": "text/plain; charset=utf-8", "data": data}}]
+        lines.append(json.dumps({"resourceType": "DocumentReference", "id": n, "content": content}))
+    assert pairs(read("\n".join(lines), "n.ndjson")) == as_rows(notes)[1:]
+
+
+@any_text
+@given(notes=texts(), chance=st.randoms(use_true_random=False))
+def test_any_text_is_read_back_from_shuffled_lines(read, encode, notes, chance):
+    rows = [
+        [str(n), start // 3 + 1, text[start : start + 3]]
+        for n, text in enumerate(notes)
+        for start in range(0, len(text), 3)
+    ]
+    chance.shuffle(rows)
+    found = pairs(read(encode.csv([["NOTE_ID", "LINE", "NOTE_TEXT"], *rows])))
+    assert sorted(found) == as_rows(notes)[1:]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        {"delimiter": ";"},
+        {"delimiter": "|"},
+        {"lineterminator": "\r", "quoting": 1},
+        {"above": [[]], "header": [" Note ID", "TEXT "], "between": [[], ["", ""]]},
+        {"above": [["Notes"], ["Printed on the first, for ward 3"], []]},
+        {"above": [["Ward 3, all notes", ""]], "delimiter": ";"},
+        {"above": [["Report:", "monthly"]]},
+        {"above": [["sep=", ""]], "delimiter": ";"},
+        {"header": ["note_id", "text", ""]},
+        *(
+            {"encoding": name}
+            for name in ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+        ),
+        {"delimiter": "\t", "encoding": "utf-16", "name": "notes.txt"},
+        {"name": "NOTES.CSV"},
+    ],
+    ids=str,
+)
+def test_usual_ways_of_saving_give_the_same_notes(read, encode, saved):
+    options = dict(saved)
+    rows = [*options.pop("above", []), options.pop("header", ROWS[0]), ROWS[1]]
+    rows += [*options.pop("between", []), ROWS[2]]
+    encoding, name = options.pop("encoding", "utf-8"), options.pop("name", "notes.csv")
+    result = read(encode.csv(rows, **options).decode().encode(encoding), name)
+    assert (pairs(result), result[2]) == (ROWS[1:], [])
+
+
+@pytest.mark.parametrize(
+    ("content", "given", "text"),
+    [
+        ('id, text\n1, "a, b"\n', {}, "a, b"),
+        ("text\nfever, cough; rash\n", {}, "fever, cough; rash"),
+        ("id,text\n1,5'10\" tall\n", {}, "5'10\" tall"),
+        ('id,text\n1,"a \\"b\\" c"\n', {"quoting": "backslash"}, 'a "b" c'),
+        ('id\ttext\n1\t"Dizzy" she says\n', {"quoting": "none"}, '"Dizzy" she says'),
+        (b"id,text\n1,caf\xe9 \x92\x81\n", {}, "café ’\x81"),
+        (b"id,text\n1,caf\xe9", {}, "café"),
+    ],
+)
+def test_csv_as_other_programs_write_it(read, content, given, text):
+    assert [note.text for note in read(content, **given)[1]] == [text]
+
+
+def test_a_header_repeated_by_joining_files_is_no_note(read):
+    assert read("id,text\n1,a\n\ufeffid,text\n2,b\n")[2] == [(2, "repeated_header")]
+
+
+def test_a_cell_that_spells_a_column_name_is_not_taken_for_the_header(read):
+    with pytest.raises(InputError, match="Its columns are: story, kind"):
+        read("story,kind\ncough,report\nfever,letter\n")
+
+
+def test_quoted_line_breaks_survive_in_a_large_file(read, encode):
+    rows = [[str(n), f'line, "one"\r\nline two {n} ' * 300] for n in range(500)]
+    assert pairs(read(encode.csv([ROWS[0], *rows]))) == rows
+    assert pairs(read(encode.json([ROWS[0], *rows]), "n.json")) == rows
+
+
+@pytest.mark.parametrize("orient", ["records", "columns", "index", "split", "table", "lines"])
+def test_json_as_pandas_writes_it(read, encode, orient):
+    frame = pd.DataFrame(encode.records(ROWS)).assign(date=pd.Timestamp("2024-03-04"))
+    options = {"orient": "records", "lines": True} if orient == "lines" else {"orient": orient}
+    result = read(frame.to_json(**options), "n.json")
+    assert (pairs(result), result[1][0].date) == (ROWS[1:], date(2024, 3, 4))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "given"),
+    [
+        (lambda records: {"count": 2, "clinical_notes": records}, {}),
+        (lambda records: {"letters": records}, {}),
+        (lambda records: {"count": 2, "letters": records}, {"table": "letters"}),
+    ],
+)
+def test_json_records_under_a_key(read, encode, wrap, given):
+    assert pairs(read(json.dumps(wrap(encode.records(ROWS))), "n.json", **given)) == ROWS[1:]
+
+
+def test_nested_keys_are_columns(read, tmp_path):
+    records = [{"text": "a", "patient": {"id": "p", "sex": "F"}}, {"text": "b", "patient": None}]
+    pl.DataFrame(records).write_parquet(tmp_path / "n.parquet")
+    for content, name in (json.dumps(records), "n.json"), (None, "n.parquet"):
+        notes = read(content, name, metadata=["patient.sex"])[1]
+        assert [(n.patient_id, n.metadata["patient.sex"]) for n in notes] == [
+            ("p", "F"),
+            (None, None),
+        ]
+
+
+def test_a_workbook_with_a_cover_sheet_a_title_and_typed_cells(read, encode, tmp_path):
+    rows = [["Ward 3"], [], [None, "id", "date", "age", "text"]]
+    rows += [[None, 7, datetime(2024, 3, 4, 9), 41, "cough"], [None, 8, None, None, "#NAME?"]]
+    (tmp_path / "n.xlsx").write_bytes(encode.xlsx(rows, Cover=[["Exported", "today"]]))
+    book = openpyxl.load_workbook(tmp_path / "n.xlsx")
+    book["Notes"]["B4"].number_format = "000"
+    book.save(tmp_path / "n.xlsx")
+    reading, (note,), rejected = read(None, "n.xlsx", metadata=["age"])
+    assert (note.note_id, note.date, note.metadata) == ("007", date(2024, 3, 4), {"age": 41})
+    assert rejected == [(2, "spreadsheet_error")]
+    assert reading.layout.unread == [f"{tmp_path}/n.xlsx/Cover"]
+    with pytest.raises(InputError, match=r"no sheet 'Note'\. Did you mean 'Notes'"):
+        read(None, "n.xlsx", table="Note")
+
+
+def test_a_note_that_excel_cut_off_is_pointed_out(read):
+    assert "where Excel cuts" in read("text\n" + "a" * 32_767)[0].warnings()[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("n.csv", "", "is empty"),
+        ("n.csv", "id,text\n", "a header but no records"),
+        ("n.csv", "id,story\n1,SECRET\n", "Its columns are: id, story.*input.text"),
+        ("n.csv", "1,SECRET has a cough\n", "must start with a header row"),
+        ("n.csv", "Ann SECRET,cough\n", "must start with a header row"),
+        ("n.csv", 'id,text\n1,"a\nb"\n2,"SECRET', "ends inside a quoted cell of record 2"),
+        ("n.csv", 'id,text\n1,"SECRET "x" y"\n', "not doubled inside a quoted cell of record 1"),
+        ("n.csv", "text,note_text\na,b\n", "could be the text column"),
+        ("n.csv", "text,text\na,b\n", "2 columns called"),
+        ("n.csv", "id,text\n1,\n", r"was rejected \(1 empty_text\)"),
+        ("n.csv", "text\né é SECRET".encode() + b"\xff", "mixes encodings"),
+        ("n.parquet", "SECRET", "not parquet"),
+        ("n.xlsx", "SECRET", "cut short or damaged"),
+        ("n.xls", b"\xd0\xcf\x11\xe0SECRET", "damaged or protected"),
+        ("n.db", "SECRET" * 99, "not a database"),
+        ("n.jsonl", "SECRET", "No record of .* is a JSON object"),
+        ("n.json", '[{"text": "a"}, {"text": "SECRET', "not valid JSON after 1 record"),
+        ("n.xml", '<R><doc id="1"><text>a</text></doc><doc id="2">SECRET', "after 1 record"),
+        ("n.docx", "SECRET", "Cannot tell the format"),
+        ("absent.csv", None, "does not exist"),
+    ],
+)
+def test_an_unreadable_file_is_named_and_never_quoted(read, name, content, message):
+    with pytest.raises(InputError, match=message) as raised:
+        read(content, name)
+    assert name in str(raised.value)
+    assert "SECRET" not in str(raised.value)
+
+
+@pytest.mark.parametrize("suffix", ["csv.gz", "jsonl.gz", "csv.zip", "parquet", "xlsx", "json"])
+def test_half_a_file_is_an_error_that_names_it(read, encode, suffix):
+    content = encode(as_rows(f"note {n * n}" for n in range(900)), f"n.{suffix}")
+    with pytest.raises(InputError, match=rf"n\.{suffix}.* cut short"):
+        read(content[: len(content) // 2], f"n.{suffix}")
