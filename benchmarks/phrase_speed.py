@@ -32,7 +32,7 @@ def main(python: str) -> None:
     words = sum(len(text.split()) for text in texts)
 
     started = time.perf_counter()
-    lexicon = load_lexicon()
+    lexicon = load_lexicon(())
     print(f"lexicon of {len(lexicon.terms):,} terms: {time.perf_counter() - started:.2f} s")
     extractor, placeholders = Extractor(PhrasesSettings()), Placeholders()
     ready = time.perf_counter()

@@ -54,6 +54,9 @@ class ContextMarker:
         words = [key or token for key, token in zip(note.keys, note.tokens, strict=True)]
         starting_at = {mention.start: mention for mention in note.mentions}
         for segment in note.segments:
+            inside = range(*segment)
+            if starting_at.keys().isdisjoint(inside):
+                continue
             events = self._events(words, segment, starting_at)
             if any(isinstance(event, list) for _, _, event in events):
                 self._spread(events, backward=False)

@@ -52,6 +52,9 @@ class PhraseBuilder:
         mentions = []
         first, end = segment
         while end > first:
+            if end not in ending_at and note.keys[end - 1] not in self._heads:
+                end -= 1
+                continue
             mention = None
             if end < segment[1] and note.keys[end] == "like" and note.gap(end) == "-":
                 end = ending_at[end].start if end in ending_at else end - 1  # "flu-like" is no flu
@@ -92,7 +95,9 @@ class PhraseBuilder:
             elif word := self._modifiers.get(key) or self._spellings.get(note.tokens[start - 1]):
                 if group == "drug" and not bare_head:
                     break  # "oral" and "daily" would only scatter a drug over many phrases
-                if word in self._ordinals and words[-1] in ("left", "right"):
+                if word in self._ordinals and (
+                    group != "anatomy" or words[-1] in ("left", "right")
+                ):
                     break
                 if word in self._specimens and group == "disorder" and not bare_head:
                     break

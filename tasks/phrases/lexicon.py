@@ -35,7 +35,7 @@ class Lexicon:
 
 
 @cache
-def load_lexicon(user_lexicons: tuple[str, ...] = ()) -> Lexicon:
+def load_lexicon(user_lexicons: tuple[str, ...]) -> Lexicon:
     lexicon = Lexicon()
     with gzip.open(VOCABULARIES, "rt", encoding="utf-8") as file:
         for line in file:

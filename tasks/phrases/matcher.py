@@ -1,6 +1,7 @@
 """Finds concepts: the lexicon's longest terms, then abbreviations, entities and suffixes."""
 
 import re
+from functools import lru_cache
 
 from spacy.language import Language
 from spacy.tokens import Doc
@@ -8,7 +9,7 @@ from spacy.tokens import Doc
 from clintopics.schemas.tables import BLANK
 from clintopics.tasks.phrases.abbreviations import AmbiguousAbbreviations
 from clintopics.tasks.phrases.concepts import Concept
-from clintopics.tasks.phrases.keys import american, term_key
+from clintopics.tasks.phrases.keys import american, term_key, token_key
 from clintopics.tasks.phrases.lexicon import load_lexicon
 from clintopics.tasks.phrases.note import Match, Note, Range, note_of
 from clintopics.tasks.phrases.rules import items, read_rules
@@ -18,11 +19,12 @@ from clintopics.tasks.phrases.rules import items, read_rules
 class ConceptMatcher:
     def __init__(self, nlp: Language, name: str, lexicons: list[str]) -> None:
         self._lexicon = load_lexicon(tuple(lexicons))
-        self._ambiguous = AmbiguousAbbreviations(load_lexicon())
+        self._ambiguous = AmbiguousAbbreviations(load_lexicon(()))
         suffixes = read_rules("grammar")["suffixes"].items()
         groups = "|".join(f"(?P<{group}>{'|'.join(items(ends))})" for group, ends in suffixes)
         self._suffix = re.compile(f"[a-z]{{3,}}?(?:{groups})")
         self._ordinary = set(map(term_key, items(read_rules("ordinary")["terms"])))
+        self._may_start = lru_cache(maxsize=300_000)(self._could_start)
         self._by_suffix: dict[str, Concept | None] = {}
 
     def __call__(self, doc: Doc) -> Doc:
@@ -43,11 +45,14 @@ class ConceptMatcher:
     def _scan(self, note: Note, segment: Range, doubtful: list[tuple[int, Range]]) -> list[Match]:
         matches = []
         i, end = segment
-        while i < end:
-            if not note.keys[i]:
-                i += 1
+        for place in [
+            n
+            for n, token in enumerate(note.tokens[i:end], i)
+            if self._may_start(token) or note.text[note.ends[n] : note.ends[n] + 1] == "-"
+        ]:
+            if place < i:
                 continue
-            token = note.tokens[i]
+            i, token = place, note.tokens[place]
             match = self._longest(note, i, end)
             if match is None or match.end == i + 1:
                 if concept := self._lexicon.capitals.get(token.removesuffix("s")):
@@ -60,6 +65,17 @@ class ConceptMatcher:
                 matches.append(match)
             i = match.end if match else i + 1
         return matches
+
+    def _could_start(self, token: str) -> bool:
+        """Most tokens cannot, and the answer is cached."""
+        key, lexicon = token_key(token), self._lexicon
+        return bool(key) and (
+            key in lexicon.terms
+            or key in lexicon.beginnings
+            or token.removesuffix("s") in lexicon.capitals
+            or token in self._ambiguous.senses
+            or self._suffixed(key) is not None
+        )
 
     def _longest(self, note: Note, start: int, limit: int) -> Match | None:
         terms, beginnings, keys = self._lexicon.terms, self._lexicon.beginnings, note.keys

@@ -4,7 +4,7 @@ import re
 import warnings
 
 from scispacy.custom_tokenizer import combined_rule_tokenizer
-from spacy.attrs import IDX, LENGTH
+from spacy.attrs import IDX, LENGTH, LOWER, NORM
 from spacy.language import Language
 from spacy.tokenizer import Tokenizer
 from spacy.tokens import Doc
@@ -21,6 +21,7 @@ _INFIXES = re.compile(
     """,
     re.VERBOSE,
 )
+_CACHED_CHUNKS = 300_000
 _HYPHENS = frozenset("-‐‑–")
 # spaCy strips affixes one at a time, which takes quadratic time on a long run without a space.
 _LONG_RUN = re.compile(r"\S{100,}")
@@ -33,6 +34,10 @@ def clinical_tokenizer(nlp: Language) -> Tokenizer:
     tokenizer.infix_finditer = _INFIXES.finditer
     # English splits "id", "im" and "wont"; here they are ID, IM and so on.
     tokenizer.rules = {text: rule for text, rule in tokenizer.rules.items() if not text.isalpha()}
+    tokenizer.max_cache_size = _CACHED_CHUNKS
+    # Shape, prefix and the like are worked out for every new word, and nothing here reads them.
+    getters = nlp.vocab.lex_attr_getters
+    nlp.vocab.lex_attr_getters = {attribute: getters[attribute] for attribute in (LOWER, NORM)}
     return tokenizer
 
 
@@ -47,16 +52,20 @@ def tokenizable(text: str) -> str:
 
 
 def attach_note(doc: Doc, text: str) -> Note:
-    note = Note(text, [], [], [], [])
+    tokens, starts, ends = [], [], []
     for start, length in doc.to_array([IDX, LENGTH]).tolist():
         end = start + length
         token = text[start:end]
-        inside_word = token in _HYPHENS and text[start - 1 : start].isalnum()
-        if not token.isspace() and not (inside_word and text[end : end + 1].isalnum()):
-            note.tokens.append(token)
-            note.keys.append(token_key(token))
-            note.starts.append(start)
+        if length < 3 or token.isspace():
+            joins = token in _HYPHENS and text[start - 1 : start].isalnum()
+            if token.isspace() or (joins and text[end : end + 1].isalnum()):
+                continue
             # The full stop that "hepatitis C." keeps is no part of a mention.
-            note.ends.append(end - (length == 2 and token[1] == "." and token[0].isalpha()))
-    doc.user_data["clintopics"] = note
+            end -= token[1:] == "." and token[0].isalpha()
+        tokens.append(token)
+        starts.append(start)
+        ends.append(end)
+    note = doc.user_data["clintopics"] = Note(
+        text, tokens, list(map(token_key, tokens)), starts, ends
+    )
     return note

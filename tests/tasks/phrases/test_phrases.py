@@ -61,7 +61,7 @@ def test_a_full_stop_is_no_part_of_a_mention(mentions):
 
 
 def test_the_committed_lexicon_has_the_keys_that_notes_get():
-    terms = load_lexicon().terms
+    terms = load_lexicon(()).terms
     names = {concept.name for concept in terms.values()}
     assert len(names) > 50_000
     assert sum(term_key(name) not in terms for name in names) < 100  # the ordinary words
