@@ -4,6 +4,7 @@ from clintopics.schemas.errors import SettingsError, suggest
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.ingest.layout import find_layout
+from clintopics.tasks.phrases.model_folder import model_folder
 from clintopics.tasks.phrases.rules import read_rules
 from clintopics.tasks.phrases.user_lexicons import check_lexicon
 from clintopics.tasks.runtime import check_device
@@ -16,6 +17,8 @@ def check_quickly(settings: Settings) -> None:
     WordFinder(settings.clean)
     for name in settings.phrases.lexicons:
         check_lexicon(name)
+    if settings.phrases.enabled and settings.phrases.model:
+        model_folder(settings.phrases.model)
     sections = [*read_rules("sections")["sections"], "other"]
     for name in settings.phrases.skip_sections:
         if name not in sections:

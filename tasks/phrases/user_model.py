@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import spacy
@@ -13,10 +12,10 @@ from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.tables import BLANK
 from clintopics.tasks.phrases.concepts import Concept
 from clintopics.tasks.phrases.keys import american
+from clintopics.tasks.phrases.model_folder import model_folder
 from clintopics.tasks.phrases.note import Match, Note, note_of
 from clintopics.tasks.phrases.user_lexicons import group_of
 
-_SCISPACY = "https://s3-us-west-2.amazonaws.com/ai2-s2-scispacy/releases/v0.5.4/{}-0.5.4.tar.gz"
 _PIECE = 50_000  # characters; a trained pipeline's memory grows with its input
 
 
@@ -43,7 +42,7 @@ class EntityFinder:
 
 
 def load_pipeline(model: str) -> Language:
-    folder = _folder(model)
+    folder = model_folder(model)
     try:
         config = spacy.util.load_config(folder / "config.cfg")
         _mend(config)
@@ -54,26 +53,6 @@ def load_pipeline(model: str) -> Language:
             f"spaCy {spacy.about.__version__} cannot load phrases.model from {folder}: "
             f"{str(error).strip().splitlines()[0]}"
         ) from None
-
-
-def _folder(model: str) -> Path:
-    if Path(model).is_absolute() or not model.replace("-", "_").isidentifier():
-        root = Path(model)
-    elif spacy.util.is_package(model):
-        root = spacy.util.get_package_path(model.replace("-", "_"))
-    else:
-        name = model.replace("-", "_")
-        scispacy = name.startswith(("en_core_sci_", "en_ner_"))
-        # scispaCy's pipelines pin an older spaCy, and their names on PyPI are not their makers'.
-        install = f"pip install --no-deps {_SCISPACY.format(name)}" if scispacy else None
-        raise SettingsError(
-            f"The pipeline {model} of phrases.model is not installed. Install it with "
-            f"`python -m {install or f'spacy download {name}'}`, or give its folder."
-        )
-    for config in [root / "config.cfg", *sorted(root.glob("*/config.cfg"))]:
-        if config.is_file():
-            return config.parent
-    raise SettingsError(f"phrases.model names {model}, which is no folder with a spaCy pipeline.")
 
 
 def _mend(config: dict[str, Any]) -> None:

@@ -1,6 +1,8 @@
 """The user's own lexicons and pipelines."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import spacy
@@ -174,3 +176,33 @@ def test_a_boolean_written_as_a_string_is_mended(with_settings, tmp_path):
 def test_a_missing_pipeline_names_the_way_to_install_it(with_settings, model, message):
     with pytest.raises(SettingsError, match=message):
         with_settings(model=model)
+
+
+CHECK = """
+import sys
+from clintopics.schemas.errors import SettingsError
+from clintopics.schemas.settings import Settings
+from clintopics.tasks.checks import check_quickly
+
+given = {"input": {"paths": ["notes.csv"]}, "phrases": {"model": "en_core_sci_sm"}}
+try:
+    check_quickly(Settings.model_validate(given))
+except SettingsError as error:
+    print("spacy" in sys.modules, error)
+"""
+
+
+def test_a_missing_pipeline_is_refused_before_spacy_is_imported(tmp_path):
+    (tmp_path / "notes.csv").write_text("text\ncough\n")
+    done = subprocess.run(
+        [sys.executable, "-c", CHECK], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert done.stdout.startswith("False The pipeline en_core_sci_sm of phrases.model is not")
+
+
+def test_an_installed_pipeline_is_found_by_its_name(with_settings, tmp_path, monkeypatch):
+    (tmp_path / "en_flurb").mkdir()
+    (tmp_path / "en_flurb/__init__.py").touch()
+    spacy.blank("en").to_disk(tmp_path / "en_flurb/en_flurb-1.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert len(with_settings(model="en-flurb")("asthma")) == 1
