@@ -15,11 +15,16 @@ from clintopics.tasks.phrases.keys import token_key
 from clintopics.tasks.phrases.note import Mention, Note, Range, note_of
 from clintopics.tasks.phrases.rules import items, read_rules
 
+_FORWARD = ("forward", "next", "prefix")
+_BACKWARD = ("backward", "previous", "suffix")
+_LISTS = ("forward", "backward")  # the other actions reach one mention
+_REACH = {"next": 1, "prefix": 0, "backward": 4, "previous": 4, "suffix": 0}
+
 
 @dataclass(frozen=True, slots=True)
 class Cue:
     context: str
-    action: str  # forward, next, backward, stop or ignore
+    action: str  # see context.toml
 
 
 Event = tuple[int, int, Mention | list[Cue]]
@@ -32,7 +37,7 @@ class ContextMarker:
         self._cues: dict[tuple[str, ...], list[Cue]] = defaultdict(list)
         for context in CONTEXTS:
             actions = rules[context] | {"stop": f"{rules['stop']}\n{rules[context]['stop']}"}
-            for action in ("forward", "next", "backward", "stop", "ignore"):
+            for action in (*_FORWARD, *_BACKWARD, "stop", "ignore"):
                 for cue in items(actions.get(action, "")):
                     words = cue.replace("<comma>", ",").split()
                     self._cues[tuple(map(_word, words))].append(Cue(context, action))
@@ -41,7 +46,9 @@ class ContextMarker:
             if len(key) not in self._lengths[key[0]]:
                 self._lengths[key[0]].append(len(key))
         self._places = set(items(rules["places"]))
-        self._determiners = set(map(_word, items(rules["determiners"])))
+        self._determiners, self._definite, self._states = (
+            set(map(_word, items(rules[name]))) for name in ("determiners", "definite", "states")
+        )
         self._reach = {context: rules[context]["reach"] for context in CONTEXTS}
         self._of_section = {
             section: context
@@ -59,13 +66,15 @@ class ContextMarker:
                 continue
             events = self._events(words, segment, starting_at)
             if any(isinstance(event, list) for _, _, event in events):
-                self._spread(events, backward=False)
-                self._spread(
-                    [(-end, -start, e) for start, end, e in reversed(events)], backward=True
-                )
+                self._spread(events, _FORWARD)
+                self._spread([(-end, -start, e) for start, end, e in reversed(events)], _BACKWARD)
+        place_end = -2
         for mention, section in zip(note.mentions, mention_sections(note), strict=True):
-            if "negated" in mention.contexts and self._is_place(words, mention):
-                mention.contexts.remove("negated")
+            if "negated" in mention.contexts and mention.core.concept.group == "anatomy":
+                listed = mention.start == place_end + 1 and words[place_end] in (",", "and", "or")
+                if listed or self._is_place(words, mention):
+                    mention.contexts.remove("negated")
+                    place_end = mention.end
             if mention.phrase.startswith("no "):  # the lexicon's way to write NKDA
                 mention.phrase = mention.phrase.removeprefix("no ")
                 mention.contexts.add("negated")
@@ -73,15 +82,18 @@ class ContextMarker:
                 mention.contexts.add(self._of_section[section])
         return doc
 
-    def _is_place(self, words: list[str], mention: Mention) -> bool:
-        before = [
-            w
-            for w in words[max(0, mention.start - 2) : mention.start]
-            if w not in self._determiners
-        ]
-        absent = before[-2:] == ["absence", "of"]
-        is_site = mention.core.concept.group == "anatomy"
-        return is_site and bool(before) and before[-1] in self._places and not absent
+    def _is_place(self, words: list[str], site: Mention) -> bool:
+        """Whether the site says where, or is described, rather than being absent itself."""
+        near = words[max(0, site.start - 3) : site.start]
+        before = [word for word in near if word not in self._determiners]
+        after = words[site.end : site.end + 2]
+        if before[-2:] in (["absence", "of"], ["free", "of"]) or {"absent", "not"} & {*after}:
+            return False
+        return not (
+            self._places.isdisjoint(before[-1:])
+            and self._definite.isdisjoint(near[-1:])
+            and self._states.isdisjoint(after[:1])
+        )
 
     def _events(
         self, words: list[str], segment: Range, starting_at: dict[int, Mention]
@@ -94,32 +106,33 @@ class ContextMarker:
                 i = mention.end
                 continue
             for length in self._lengths.get(words[i], ()):
-                cues = self._cues.get(tuple(words[i : min(i + length, end)]))
-                if cues and not any(j in starting_at for j in range(i + 1, i + length)):
-                    events.append((i, i + length, cues))
-                    i += length - 1
+                last = min(i + length, end)
+                # A segment that ends without a full stop is read as if it had one.
+                cues = self._cues.get((*words[i:last], *["."] * (i + length - last)))
+                if cues and not any(j in starting_at for j in range(i + 1, last)):
+                    events.append((i, last, cues))
+                    i = last - 1
                     break
             i += 1
         return events
 
-    def _spread(self, events: list[Event], *, backward: bool) -> None:
+    def _spread(self, events: list[Event], actions: tuple[str, ...]) -> None:
         open_at: dict[str, tuple[int, str]] = {}  # where each open scope last grew, and how
         for start, end, event in events:
             if isinstance(event, Mention):
                 for context, (position, action) in list(open_at.items()):
-                    reach = {"next": 1, "backward": 4}.get(action, self._reach[context])
-                    reached = start - position <= reach
+                    reached = start - position <= _REACH.get(action, self._reach[context])
                     if reached:
                         event.contexts.add(context)
                         open_at[context] = end, action
-                    if not reached or action == "next":
+                    if not reached or action not in _LISTS:
                         del open_at[context]
                 continue
             for cue in event:
                 if cue.action == "stop":
                     open_at.pop(cue.context, None)
             for cue in event:
-                if cue.action in (("backward",) if backward else ("forward", "next")):
+                if cue.action in actions:
                     open_at[cue.context] = end, cue.action
 
 

@@ -1,5 +1,7 @@
 """Grows concepts into phrases: side and site, qualifiers, head words and doses."""
 
+import re
+
 from spacy.language import Language
 from spacy.tokens import Doc
 
@@ -11,6 +13,7 @@ from clintopics.tasks.phrases.note import Match, Mention, Note, Range, note_of
 from clintopics.tasks.phrases.rules import DATA, items, read_rules
 
 _LONGEST_PHRASE = 8  # tokens, without a dose or an "of"
+_NO_SIDE = re.compile(r"(?:(?<![\w/.:-])1?\d(?:\.\d+)? ?L|\b[BLR] ?[/<>] ?[LR])\Z")  # 4 L, B/L, R>L
 
 
 @Language.factory("clintopics_phrases")
@@ -26,6 +29,7 @@ class PhraseBuilder:
         self._modifiers = self._sites | {
             term_key(word): word for word in items(rules["qualifiers"])
         }
+        self._modifiers |= {f"non{key}": f"non{word}" for key, word in self._modifiers.items()}
         self._spellings: dict[str, str] = rules["short_modifiers"]
         self._heads = {
             term_key(word): Concept(word, None, group)
@@ -56,8 +60,12 @@ class PhraseBuilder:
                 end -= 1
                 continue
             mention = None
-            if end < segment[1] and note.keys[end] == "like" and note.gap(end) == "-":
+            after = note.keys[end] if end < segment[1] else ""
+            if after == "like" and note.gap(end) == "-":
                 end = ending_at[end].start if end in ending_at else end - 1  # "flu-like" is no flu
+                continue
+            if after == "post" and note.keys[end - 1] == "status" and end not in ending_at:
+                end -= 1
                 continue
             if match := ending_at.get(end):
                 mention = self._grow(note, match, first, ending_at, bare_head=False)
@@ -92,7 +100,7 @@ class PhraseBuilder:
                 specific = True
             elif before and (before.end - before.start > 1 or key not in self._modifiers):
                 break
-            elif word := self._modifiers.get(key) or self._spellings.get(note.tokens[start - 1]):
+            elif word := self._modifiers.get(key) or self._spelt_out(note, start - 1):
                 if group == "drug" and not bare_head:
                     break  # "oral" and "daily" would only scatter a drug over many phrases
                 if word in self._ordinals and (
@@ -101,14 +109,22 @@ class PhraseBuilder:
                     break
                 if word in self._specimens and group == "disorder" and not bare_head:
                     break
-                words.append(word)
                 start -= 1
+                if start > first and note.keys[start - 1] == "non" and BLANK not in note.gap(start):
+                    word, start = f"non{word}", start - 1  # denies the modifier, not the concept
+                words.append(word)
                 if not specific and (key in self._sites or group == "anatomy"):
                     core, specific = Match(start, core.end, core.concept), True
             else:
                 break
         phrase = " ".join(word for word in reversed(words) if word != "sided")
         return Mention(start, end, phrase, core) if specific else None
+
+    def _spelt_out(self, note: Note, token: int) -> str | None:
+        word, start = self._spellings.get(note.tokens[token]), note.starts[token]
+        if word in ("left", "right") and _NO_SIDE.search(note.text, max(0, start - 8), start + 1):
+            return None
+        return word
 
     @staticmethod
     def _join_sites(note: Note, mentions: list[Mention]) -> list[Mention]:
@@ -145,7 +161,9 @@ def _add_doses(note: Note, mentions: list[Mention], segment: Range) -> None:
         if mention.core.concept.group != "drug" or mention.core.end != mention.end:
             continue
         first = mentions[number - 1].end if number else segment[0]
-        last = mentions[number + 1].start if number + 1 < len(mentions) else segment[1]
-        if found := find_dose(note, (mention.start, mention.end), (first, last)):
+        following = mentions[number + 1] if number + 1 < len(mentions) else None
+        room = first, following.start if following else segment[1]
+        contested = following is not None and following.core.concept.group == "drug"
+        if found := find_dose(note, (mention.start, mention.end), room, contested=contested):
             dose, (mention.start, mention.end) = found
             mention.phrase += f" {dose}"

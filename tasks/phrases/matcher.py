@@ -25,7 +25,8 @@ class ConceptMatcher:
         self._suffix = re.compile(f"[a-z]{{3,}}?(?:{groups})")
         self._ordinary = set(map(term_key, items(read_rules("ordinary")["terms"])))
         self._may_start = lru_cache(maxsize=300_000)(self._could_start)
-        self._by_suffix: dict[str, Concept | None] = {}
+        self._suffixed = lru_cache(maxsize=300_000)(self._by_suffix)
+        self._salts = set(map(term_key, items(read_rules("grammar")["salts"])))
 
     def __call__(self, doc: Doc) -> Doc:
         note = note_of(doc)
@@ -62,6 +63,7 @@ class ConceptMatcher:
                 elif match is None and (concept := self._suffixed(note.keys[i])):
                     match = Match(i, i + 1, concept)
             if match:
+                match.end += self._has_salt(note, match, end)
                 matches.append(match)
             i = match.end if match else i + 1
         return matches
@@ -93,13 +95,18 @@ class ConceptMatcher:
                 return best
             end += 1
 
-    def _suffixed(self, key: str) -> Concept | None:
-        if len(key) < 7:
-            return None
-        if key not in self._by_suffix:
-            found = None if key in self._ordinary else self._suffix.fullmatch(key)
-            self._by_suffix[key] = Concept(key, None, str(found.lastgroup)) if found else None
-        return self._by_suffix[key]
+    def _by_suffix(self, key: str) -> Concept | None:
+        found = len(key) >= 7 and key not in self._ordinary and self._suffix.fullmatch(key)
+        return Concept(key, None, str(found.lastgroup)) if found else None
+
+    def _has_salt(self, note: Note, match: Match, limit: int) -> bool:
+        """In "docusate sodium" there is one drug; in "heparin sodium chloride", two."""
+        salt = match.end
+        if salt == limit or note.keys[salt] not in self._salts or note.gap(salt) != " ":
+            return False
+        own = self._longest(note, salt, limit)
+        is_drug = match.concept.group == "drug" and note.keys[salt - 1] not in self._salts
+        return is_drug and (own is None or own.end == salt + 1)
 
 
 def _merged(matches: list[Match], entities: list[Match]) -> list[Match]:

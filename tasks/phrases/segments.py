@@ -24,7 +24,8 @@ class Segmenter:
         }
         self._subheadings = set(map(term_key, items(rules["subheadings"])))
         self._labels = set(map(term_key, items(rules["labels"])))
-        self._joining = set(items(rules["joining_words"]))
+        self._joining = {",", *items(rules["joining_words"])}
+        self._qualifiers = set(map(term_key, items(rules["heading_qualifiers"])))
 
     def __call__(self, doc: Doc) -> Doc:
         note = note_of(doc)
@@ -44,7 +45,7 @@ class Segmenter:
             if (
                 # A question mark that opens a phrase ("?pneumonia") ends nothing.
                 (before in _SENTENCE_ENDS and (before != "?" or _closes(note, i - 1)))
-                or (before[-1] == "." and _starts_sentence(note, i))
+                or (before[-1] == "." and before not in self._joining and _starts_sentence(note, i))
                 or (gap not in ("", " ") and self._breaks(note, i, gap))
             ):
                 cuts.append(i)
@@ -66,7 +67,10 @@ class Segmenter:
         end = note.ends[token - 1]
         line = note.text[max(0, end - 200) : end].splitlines()[-1].replace(BLANK, "_")
         if first[0].isupper():
-            return not (len(line) >= _WRAPPED_LINE and line.isupper() and ":" not in after)
+            # Capitals say nothing in a line of capitals, or in an abbreviation.
+            usual = line.isupper() or (first.isupper() and len(first) > 1 and line[-1].islower())
+            heading = ":" in after or (bool(after) and "\n" in note.gap(token + 1))
+            return len(line) < _WRAPPED_LINE or not usual or heading
         return len(line) < _WRAPPED_LINE and len(line.split()) < 5
 
     def _cut_at_heading(self, note: Note, start: int, colon: int) -> int:
@@ -74,10 +78,12 @@ class Segmenter:
         first = colon
         while first > max(start, colon - _LONGEST_HEADING) and note.keys[first - 1]:
             first -= 1
-            if first and (gap := note.gap(first)) not in ("", " ", "-") and gap != "  ":
+            gap = note.gap(first)
+            column = gap == "  " and note.tokens[first].istitle()  # "Fever: no  Cough: yes"
+            if column or gap not in ("", " ", "  ", "-"):
                 break
         for begin in range(first, colon):
-            section = self._sections.get(" ".join(note.keys[begin:colon]))
+            section = self._section(note.keys[begin:colon], qualified=begin == first)
             # Inside a sentence only capitals make a heading: "... no rash PLAN: rest".
             capitals = note.tokens[begin].isupper() and not note.tokens[begin - 1].isupper()
             if section and (begin == first or capitals or len(note.keys[begin:colon]) > 1):
@@ -91,10 +97,18 @@ class Segmenter:
             self._close(note, start, first)
             return colon + 1
         capitals = all(map(str.isupper, note.tokens[first:colon]))
-        if capitals and label not in self._labels and len(label) > 5:
+        if (capitals or _opens_paragraph(note, first, colon)) and (
+            label not in self._labels and len(label) > 5
+        ):
             note.sections.append((first, "other"))
         self._close(note, start, first)
         return first
+
+    def _section(self, keys: list[str], *, qualified: bool) -> str | None:
+        section = self._sections.get(" ".join(keys))
+        if section or not qualified:
+            return section
+        return self._sections.get(" ".join(key for key in keys if key not in self._qualifiers))
 
     def _is_bare_heading(self, note: Note, start: int, end: int) -> bool:
         """A section's name alone on its line."""
@@ -111,6 +125,12 @@ class Segmenter:
     def _close(note: Note, start: int, end: int) -> None:
         if start < end:
             note.segments.append((start, end))
+
+
+def _opens_paragraph(note: Note, first: int, colon: int) -> bool:
+    """A label alone on its line, after an empty one."""
+    ends_line = colon + 1 < len(note.tokens) and "\n" in note.gap(colon + 1)
+    return ends_line and note.gap(first).count("\n") > 1
 
 
 def _closes(note: Note, mark: int) -> bool:

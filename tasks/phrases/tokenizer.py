@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from typing import Any
 
 from scispacy.custom_tokenizer import combined_rule_tokenizer
 from spacy.attrs import IDX, LENGTH, LOWER, NORM
@@ -33,11 +34,17 @@ def clinical_tokenizer(nlp: Language) -> Tokenizer:
         tokenizer: Tokenizer = combined_rule_tokenizer(nlp)
     tokenizer.infix_finditer = _INFIXES.finditer
     # English splits "id", "im" and "wont"; here they are ID, IM and so on.
-    tokenizer.rules = {text: rule for text, rule in tokenizer.rules.items() if not text.isalpha()}
+    # Kept whole, "No." would negate what follows it: "No. 1 Vicryl", "Fever: No. Rash".
+    tokenizer.rules = {
+        text: rule
+        for text, rule in tokenizer.rules.items()
+        if not text.isalpha() and text.lower() != "no."
+    }
     tokenizer.max_cache_size = _CACHED_CHUNKS
     # Shape, prefix and the like are worked out for every new word, and nothing here reads them.
-    getters = nlp.vocab.lex_attr_getters
-    nlp.vocab.lex_attr_getters = {attribute: getters[attribute] for attribute in (LOWER, NORM)}
+    vocab: Any = nlp.vocab  # spaCy's stubs lack the getters
+    getters = vocab.lex_attr_getters
+    vocab.lex_attr_getters = {attribute: getters[attribute] for attribute in (LOWER, NORM)}
     return tokenizer
 
 

@@ -46,6 +46,9 @@ from clintopics.tasks.phrases.lexicon import load_lexicon
         ("injection site swelling", ["injection site swelling", "inj site swelling"]),
         ("flu-like symptoms", ["flu-like illness", "influenza like symptoms"]),
         ("angioedema", ["angioedema", "angiooedema"]),
+        ("nonproductive cough", ["non-productive cough", "nonproductive cough"]),
+        ("docusate 100 mg", ["Docusate Sodium 100 mg", "docusate, 100 mg", "docusate: 100mg"]),
+        ("covid-19", ["COVID-19", "Covid"]),
         ("joint", ["joint", "joints"]),
         ("mediastinal abnormality", ["mediastinal abnormalities"]),
     ],
@@ -54,6 +57,24 @@ def test_spellings_become_one_phrase(phrases, phrase, spellings):
     assert [phrases(f"Seen for {spelling}.") for spelling in spellings] == [[phrase]] * len(
         spellings
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1 g vancomycin 2 g cefepime", ["vancomycin 1 g", "cefepime 2 g"]),
+        ("aspirin 81 mg warfarin 5 mg", ["aspirin 81 mg", "warfarin 5 mg"]),
+        ("aspirin, 500 mg of Cipro", ["aspirin", "ciprofloxacin 500 mg"]),
+        ("50 mg Benadryl, 5 mg of something", ["diphenhydramine 50 mg"]),
+        ("heparin potassium chloride 20 mEq", ["heparin", "potassium chloride 20 meq"]),
+        ("on 4 L nasal cannula", ["nasal cannula"]),
+        ("B/L edema", ["edema"]),
+        ("on 10/2/03 L arm", ["left arm"]),
+        ("gout status post biopsy", ["gout", "biopsy"]),
+    ],
+)
+def test_a_dose_or_side_goes_to_its_own_concept(phrases, text, expected):
+    assert phrases(text) == expected
 
 
 def test_a_full_stop_is_no_part_of_a_mention(mentions):
@@ -120,6 +141,7 @@ def test_ordinary_words_are_no_mentions(phrases, text):
         ("MS of the valve", "mitral stenosis"),
         ("PT/INR were drawn", "prothrombin time"),
         ("PT and OT to see", "physical therapy"),
+        ("ASA 81 mg daily", "aspirin 81 mg"),
         ("TAKEN TO THE OR", "operating room"),
         ("RELAPSED ALL", "acute lymphoblastic leukemia"),
     ],
