@@ -152,12 +152,13 @@ def _anchored(flat: Mapping[str, Any], folder: Path, passwords: list[str]) -> di
             return {**value, "path": anchor("input.paths", value["path"])} if has_path else value
         if not isinstance(value, str | os.PathLike):
             return value
-        if key == "input.paths" and not Path(folder, value).exists():
+        # Path.exists raises on a long name, such as an address with a token, and quotes it.
+        if key == "input.paths" and not os.path.lexists(Path(folder, value)):
             address, password = split_password(str(value))
             passwords.extend([password] if password else [])
             if is_address(address):
                 return address
-        given = Path(value).expanduser()
+        given = Path(os.path.expanduser(value))  # noqa: PTH111  (Path's raises on ~$notes.xlsx)
         path = folder / given
         if key == "clean.stopwords" and value in BUILT_IN_STOP_LISTS:
             return value

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from clintopics.schemas.errors import InputError
+from clintopics.schemas.secrets import recordable_paths
 from clintopics.tasks.ingest.joins import SideTable
 from clintopics.tasks.ingest.layout import Layout
 from clintopics.tasks.ingest.rows import Row
@@ -82,9 +83,11 @@ class Accounts:
             if side.malformed:
                 found.append(f"{side.malformed:,} malformed row(s) of {side.name} were not joined.")
         if layout.unread and not any(table.export.joins for table in layout.tables):
-            more = f" and {len(layout.unread) - 3:,} more" if len(layout.unread) > 3 else ""
+            read = [table.source.name for table in layout.tables]
+            unread = list(dict.fromkeys(recordable_paths(read + layout.unread)[len(read) :]))
             found.append(
-                f"Not read, for want of a text column: {', '.join(layout.unread[:3])}{more}. "
+                f"Not read, for want of a text column: {len(layout.unread):,} table(s), "
+                f"{', '.join(unread[:3])}{' and more' if unread[3:] else ''}. "
                 "input.joins can add a table's columns to the notes."
             )
         return found

@@ -1,5 +1,7 @@
 """Writes `notes` and `rejected` in shards."""
 
+import hashlib
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
 
@@ -8,9 +10,11 @@ import polars as pl
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.manifest import Facts, Fingerprint
 from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.secrets import recordable_paths
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import METADATA_PREFIX, notes_schema
 from clintopics.tasks.ingest.reading import Note, Reading, Rejection
+from clintopics.tasks.ingest.sources.base import Source
 from clintopics.tasks.progress import log, progress, warn
 
 _IDENTITY = dict.fromkeys(["note_id", "patient_id", "text_digest", "given_split"], pl.String()) | {
@@ -37,7 +41,7 @@ def ingest(run: RunFolder, settings: Settings) -> None:
     counts = {"records": accounts.records, "notes": accounts.notes, "rejected": rejected}
     run.report(
         Facts(
-            inputs=[Fingerprint(path=s.name, sha256=s.fingerprint()) for s in sources],
+            inputs=_fingerprints(sources),
             exports=reading.layout.exports,
             shifted_dates=any(table.export.shifted_dates for table in tables),
             columns=reading.roles,
@@ -48,6 +52,20 @@ def ingest(run: RunFolder, settings: Settings) -> None:
     )
     log.info("ingest: %s", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
     warn(run, reading.warnings())
+
+
+def _fingerprints(sources: list[Source]) -> list[Fingerprint]:
+    """Files whose names are not recorded share one."""
+    digests = defaultdict(list)
+    for source, path in zip(sources, recordable_paths([s.name for s in sources]), strict=True):
+        digests[path].append(source.fingerprint())
+    return [
+        Fingerprint(
+            path=path,
+            sha256=hashlib.sha256("".join(some).encode()).hexdigest() if some[1:] else some[0],
+        )
+        for path, some in digests.items()
+    ]
 
 
 def _shards(reading: Reading, characters: int) -> Iterator[tuple[list[Note], list[Rejection]]]:

@@ -4,6 +4,7 @@ import pytest
 
 from clintopics import SettingsError
 from clintopics.schemas.loading import load_settings, options, parse_override
+from clintopics.schemas.secrets import recordable
 
 
 @pytest.mark.parametrize(
@@ -101,3 +102,68 @@ def test_another_kind_of_address_is_refused_without_repeating_it(address):
 
 def test_every_setting_is_described():
     assert [option.key for option in options() if not option.description] == []
+
+
+@pytest.mark.parametrize(
+    ("address", "bare", "password"),
+    [
+        ("db:5432/notes?user=ann@site", "db:5432/notes?user=ann@site", None),
+        ("ann:a/b@c@db/notes?options=x@y", "ann@db/notes?options=x@y", "a/b@c"),
+        ("ann:a@b/c@db/notes?sslmode=require", "ann@db/notes?sslmode=require", "a@b/c"),
+        ("ann:a/b?c=d@db/notes", "ann@db/notes", "a/b?c=d"),
+        (
+            "ann@db/notes?PASSWORD=hunter2&sslmode=require",
+            "ann@db/notes?sslmode=require",
+            "hunter2",
+        ),
+        (f"ann:{'token' * 200}@db/notes", "ann@db/notes", "token" * 200),
+    ],
+    ids=range(6),
+)
+def test_only_the_password_is_taken_out(address, bare, password):
+    given = load_settings(None, {"input.paths": f"postgresql://{address}"}).input
+    assert given.paths == [f"postgresql://{bare}"]
+    assert given.environment().get("PGPASSWORD") == password
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        Path("postgresql://ann:hunter2@db/notes"),
+        "ann:hunter2@db/notes",
+        "host=db password = hunter2",
+        "postgresql://db/notes?sslpassword=hunter2",
+    ],
+)
+def test_a_misspelt_address_is_not_repeated(address):
+    with pytest.raises(SettingsError) as raised:
+        load_settings(None, {"input.paths": address})
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "name", ["'O''Doe'", r"E'O\'Doe'", "$n$Doe$n$", "$$Doe$$", '"Doe"', "-- Doe's", "/* Doe */"]
+)
+def test_a_query_is_recorded_without_what_may_name_a_patient(name):
+    settings = load_settings(None, {"input.query": f"SELECT {name}\nFROM t WHERE a = 'Doe'"})
+    query = recordable(settings.model_dump(mode="json"))["input"]["query"]
+    assert query == "SELECT ?\nFROM t WHERE a = ?"
+
+
+@pytest.mark.parametrize(
+    ("given", "recorded"),
+    [
+        (["Doe/1.txt", "Roe/1.txt", "dx.csv.gz"], ["**", "dx.csv.gz"]),
+        (["Doe", "Roe"], ["**"]),
+        (["Doe.json", "Roe.json"], ["**"]),
+        (["Doe.pdf", "notes.xlsx"], ["*", "notes.xlsx"]),
+        (["notes.json"], ["notes.json"]),
+    ],
+)
+def test_a_file_or_folder_for_each_patient_is_not_recorded(tmp_path, given, recorded):
+    for name in given:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch() if "." in name else (tmp_path / name).mkdir()
+    settings = load_settings(None, {"input.paths": given}, overrides_folder=tmp_path)
+    paths = recordable(settings.model_dump(mode="json"))["input"]["paths"]
+    assert paths == [str(tmp_path / name) for name in recorded]
