@@ -2,12 +2,14 @@
 
 import json
 import math
+import re
 from typing import Any
 
 from clintopics.tasks.ingest.encodings import decoded
 
 _ERRORS = {"#n/a", "#name?", "#ref!", "#value!", "#div/0!", "#num!", "#null!"}  # of spreadsheets
 _NO_VALUE = _ERRORS | {"", "na", "n/a", "nan", "nat", "null", "\\n"}
+_WHOLE_NUMBER = re.compile(r"(\d+)\.0+")
 
 
 def as_text(cell: Any) -> str:
@@ -40,7 +42,15 @@ def is_error(text: str) -> bool:
 
 def as_value(cell: Any) -> str | None:
     """An id or label, trimmed, or None for the usual ways of writing that there is none."""
-    return None if is_missing(cell) else " ".join(as_text(cell).split())
+    text = " ".join(as_text(cell).split())
+    return None if text.lower() in _NO_VALUE else text
+
+
+def as_key(cell: Any) -> str | None:
+    """pandas writes 100001.0 in a column that has gaps, and 100001 in one that has none."""
+    text = as_value(cell)
+    whole = text and "." in text and _WHOLE_NUMBER.fullmatch(text)
+    return whole[1] if whole else text
 
 
 def as_list(cell: Any) -> list[Any] | None:

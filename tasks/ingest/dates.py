@@ -9,7 +9,10 @@ from typing import Any
 from clintopics.schemas.errors import InputError
 from clintopics.tasks.ingest.cells import as_text
 
-_TIME = re.compile(r"[T ,]+\d{1,2}:\d{2}.*$")
+_TIME = re.compile(r"(?:[T ,]+|(?<=\d{4}):)\d{1,2}:\d{2}.*$")
+_COMPACT_TIME = re.compile(  # HL7's
+    r"^((?:19|2[0-2])\d\d[01]\d[0-3]\d)T?(?:[0-2]\d[0-5]\d(?:[0-5]\d(?:\.\d+)?)?)(?:Z|[+-]\d{4})?$"
+)
 _DECORATION = re.compile(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?<=\d)(?:st|nd|rd|th)\b")
 _YEAR_LAST = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})")
 _UNAMBIGUOUS = (
@@ -54,7 +57,8 @@ class DateColumn:
 
 
 def _without_time(text: str) -> str:
-    return _TIME.sub("", unicodedata.normalize("NFKC", text[:100]).strip())
+    text = unicodedata.normalize("NFKC", text[:100]).strip()
+    return compact[1] if (compact := _COMPACT_TIME.match(text)) else _TIME.sub("", text)
 
 
 def _counted(text: str) -> date | None:

@@ -3,6 +3,7 @@
 import glob
 import gzip
 import io
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -19,7 +20,8 @@ DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile)
 
 # Hidden files, Spark's markers, Excel's locks, and what macOS and Windows add to a folder.
 _LITTER = (".", "_SUCCESS", "_started", "_committed", "_metadata", "_common_metadata")
-_LITTER_TOO = ("_temporary", "_delta_log", "~$", "__MACOSX", "Thumbs.db", "desktop.ini")
+LOCK = "~$"
+_LITTER_TOO = ("_temporary", "_delta_log", LOCK, "__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +69,7 @@ class _Gunzipped(io.RawIOBase):
 def find_files(given: str, *, outside: Path | None = None) -> list[InputFile]:
     """Folders are read whole, in order of name, less the folder `outside`."""
     path = Path(given)
-    if path.exists():
+    if os.path.exists(path):  # noqa: PTH110  (Path's raises on a long name)
         matches, root = [path], path if path.is_dir() else path.parent
     else:
         matches = [Path(match) for match in sorted(glob.glob(given, recursive=True))]  # noqa: PTH207

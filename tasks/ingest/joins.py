@@ -1,6 +1,5 @@
 """Side tables, such as diagnoses. They are looked up by key, so no note is multiplied or lost."""
 
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,13 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from clintopics.tasks.ingest.cells import as_list, as_value, is_missing
+from clintopics.tasks.ingest.cells import as_key, as_list, as_value, is_missing
 from clintopics.tasks.ingest.columns import required_column
 from clintopics.tasks.ingest.sources.base import Source
 
 Key = tuple[str, ...]
-
-_WHOLE_NUMBER = re.compile(r"(\d+)\.0+")
 
 
 @dataclass(eq=False)
@@ -35,23 +32,14 @@ class SideTable:
             self._columns(source)
 
     def cells(self, key: Key | None) -> dict[str, Any]:
-        """A field is a list of labels throughout if any key has several values."""
-        found = {}
-        for name, values in self._values.items():
-            cells = values.get(key) if key else None
-            if cells:
-                found[name] = _labels(cells) if name in self._one_to_many else cells[0]
-        return found
+        if key is None:
+            return {}
+        return {name: cells[key] for name, cells in self._cells.items() if key in cells}
 
     @cached_property
-    def _one_to_many(self) -> set[str]:
-        return {
-            name
-            for name, values in self._values.items()
-            if any(cell != cells[0] for cells in values.values() for cell in cells)
-        }
+    def _cells(self) -> dict[str, dict[Key, Any]]:
+        return {name: _gathered(values) for name, values in self._values().items()}
 
-    @cached_property
     def _values(self) -> dict[str, dict[Key, list[Any]]]:
         values: dict[str, dict[Key, list[Any]]] = {name: defaultdict(list) for name in self.fields}
         for source in self.sources:
@@ -75,13 +63,11 @@ class SideTable:
 
 
 def key_from(cells: Iterable[Any]) -> Key | None:
-    """pandas writes 100001.0 in a column that has gaps, and 100001 in one that has none."""
     parts = []
     for cell in cells:
-        if (text := as_value(cell)) is None:
+        if (part := as_key(cell)) is None:
             return None
-        whole = _WHOLE_NUMBER.fullmatch(text)
-        parts.append(whole[1] if whole else text)
+        parts.append(part)
     return tuple(parts)
 
 
@@ -91,5 +77,12 @@ def _value(parts: list[Any]) -> Any:
     return sys.intern(":".join(as_value(part) or "" for part in parts))
 
 
-def _labels(cells: list[Any]) -> list[str | None]:
-    return list(dict.fromkeys(as_value(item) for cell in cells for item in as_list(cell) or [cell]))
+def _gathered(values: dict[Key, list[Any]]) -> dict[Key, Any]:
+    """A field is a list of labels throughout if any key has several values."""
+    several = any(cell != cells[0] for cells in values.values() for cell in cells)
+    return {key: _labels(cells) if several else cells[0] for key, cells in values.items()}
+
+
+def _labels(cells: list[Any]) -> list[str]:
+    labels = (as_value(item) for cell in cells for item in as_list(cell) or [cell])
+    return list(dict.fromkeys(map(sys.intern, filter(None, labels))))

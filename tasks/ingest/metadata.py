@@ -18,10 +18,12 @@ _NAME_OF_CODES = re.compile(
     r"(?:^|[\W_])(?:codes?|icd\d*|cpt|drg|zip|ndc|concept[\W_]id)(?:$|[\W_])"
 )
 _NUMERIC_SHARE = 0.8  # a few cells such as "unknown" or ">89" do not turn ages into labels
+_REMEMBERED = 5_000  # distinct cells; most columns have few, and each is worked out once
+_SHORT = 200  # characters of a cell that is remembered
 
 
 class MetadataColumn:
-    """Call `observe` on every cell before anything else."""
+    """Call `observe` on every cell, and then `check`, before anything else."""
 
     def __init__(
         self, name: str, *, kind: FieldKind | None, separators: str, numbers: NumberColumn
@@ -32,37 +34,66 @@ class MetadataColumn:
         self._vector_lengths: Counter[int] = Counter()
         self._filled = self._numbers = self._lists = self._fractional_lists = 0
         self._codes = bool(_NAME_OF_CODES.search(name.lower()))
+        self._waiting: Counter[str] = Counter()
+        self._parsed: dict[str, Value] = {}
 
     def observe(self, cell: Any) -> None:
+        if type(cell) is not str or len(cell) > _SHORT:
+            self._count(cell, 1)
+            return
+        self._waiting[cell] += 1
+        if len(self._waiting) > _REMEMBERED:
+            self._count_waiting()
+
+    def _count_waiting(self) -> None:
+        while self._waiting:
+            self._count(*self._waiting.popitem())
+
+    def _count(self, cell: Any, times: int) -> None:
         if is_missing(cell) or (items := as_list(cell)) == []:
             return
-        self._filled += 1
+        self._filled += times
         if self._given == "vector" and items is None:
             items = self._labels(cell, split=True)
         if items and self._given in (None, "vector") and None not in map(as_number, items):
             limits.check_columns(f"A cell of {self._name!r}", len(items))
-            self._vector_lengths[len(items)] += 1
+            self._vector_lengths[len(items)] += times
             if self._given or (not self._codes and any(isinstance(i, float) for i in items)):
-                self._fractional_lists += 1
+                self._fractional_lists += times
                 return
         labels = self._labels(cell, split=self._given != "categorical")
-        self._lists += items is not None or len(labels) > 1
+        self._lists += times * (items is not None or len(labels) > 1)
         if items is None and self._decimals.observe(cell):
-            self._numbers += 1
+            self._numbers += times
             self._codes |= bool(_CODE.match(as_text(cell).strip()))
         if len(self._spellings) <= limits.LEVELS:
-            self._spellings.update(labels)
+            for label in labels:
+                self._spellings[label] += times
         elif self.kind_so_far() in ("categorical", "multi-label"):
-            self.check()
+            raise self._too_many_levels()
 
     def check(self) -> None:
+        self._count_waiting()
         if self.kind == "numeric":
             self._decimals.check(self._name)
         elif self.kind != "vector" and len(self._spellings) > limits.LEVELS:
-            raise limits.LimitError(
-                f"The field {self._name!r} has more than {limits.LEVELS:,} values, the limit, so "
-                "it is an identifier or free text. Take it out of input.metadata."
-            )
+            raise self._too_many_levels()
+
+    def _too_many_levels(self) -> limits.LimitError:
+        return limits.LimitError(
+            f"The field {self._name!r} has more than {limits.LEVELS:,} values, the limit, so "
+            "it is an identifier or free text. Take it out of input.metadata."
+        )
+
+    def warnings(self) -> list[str]:
+        guessed = self.kind == "categorical" and not self._given and not self._codes
+        if not guessed or self._numbers <= self._filled / 2:
+            return []
+        return [
+            f"The field {self._name!r} is read as labels, as only {self._numbers:,} of its "
+            f"{self._filled:,} cells are numbers. Set input.kinds.{self._name} to numeric, which "
+            "makes the others missing, or to categorical."
+        ]
 
     def kind_so_far(self) -> FieldKind:
         if self._given:
@@ -79,6 +110,14 @@ class MetadataColumn:
 
     def parse(self, cell: Any) -> Value:
         """None for a missing cell, and for one that does not fit the kind."""
+        if type(cell) is str and cell in self._parsed:
+            return self._parsed[cell]
+        value = self._parse(cell)
+        if type(cell) is str and len(cell) <= _SHORT and len(self._parsed) < _REMEMBERED:
+            self._parsed[cell] = value
+        return value
+
+    def _parse(self, cell: Any) -> Value:
         if self.kind == "numeric":
             return self._decimals.parse(cell)
         if self.kind == "vector":
@@ -110,4 +149,4 @@ class MetadataColumn:
         items = as_list(cell)
         if items is None:
             items = self._separator.split(cell) if split and isinstance(cell, str) else [cell]
-        return [unicodedata.normalize("NFC", label) for item in items if (label := as_value(item))]
+        return [unicodedata.normalize("NFKC", text) for item in items if (text := as_value(item))]

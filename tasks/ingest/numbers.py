@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from functools import lru_cache
 from typing import Any
 
 from clintopics.schemas.errors import InputError
@@ -54,12 +55,15 @@ class NumberColumn:
 def _readings(cell: Any) -> dict[str, float]:
     """The cell's value under each decimal mark that it allows."""
     text = as_text(cell).strip()
-    if len(text) > 400:
-        return {}
+    return {} if len(text) > 400 else _read(text, ".," if isinstance(cell, str) else ".")
+
+
+@lru_cache(maxsize=20_000)
+def _read(text: str, marks: str) -> dict[str, float]:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("−", "-")
     found: dict[str, float] = {}
-    for mark in ".," if isinstance(cell, str) else ".":
+    for mark in marks:
         if _NUMBERS[mark].fullmatch(text):
             value = float(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(",", "."))
             found |= {mark: value} if math.isfinite(value) else {}

@@ -1,5 +1,6 @@
 """Turns every record of the input into a note, a line of one, or a rejection."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from clintopics.tasks.fingerprints import digest, text_digest
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.accounts import Accounts
 from clintopics.tasks.ingest.audit import FieldAudit
-from clintopics.tasks.ingest.cells import as_list, as_text, as_value, is_error, is_missing
+from clintopics.tasks.ingest.cells import as_key, as_list, as_text, as_value, is_error, is_missing
 from clintopics.tasks.ingest.dates import DateColumn
 from clintopics.tasks.ingest.layout import find_layout
 from clintopics.tasks.ingest.lines import Assembler
@@ -30,6 +31,7 @@ _SPLITS = {
     "test": "test",
 }
 _EXCEL_CELL = 32_767
+_ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +115,9 @@ class Reading:
 
     def warnings(self) -> list[str]:
         """Known once the input has been read through."""
-        return self.accounts.warnings() + [w for audit in self._audits for w in audit.warnings()]
+        of_cells = [w for field in self._fields.values() for w in field.warnings()]
+        of_values = [w for audit in self._audits for w in audit.warnings()]
+        return self.accounts.warnings() + of_cells + of_values
 
     def _rows(self) -> Iterator[Row]:
         rows = read_rows(self.layout)
@@ -147,7 +151,7 @@ class Reading:
         if reason := row.fault or _fault(cells, text, note_id, split):
             return Rejection(row.source, row.record, note_id, reason)
 
-        patient_id = as_value(cells.get("patient"))
+        patient_id = as_key(cells.get("patient"))
         content = text_digest(text)
         if note_id is None:
             note_id = digest(content, patient_id or "")
@@ -158,15 +162,30 @@ class Reading:
             return Rejection(row.source, row.record, note_id, reason)
         seen[note_id] = content
 
+        self._remark_on_damage(cells, text, note_id, patient_id)
+        metadata = {name: self._value(name, row.fields.get(name), content) for name in self._fields}
+        day = self._date(cells.get("date"))
+        place = row.source, row.record, row.lines
+        return Note(*place, note_id, patient_id, day, text, content, split, metadata)
+
+    def _remark_on_damage(
+        self, cells: dict[str, Any], text: str, note_id: str, patient_id: str | None
+    ) -> None:
         if len(text) == _EXCEL_CELL:
             self.accounts.remark(
                 f"note(s) have exactly {_EXCEL_CELL:,} characters, where Excel cuts a cell off. "
                 "Export them without Excel."
             )
-        metadata = {name: self._value(name, row.fields.get(name), content) for name in self._fields}
-        day = self._date(cells.get("date"))
-        place = row.source, row.record, row.lines
-        return Note(*place, note_id, patient_id, day, text, content, split, metadata)
+        if _ROUNDED.fullmatch(note_id) or _ROUNDED.fullmatch(patient_id or ""):
+            self.accounts.remark(
+                "note(s) have an id or patient that Excel rounded to a form like 1.2E+11, so "
+                "different ones look the same. Export them without Excel."
+            )
+        if patient_id is None and "patient" in cells:
+            self.accounts.remark(
+                "note(s) have no patient, so each counts as a patient of its own in the splits "
+                "and for corpus.min_patients. Fill in the patient column if you can."
+            )
 
     def _date(self, cell: Any) -> date | None:
         if is_missing(cell):

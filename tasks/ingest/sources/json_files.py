@@ -44,12 +44,12 @@ class JsonSource(FileSource):
 
     def _values(self) -> Iterator[Any]:
         if self._by_line:
-            yield from (self._parsed(line) for line in self._lines() if line.strip())
+            yield from self._line_values()
             return
         count = 0
         try:
             with self._text() as text:
-                for value in json_records(text, self.name, self.settings.table):
+                for value in json_records(text, self.name, self.settings):
                     count += 1
                     yield value
         except RecursionError:
@@ -57,10 +57,20 @@ class JsonSource(FileSource):
         except UnicodeError:
             raise
         except ValueError:
-            raise InputError(
-                f"{self.name} is cut short or is not valid JSON after {count:,} record(s). "
-                "Export it again."
-            ) from None
+            raise self._broken(count) from None
+
+    def _line_values(self) -> Iterator[Any]:
+        for count, line in enumerate(filter(str.strip, self._lines())):
+            value = self._parsed(line.rstrip().removesuffix(","))
+            if value is None and line.lstrip().startswith("{") and line[-1] not in "\r\n":
+                raise self._broken(count)  # unlike a bad line, a cut loses untold records
+            yield value
+
+    def _broken(self, count: int) -> InputError:
+        return InputError(
+            f"{self.name} is cut short or is not valid JSON after {count:,} record(s). "
+            "Export it again."
+        )
 
     def _rows(self) -> Iterator[tuple[dict[str, Any], str | None]]:
         for value in self._values():

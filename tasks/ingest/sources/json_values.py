@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
+from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest import limits
+from clintopics.tasks.ingest.names import key_of, text_keys
 
 _BLOCK = 1 << 16
 _NOT_SPACE = re.compile(r"\S")
@@ -68,17 +70,18 @@ class _Scanner:
         return bool(more)
 
 
-def json_records(text: IO[str], name: str, key: str | None) -> Iterator[Any]:
-    """`key` holds the records, if the document is an object. Raises ValueError on bad JSON."""
+def json_records(text: IO[str], name: str, settings: InputSettings) -> Iterator[Any]:
+    """Raises ValueError on bad JSON."""
     scanner = _Scanner(text, name)
     while scanner.peek():
         if scanner.take("[{") == "[":
             yield from (scanner.value() for _ in scanner.items("]"))
         else:
-            yield from _object_records(scanner, key)
+            yield from _object_records(scanner, settings.table, text_keys(settings))
 
 
-def _object_records(scanner: _Scanner, key: str | None) -> Iterator[Any]:
+def _object_records(scanner: _Scanner, key: str | None, texts: set[str]) -> Iterator[Any]:
+    """`key` holds the records, and `texts` are the keys that a note's text may have."""
     rest: dict[str, Any] = {}
     wrapper = False
     for _ in scanner.items("}"):
@@ -95,10 +98,10 @@ def _object_records(scanner: _Scanner, key: str | None) -> Iterator[Any]:
         else:
             rest[name] = [scanner.value() for _ in scanner.items("]")]
     if not wrapper:
-        yield from _frame_records(rest)
+        yield from _frame_records(rest, texts)
 
 
-def _frame_records(found: dict[str, Any]) -> list[Any]:
+def _frame_records(found: dict[str, Any], texts: set[str]) -> list[Any]:
     """The ways in which pandas and R write a frame; any other object is one record."""
     values = list(found.values())
     if isinstance(found.get("columns"), list) and isinstance(found.get("data"), list):
@@ -111,6 +114,9 @@ def _frame_records(found: dict[str, Any]) -> list[Any]:
     if values and all(isinstance(value, dict) for value in values):
         if all(map(str.isdigit, found)):
             return values
+        if len(values) > 1 and all(texts & set(map(key_of, value)) for value in values):
+            named = any(key_of(name) == "id" for value in values for name in value)
+            return values if named else [value | {"id": key} for key, value in found.items()]
         if all(map(str.isdigit, values[0])):
             index = dict.fromkeys(row for column in values for row in column)
             return [{name: column.get(row) for name, column in found.items()} for row in index]

@@ -113,9 +113,12 @@ class XmlFiles(TextFiles):
         cells["patient_id"] = _stem(file).partition("-")[0]
         try:
             with file.open() as stream:
-                cells["text"] = "\n".join(text for _, text in xml_notes(stream, place))
+                found = list(xml_notes(stream, place))
         except ExpatError:
             return "invalid_xml"
+        if len({note.holder for note in found} - {None}) > 1:
+            return "several_notes_without_ids"
+        cells["text"] = "\n".join(note.text for note in found)
         return None
 
 

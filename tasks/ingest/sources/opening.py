@@ -1,14 +1,16 @@
 """Chooses the reader for each input."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
 from clintopics.schemas.errors import InputError, SettingsError
 from clintopics.schemas.secrets import is_address
 from clintopics.schemas.settings import InputSettings, Join
-from clintopics.tasks.ingest.files import DAMAGE, InputFile, find_files
+from clintopics.tasks.ingest.files import DAMAGE, LOCK, InputFile, find_files
 from clintopics.tasks.ingest.limits import LimitError
 from clintopics.tasks.ingest.names import are_names, key_of, text_keys
 from clintopics.tasks.ingest.sources.base import Source
@@ -94,7 +96,8 @@ def _distinct_files(settings: InputSettings, workspace: Path | None) -> list[Inp
             ours = (
                 file.path.name in _OWN_FILES or "mlruns" in file.path.relative_to(file.root).parts
             )
-            if file.named or not ours:
+            # *.xlsx matches the lock of a workbook that is open.
+            if (file.named or not ours) and not file.path.name.startswith(LOCK):
                 files.setdefault(file.path.resolve(), file)
     if not files and not any(map(is_address, settings.paths)):
         raise InputError(f"The input {settings.paths[0]} holds no notes. Check the path.")
@@ -112,20 +115,21 @@ def _format(file: InputFile, settings: InputSettings) -> str:
 
 
 def _has_header(file: InputFile, settings: InputSettings) -> bool:
-    """Databases export tables as .txt too. A note's first line does not name a text column."""
+    """Databases export tables as .txt too. A note's first line does not name known columns."""
     try:
         with file.open() as stream:
             start = stream.read(4096).replace(b"\0", b"").decode("latin-1")
-        wanted = text_keys(settings)
-        if not any(key in key_of(start) for key in wanted):
+        first_line = re.split(r"[,;|\t]", start.partition("\n")[0])
+        names_text = any(key in key_of(start) for key in text_keys(settings))
+        if not names_text and find_header([first_line], settings).known < 2:
             return False
         source = CsvSource(file, settings)
         columns = source.columns
-        first = next(source.records([]), None)
+        faults = [record.fault for record in islice(source.records([]), 2)]
     except (InputError, OSError, *DAMAGE):
         return False
-    named = bool(wanted & set(map(key_of, columns))) and find_header([columns], settings).known > 1
-    tabular = len(columns) > 1 and first is not None and not first.fault
+    named = find_header([columns], settings).known > 1
+    tabular = len(columns) > 1 and None in faults
     return named and tabular and "column_1" not in columns and are_names(columns)
 
 

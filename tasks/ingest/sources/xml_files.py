@@ -1,17 +1,22 @@
 """XML as the i2b2 challenges wrote it. No entity is resolved and nothing is fetched."""
 
 from collections.abc import Iterator, Sequence
-from typing import IO
+from typing import IO, NamedTuple
 from xml.parsers import expat
 
 from clintopics.schemas.errors import InputError
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.sources.base import FileSource, Record
 
-XmlNote = tuple[str | None, str]  # the id, if the file gives one, and the text
-
 _RECORDS = ("record", "doc", "document", "note")
+_RECORD_DEPTH = 3  # as in root/docs/doc; the sections of one document lie deeper
 _BLOCK = 1 << 20
+
+
+class XmlNote(NamedTuple):
+    note_id: str | None  # if the file gives one
+    text: str
+    holder: int | None  # numbers the element around the text, if that lies where records do
 
 
 class _Collector:
@@ -22,15 +27,20 @@ class _Collector:
         self._id: str | None = None
         self._pieces: list[str] = []
         self._numbered = False
+        self._elements = 0
+        self._open: list[int] = []
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         self._depth += 1
+        self._elements += 1
+        self._open.append(self._elements)
         if self._depth > limits.NESTING:
             raise limits.too_deep(self._name)
         if self._text_depth:
             return  # a PHI tag inside the text
         tag, ids = tag.lower(), [value for key, value in attributes.items() if key.lower() == "id"]
-        if tag in _RECORDS and ids and not self._record_depth:
+        # One with no text before the next begins, such as <document id=...>, only wraps records.
+        if tag in _RECORDS and ids and not (self._record_depth and self._pieces):
             self._record_depth, self._id, self._numbered = self._depth, ids[0], True
         elif tag in _RECORDS and self._numbered and not self._record_depth:
             self._record_depth, self._id = self._depth, ""
@@ -43,8 +53,10 @@ class _Collector:
             self._pieces.append(text)
 
     def end(self, tag: str) -> None:
+        self._open.pop()
         if self._depth == (self._record_depth or self._text_depth):
-            self.found.append((self._id, "".join(self._pieces)))
+            holder = self._open[-1] if 1 < len(self._open) <= _RECORD_DEPTH else None
+            self.found.append(XmlNote(self._id, "".join(self._pieces), holder))
             self._record_depth, self._id, self._pieces = 0, None, []
         if self._depth == self._text_depth:
             self._text_depth = 0
@@ -95,7 +107,7 @@ class XmlSource(FileSource):
         number = 0
         try:
             with self.file.open() as stream:
-                for number, (note_id, text) in enumerate(xml_notes(stream, self.name), 1):
+                for number, (note_id, text, _) in enumerate(xml_notes(stream, self.name), 1):
                     yield Record(number, {"note_id": note_id, "text": text})
         except expat.ExpatError:
             raise InputError(

@@ -71,3 +71,17 @@ def test_a_file_rewritten_at_the_same_path_is_seen(stages, put, tmp_path):
         seen.append((run.scan("notes").collect()["text"].item(), run.facts().inputs[0].sha256))
     assert [text for text, _ in seen] == ["cough", "fever"]
     assert seen[0][1] != seen[1][1]
+
+
+def test_the_lock_of_an_open_workbook_is_passed_over(read, put, encode):
+    put({"n.xlsx": encode.xlsx([["text"], ["cough"]]), "~$n.xlsx": b"\x03ann"})
+    for paths in ("*.xlsx", ["n.xlsx", "~$n.xlsx"]):
+        assert [note.text for note in read(None, paths=paths)[1]] == ["cough"]
+
+
+def test_json_files_named_for_patients_are_not_recorded(stages, put, tmp_path):
+    put({"in/Doe.json": '{"text": "a"}', "in/Roe.json": '{"text": "b"}', "in/Poe.json": '{"x": 1}'})
+    facts = stages({"input.paths": tmp_path / "in"}, until="ingest").facts()
+    assert [found.path for found in facts.inputs] == [str(tmp_path / "in/**")]
+    assert "Not read" in facts.model_dump_json()
+    assert "oe.json" not in facts.model_dump_json()

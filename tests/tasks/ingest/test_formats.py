@@ -235,3 +235,37 @@ def test_half_a_file_is_an_error_that_names_it(read, encode, suffix):
     content = encode(as_rows(f"note {n * n}" for n in range(900)), f"n.{suffix}")
     with pytest.raises(InputError, match=rf"n\.{suffix}.* cut short"):
         read(content[: len(content) // 2], f"n.{suffix}")
+
+
+def test_json_lines_that_are_cut_short_stop_the_reading(read):
+    with pytest.raises(InputError, match=r"n\.jsonl is cut short .* after 1 record"):
+        read('{"text": "cough"}\n{"text": "fev', "n.jsonl")
+
+
+def test_json_records_keyed_by_their_ids(read):
+    notes = read('{"n1": {"text": "cough"}, "n2": {"text": "rash", "age": 4}}', "n.json")[1]
+    assert [(note.note_id, note.text) for note in notes] == [("n1", "cough"), ("n2", "rash")]
+
+
+def test_xml_records_inside_an_element_with_an_id_stay_apart(read):
+    content = '<note id="1"><text>cough</text></note><note id="2"><text>rash</text></note>'
+    notes = read(f'<document id="batch">{content}</document>', "n.xml")[1]
+    assert [(note.note_id, note.text) for note in notes] == [("1", "cough"), ("2", "rash")]
+
+
+def test_xml_records_without_ids_are_not_taken_for_one_note(read):
+    content = "<row><id>1</id><text>cough</text></row><row><id>2</id><text>rash</text></row>"
+    with pytest.raises(InputError, match="1 several_notes_without_ids"):
+        read(f"<rows>{content}</rows>", "n.xml")
+
+
+def test_a_table_named_txt_is_not_taken_for_one_note(read):
+    with pytest.raises(InputError, match=r"columns are: note_id, mrn, remarks\..*input\.text"):
+        read("note_id\tmrn\tremarks\n1\t7\tcough\n", "n.txt")
+    _, notes, rejected = read("note_id\ttext\n1\n2\trash\n", "n.txt")
+    assert ([note.text for note in notes], rejected) == (["rash"], [(1, "wrong_cell_count")])
+
+
+def test_json_lines_may_end_in_commas(read):
+    notes = read('{"text": "cough"},\n{"text": "rash"},', "n.jsonl")[1]
+    assert [note.text for note in notes] == ["cough", "rash"]

@@ -50,6 +50,7 @@ def test_without_an_id_column_ids_come_from_content_and_are_distinct(read):
             ["Cardiology"] * 3 + [None],
         ),
         (["0117", "117"], "categorical", ["0117", "117"]),
+        (["ＩＣＵ", "ICU", "ED"], "categorical", ["ICU", "ICU", "ED"]),
         ([True, False], "categorical", ["true", "false"]),
         (["41", 7.5, "", "NA", "2,5", "300"], "numeric", [41, 7.5, None, None, 2.5, 300]),
         (["b|a|b", "c; a", None], "multi-label", [["a", "b"], ["a", "c"], None]),
@@ -89,6 +90,10 @@ def test_identical_texts_can_share_their_labels(read):
         (["2275-03-04T10:00:00Z"], {}, date(2275, 3, 4)),
         (["20240304"], {}, date(2024, 3, 4)),
         (["45355"], {}, date(2024, 3, 4)),
+        (["202403041030"], {}, date(2024, 3, 4)),
+        (["20240304103000-0500"], {}, date(2024, 3, 4)),
+        (["04MAR2024:10:30:00"], {}, date(2024, 3, 4)),
+        (["1709546400000"], {}, date(2024, 3, 4)),
         (["1709546400"], {}, date(2024, 3, 4)),
         (['"Monday, March 4th, 2024"'], {}, date(2024, 3, 4)),
         (["4-Mar-2024"], {}, date(2024, 3, 4)),
@@ -179,3 +184,22 @@ def test_a_run_stops_when_too_many_records_are_unusable(stages, write_csv, empty
             stages(overrides, until="ingest")
     else:
         assert stages(overrides, until="ingest").facts().counts["notes"] == 30 - empty
+
+
+def test_numbers_that_are_read_as_labels_get_a_warning(read):
+    kind, _, (warning,) = column(read, ["71.5", "64", "64", "(3.5)"])
+    assert kind == "categorical"
+    assert "only 3 of its 4 cells are numbers. Set input.kinds.f" in warning
+
+
+def test_a_column_of_many_distinct_cells_is_seen_whole(read):
+    cells = ["12,5", *map(str, range(12_000)), "1,234"]
+    assert column(read, cells)[1] == [12.5, *range(12_000), 1.234]
+
+
+def test_a_patient_is_the_same_after_pandas(read):
+    reading, notes, _ = read("text,patient_id\na,17.0\nb,17\nc,017\nd,\ne,1.23457E+11\n")
+    assert [note.patient_id for note in notes] == ["17", "17", "017", None, "1.23457E+11"]
+    blank, rounded = reading.warnings()
+    assert blank.startswith("1 note(s) have no patient")
+    assert rounded.startswith("1 note(s) have an id or patient that Excel rounded")
