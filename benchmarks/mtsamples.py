@@ -10,11 +10,9 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import psutil
 from kneser_ney import KneserNey
@@ -26,7 +24,7 @@ from clintopics.models.neural.metrnn import Metrnn
 from clintopics.models.notes import Notes
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.arrays import UNKNOWN_ID, Corpus
+from clintopics.tasks.arrays import Corpus
 
 
 def timed_run(folder: Path) -> None:
@@ -55,17 +53,6 @@ def word_lists(notes: Notes) -> list[list[int]]:
     return [notes.words[start:end].tolist() for start, end in pairwise(notes.word_starts)]
 
 
-def with_known_words(notes: Notes) -> Notes:
-    """The notes that the evaluator scores."""
-    kept = [n for n, words in enumerate(word_lists(notes)) if set(words) - {UNKNOWN_ID}]
-    phrases = np.split(notes.words, notes.phrase_starts[1:-1])
-    chosen = [phrases[notes.note_starts[n] : notes.note_starts[n + 1]] for n in kept]
-    plain = Notes.from_phrases(
-        [[p.tolist() for p in note] for note in chosen], vocabulary_size=notes.vocabulary_size
-    )
-    return replace(plain, metadata=notes.metadata[kept])
-
-
 def baselines(run: RunFolder) -> None:
     manifest = run.manifest()
     texts = (
@@ -82,11 +69,7 @@ def baselines(run: RunFolder) -> None:
     )
 
     corpus = Corpus(run)
-    train, valid, test = (
-        corpus.split("train"),
-        corpus.split("valid"),
-        with_known_words(corpus.split("test")),
-    )
+    train, valid, test = map(corpus.split, ("train", "valid", "test"))
     one_topic, _ = Tpm.fit(train, valid, TpmHyperparameters(topics=1), Runtime())
     metrnn = Metrnn.load(run.models / "metrnn", Runtime(threads=2))
     perplexities = {

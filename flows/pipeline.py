@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from prefect import flow
+from prefect.futures import wait
 
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.loading import load_settings
@@ -40,12 +41,20 @@ def pipeline(
             run = stage(run, settings)
             if stage.name == until:
                 return str(tasks.publish([run], settings, partial=True).path)
-        trained = {
-            model: tasks.train.with_options(name=f"train-{model}")(run, settings, model)
-            for model in settings.models
-        }
-        evaluated = [
-            tasks.evaluate.with_options(name=f"evaluate-{model}")(fitted, settings, model)
-            for model, fitted in trained.items()
-        ]
+        # Prefect knows a result by its address in memory, so each is kept until the end.
+        trained: list[Any] = []
+        evaluated: list[Any] = []
+        for model in settings.models:
+            train, evaluate = (
+                t.with_options(name=f"{t.name}-{model}") for t in (tasks.train, tasks.evaluate)
+            )
+            if settings.cluster:  # the models go to different workers at once
+                trained.append(train.submit(run, settings, model))
+                evaluated.append(evaluate.submit(trained[-1], settings, model))
+            else:
+                trained.append(train(run, settings, model))
+                evaluated.append(evaluate(trained[-1], settings, model))
+        if settings.cluster:
+            wait(evaluated)
+            evaluated = [future.result() for future in evaluated]
         return str(tasks.publish(evaluated, settings).path)

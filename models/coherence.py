@@ -1,6 +1,9 @@
 """NPMI, C_v and diversity. Counts are added a shard at a time."""
 
-from collections.abc import Sequence
+import threading
+from collections import deque
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
@@ -20,6 +23,12 @@ class Cooccurrence:
     def __init__(self, terms: int) -> None:
         self.pairs = np.zeros((terms, terms), np.int64)
         self.windows = 0
+        self._adding = threading.Lock()
+
+    def add(self, pairs: Ints, windows: int) -> None:
+        with self._adding:
+            self.pairs += pairs
+            self.windows += windows
 
     def npmi(self, terms: Sequence[int]) -> Reals:
         joint = self.pairs[np.ix_(terms, terms)] / max(self.windows, 1)
@@ -41,11 +50,11 @@ class WordWindows:
 
     def add(self, words: Ids, note_starts: Ints) -> None:
         sizes = np.diff(note_starts)
-        self._counts.windows += int(np.maximum(sizes[sizes > 0] - self._window + 1, 1).sum())
-        pairs = self._counts.pairs
+        pairs = np.zeros_like(self._counts.pairs)
         found = np.empty((int(sizes.max(initial=0)), 3), np.int64)
         last = np.full(len(pairs), -1, np.int64)
         _count_windows(self._numbers[words], note_starts, self._window, last, found, pairs)
+        self._counts.add(pairs, int(np.maximum(sizes[sizes > 0] - self._window + 1, 1).sum()))
 
     def npmi(self) -> list[float | None]:
         """Each topic's mean over its pairs; None for a topic without a pair."""
@@ -110,7 +119,6 @@ class PhraseWindows:
 
     def add(self, words: Ids, note_starts: Ints) -> None:
         sizes = np.diff(note_starts)
-        self._counts.windows += int((sizes > 0).sum())
         order = np.argsort(words, kind="stable")
         in_order = words[order]
         holds = sparse.lil_array((len(self._numbers), len(sizes)), dtype=np.int64)
@@ -122,7 +130,7 @@ class PhraseWindows:
             for offset, word in enumerate(phrase[1:], 1):
                 starts = starts[words[starts + offset] == word]
             holds[number, np.unique(np.searchsorted(note_starts, starts, side="right") - 1)] = 1
-        self._counts.pairs += (holds.tocsr() @ holds.tocsr().T).toarray()
+        self._counts.add((holds.tocsr() @ holds.tocsr().T).toarray(), int((sizes > 0).sum()))
 
     def npmi(self) -> list[float | None]:
         """Leaves out pairs in which one phrase contains the other."""
@@ -136,6 +144,22 @@ class PhraseWindows:
             ]
             scores.append(float(np.mean(values)) if values else None)
         return scores
+
+
+def count_all(
+    counters: Sequence[WordWindows | PhraseWindows],
+    shards: Iterable[tuple[Ids, Ints]],
+    threads: int,
+) -> None:
+    """Adds each shard's words and note starts to every counter."""
+    pending: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for words, note_starts in shards:
+            pending.extend(pool.submit(counter.add, words, note_starts) for counter in counters)
+            while len(pending) > threads * len(counters):
+                pending.popleft().result()
+        for future in pending:
+            future.result()
 
 
 def _contains(outer: Phrase, inner: Phrase) -> bool:

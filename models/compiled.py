@@ -7,12 +7,22 @@ import numba
 
 F = TypeVar("F", bound=Callable[..., object])
 
-# Reordering sums lets loops over topics vectorise; NaN and infinity keep their meaning.
-_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    # Reordering sums lets loops over topics vectorise; NaN and infinity keep their meaning.
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+}
 
 
 def kernel(function: F) -> F:
     """A kernel allocates nothing, so it can do without reference counts, which cost it half
     its time when arrays travel in named tuples."""
-    options: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
-    return cast(F, numba.njit(fastmath=_FAST_MATH, **options)(function))
+    return cast(F, numba.njit(**_OPTIONS)(function))
+
+
+def inlined(function: F) -> F:
+    """For the inner loop: a call copies every field of every array in its named tuples."""
+    return cast(F, numba.njit(forceinline=True, **_OPTIONS)(function))

@@ -22,6 +22,9 @@ class Hyperparameters:
 class TpmHyperparameters(Hyperparameters):
     iterations: int = _option(1000, "Most sweeps; fewer once the likelihood levels off", ge=1)
     start_iterations: int = _option(300, "Sweeps of the word LDA that TPM starts from", ge=0)
+    backend: Literal["auto", "numba", "torch"] = _option(
+        "auto", "The sampler; auto is torch where `device` gives it a GPU, else numba"
+    )
     tolerance: float = _option(
         0.001, "Stop when 50 sweeps gain less log-likelihood a word than this; 0 never stops", ge=0
     )
@@ -36,7 +39,9 @@ class MetrnnHyperparameters(Hyperparameters):
     hidden: int = _option(200, "Units of the cell and of the word embeddings", ge=1)
     epochs: int = _option(10, "Most passes over the training split", ge=1)
     patience: int = _option(3, "Stop after this many epochs without a better validation", ge=1)
-    batch_size: int = _option(16, "Notes read side by side in one step", ge=1)
+    batch_size: int = _option(
+        16, "Notes read side by side in one step; more if they are short", ge=1
+    )
     window: int = _option(50, "Words of truncated backpropagation", ge=1)
     optimizer: Literal["adamw", "adagrad"] = _option("adamw", "AdamW also decays its rate")
     learning_rate: float = _option(0.01, "The optimiser's highest rate", gt=0)
@@ -50,6 +55,7 @@ class MetrnnHyperparameters(Hyperparameters):
     )
     start_iterations: int = _option(200, "Sweeps of the word LDA that the topics start from", ge=0)
     samples: int = _option(512, "Words drawn for the softmax in training; 0 uses them all", ge=0)
+    processes: int = _option(1, "Processes that train it together: GPUs, or Dask workers", ge=1)
     alpha: float = _option(1.0, "The Dirichlet prior of θ", gt=0)
     beta: float = _option(1.0, "Final weight of the KL term", ge=0)
 

@@ -22,10 +22,20 @@ def _no_report(share: float, remark: str) -> None:
 
 
 @dataclass(frozen=True)
+class Group:
+    """The processes that train one model together."""
+
+    rank: int = 0
+    size: int = 1
+    meeting: str = ""  # a torch.distributed address, such as file:///shared/folder/file
+
+
+@dataclass(frozen=True)
 class Runtime:
     seed: int = 0
     threads: int = 1
     device: str = "cpu"
+    group: Group = field(default_factory=Group)
     report: Callable[[float, str], None] = _no_report  # the share done, and a remark
 
 
@@ -82,7 +92,7 @@ class Model(Protocol):
         """[K, phrases]: each topic's expected share of these, given their training counts."""
 
     def metadata_weights(self) -> Reals | None:
-        """[M, V]: what each column of x adds to a word's logit; None if x is not used."""
+        """[M, V]: the log-lift that each column of x gives a word; None if x is not used."""
 
     def save(self, folder: Path) -> None: ...
 

@@ -1,6 +1,7 @@
 """One run's folder: where the stages meet."""
 
 import json
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from clintopics.schemas.tables import TABLES
 
 Rows = pl.DataFrame | Sequence[Mapping[str, Any]]
 
+_REPORTING = threading.Lock()  # only the flow's own process reports
 _WORK_ROWS = 50_000  # in a row group, so that a range of a sorted column is cheap to read
 
 
@@ -84,7 +86,7 @@ class RunFolder:
     def report(self, facts: Facts) -> None:
         """Adds to what the manifest will say."""
         self.work.mkdir(exist_ok=True)
-        with (self.work / "facts.jsonl").open("a", encoding="utf-8") as file:
+        with _REPORTING, (self.work / "facts.jsonl").open("a", encoding="utf-8") as file:
             file.write(facts.model_dump_json() + "\n")
 
     def facts(self) -> Facts:
@@ -103,8 +105,9 @@ class RunFolder:
         return Manifest.model_validate(stored)
 
     def _reports(self) -> Iterator[Facts]:
-        with (self.work / "facts.jsonl").open(encoding="utf-8") as file:
-            yield from map(Facts.model_validate_json, file)
+        with _REPORTING:
+            lines = (self.work / "facts.jsonl").read_bytes().splitlines()
+        return map(Facts.model_validate_json, lines)
 
 
 def _part_file(folder: Path, part: str) -> Path:

@@ -209,7 +209,23 @@ class TrackingSettings(Section):
     )
 
     def uri(self) -> str:
-        return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self.folder / 'mlflow.db'}"
+        """Absolute, since servers and workers have working directories of their own."""
+        given = os.environ.get("MLFLOW_TRACKING_URI")
+        if file := self.database():
+            return f"sqlite:///{file}"
+        assert given
+        return given if ":" in given or given == "databricks" else str(Path(given).absolute())
+
+    def database(self) -> Path | None:
+        """The store's file, if it is SQLite."""
+        given = os.environ.get("MLFLOW_TRACKING_URI")
+        if not given:
+            return self.folder / "mlflow.db"
+        return (
+            Path(given.removeprefix("sqlite:///")).absolute()
+            if given.startswith("sqlite:///")
+            else None
+        )
 
 
 class Settings(Section):
@@ -218,9 +234,13 @@ class Settings(Section):
         ["tpm", "metrnn"], min_length=1, description="The models to train"
     )
     device: str = Field(
-        "auto", description="cpu, cuda, cuda:N, or auto: MeTRNN on the first GPU if there is one"
+        "auto",
+        description="cpu, cuda, cuda:N, or auto: a GPU if there is one, for TPM from 5M words",
     )
     threads: int | None = Field(None, ge=1, description="By default every core available")
+    cluster: str | None = Field(
+        None, description="A Dask scheduler's address, to spread shards and models over its workers"
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the models; splits do not depend on it")
     share_tables: bool = Field(
         False, description="Let the owner's group read the tables that hold no text"

@@ -15,6 +15,7 @@ from clintopics.schemas.run_folder import RunFolder
 
 PRIVATE = 0o700
 _STAMP = "%Y%m%dT%H%M%SZ"
+_RUN_NAMES = "[0-9]" * 8 + "T" + "[0-9]" * 6 + "Z-??????"  # the user may have a staging folder too
 _OWN_ENTRIES = {"runs", "staging", "latest", "example", "handover", "serve", ".lock"}
 
 
@@ -61,7 +62,7 @@ class Workspace:
                 f"Another run is writing to {self.path}. Wait for it, or use another --workspace."
             ) from None
         try:
-            for left_by_a_kill in staging.iterdir():
+            for left_by_a_kill in staging.glob(_RUN_NAMES):
                 shutil.rmtree(left_by_a_kill, ignore_errors=True)
             run = RunFolder(staging / f"{datetime.now(UTC):{_STAMP}}-{secrets.token_hex(3)}")
             run.path.mkdir(mode=PRIVATE)

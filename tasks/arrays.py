@@ -9,7 +9,7 @@ from scipy import sparse
 from clintopics.models.notes import Ids, Ints, Notes, starts_of
 from clintopics.schemas.features import FieldEncoding, MetadataEncoding
 from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.tables import METADATA_PREFIX
+from clintopics.schemas.tables import METADATA_PREFIX, UNKNOWN_WORD
 
 UNKNOWN_ID = 0
 _LARGEST_DEVIATION = 4.0
@@ -27,7 +27,9 @@ class Corpus:
         metadata = self._run.read("notes", part, ["note_id", *columns]).drop("note_id")
         rows = self._run.read("corpus", part).hstack(metadata.get_columns())
         if split:
-            rows = rows.filter(pl.col("split") == split)
+            # A held-out note without a known word has no score.
+            known = pl.col("words").list.eval(pl.element() != UNKNOWN_WORD).list.any()
+            rows = rows.filter(pl.col("split") == split, known | (split == "train"))
         words, _ = self.word_ids(rows["words"])
         lengths, note_starts = _flattened(rows["phrase_lengths"])
         blocks = [

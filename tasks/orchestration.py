@@ -26,6 +26,7 @@ from clintopics.tasks.publish import stage as publishing
 from clintopics.tasks.publish.tracking import open_experiment
 from clintopics.tasks.train import stage as training
 from clintopics.tasks.train.support import check_support
+from clintopics.tasks.workers import check_cluster
 
 # Prefect's cache would hash a path, not the file behind it.
 _stage = task(cache_policy=NO_CACHE, persist_result=False)
@@ -40,6 +41,7 @@ def _timed(name: str, run: RunFolder, work: Callable[[], None]) -> RunFolder:
 
 def check(settings: Settings, *, training: bool) -> None:
     guarded("check", partial(checks.check_quickly, settings))
+    check_cluster(settings)
     if training:
         open_experiment(settings)
         if settings.evaluate.reference:

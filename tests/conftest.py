@@ -54,7 +54,7 @@ def run_stages(folder, overrides, until="publish"):
     from clintopics.tasks.train.stage import train
     from clintopics.tasks.train.support import check_support
 
-    places = {"workspace": folder / "workspace", "tracking.folder": folder}
+    places = {"threads": 1, "workspace": folder / "workspace", "tracking.folder": folder}
     settings = load_settings(None, places | overrides)
     stages = {"ingest": ingest, "clean": clean, "phrases": find_phrases, "corpus": build_corpus}
     if until in stages:
@@ -99,7 +99,7 @@ def small_notes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def small_settings(small_notes):
-    metadata = ["setting", "medications", "age"]
+    metadata = ["setting", "services", "age"]
     return {"input.paths": [str(small_notes)], "input.metadata": metadata, **TINY_MODELS}
 
 

@@ -3,17 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from clintopics.models.compiled import kernel
+from clintopics.models.compiled import inlined
+from clintopics.models.gibbs.vectors import BLOCK
 
 State = NDArray[np.uint64]
 Weights = NDArray[np.float32]
 
 
 def new_state(generator: np.random.Generator) -> State:
-    return generator.integers(2**63, size=1, dtype=np.uint64)
+    """Long enough to have a cache line of its own, which threads would otherwise fight over."""
+    return generator.integers(2**63, size=32, dtype=np.uint64)[16:]
 
 
-@kernel
+@inlined
 def uniform(state: State) -> float:
     """SplitMix64, as a number in [0, 1)."""
     state[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -24,23 +26,15 @@ def uniform(state: State) -> float:
     return float(np.int64(bits >> np.uint64(11))) * 2.0**-53
 
 
-@kernel
-def total(weights: Weights) -> np.float32:
-    result = np.float32(0)
-    for k in range(len(weights)):
-        result += weights[k]
-    return result
-
-
-@kernel
-def pick(weights: Weights, weight_sum: np.float32, likely: int, state: State) -> int:
-    """An index drawn in proportion to its weight. Trying the `likely` one first saves the scan."""
-    left = np.float32(uniform(state)) * weight_sum - weights[likely]
-    if left < 0:
-        return likely
-    weights[likely] = 0
-    for k in range(len(weights)):
-        left -= weights[k]
-        if left < 0:
-            return k
-    return likely  # rounding left a sliver over
+@inlined
+def pick(weights: Weights, sums: Weights, left: float, otherwise: int) -> int:
+    """The index at which the running sum passes `left`. `sums` holds each block's weight."""
+    for block in range(len(sums)):
+        if left < sums[block]:
+            for k in range(block * BLOCK, (block + 1) * BLOCK):
+                left -= weights[k]
+                if left < 0:
+                    return k
+            break
+        left -= sums[block]
+    return otherwise  # rounding left a sliver over

@@ -3,11 +3,11 @@
 import numpy as np
 
 from clintopics.models.compiled import kernel
+from clintopics.models.gibbs.counts import Counts, Priors
 from clintopics.models.gibbs.draws import State, new_state, uniform
-from clintopics.models.gibbs.restaurants import Seating
-from clintopics.models.gibbs.stirling import Closing, closing_chance
+from clintopics.models.gibbs.stirling import Closing, closing_chance, closing_table
 from clintopics.models.gibbs.tree import Tree
-from clintopics.models.notes import Ids, Reals
+from clintopics.models.notes import Ids
 
 # The discount's prior is uniform, and the concentration's is this gamma distribution.
 CONCENTRATION_SHAPE, CONCENTRATION_RATE = 1.0, 0.1
@@ -15,22 +15,21 @@ _ROUNDS = 20
 
 
 def resample_priors(
-    tree: Tree, seating: Seating, closing: Closing, generator: np.random.Generator
-) -> tuple[Reals, Reals]:
-    """New discounts and concentrations. `closing` must be for the seating's discounts."""
-    discounts, concentrations = seating.discount.copy(), seating.concentration.copy()
-    state = new_state(generator)
+    tree: Tree, counts: Counts, priors: Priors, generator: np.random.Generator
+) -> Priors:
+    """With new discounts and concentrations."""
+    discounts, concentrations = priors.discount.copy(), priors.concentration.copy()
+    closing = closing_table(discounts, int(counts.customers.max()), int(counts.tables.max()))
+    state, totals = new_state(generator), counts.by_restaurant(tree)
     for depth in range(len(discounts)):
-        at_depth = tree.depth == depth
-        dishes = at_depth[tree.restaurant]
-        shared = seating.customers[dishes] > seating.tables[dishes]
-        joins = np.empty(
-            (int((seating.customers[dishes] - seating.tables[dishes]).sum()), 2), np.int32
+        shared = (tree.depth[tree.restaurant[counts.node]] == depth) & (
+            counts.customers > counts.tables
         )
-        customers, tables = seating.customers[dishes][shared], seating.tables[dishes][shared]
+        customers, tables = counts.customers[shared], counts.tables[shared]
+        joins = np.empty((int((customers - tables).sum()), 2), np.int32)
         _trace_joins(closing, depth, customers, tables, joins, state)
-        busy = seating.all_customers[at_depth] > 1
-        guests, laid = seating.all_customers[at_depth][busy], seating.all_tables[at_depth][busy]
+        busy = (tree.depth[totals.node] == depth) & (totals.customers > 1)
+        guests, laid = totals.customers[busy], totals.tables[busy]
 
         # Equal terms are drawn together, as binomials.
         (seated, occupied), repeats = _distinct_rows(joins)
@@ -46,9 +45,9 @@ def resample_priors(
             b = generator.gamma(CONCENTRATION_SHAPE + by_concentration) / (
                 CONCENTRATION_RATE - log_shares
             )
-            d, b = min(d, 0.999), max(b, 1e-4)
+            d, b = min(max(d, 1e-4), 0.999), max(b, 1e-4)
         discounts[depth], concentrations[depth] = d, b
-    return discounts, concentrations
+    return Priors(priors.alpha, discounts, concentrations)
 
 
 def _distinct_rows(pairs: Ids) -> tuple[tuple[Ids, Ids], Ids]:

@@ -1,146 +1,189 @@
-"""Each topic's hierarchy of Pitman-Yor restaurants: probabilities, seating and leaving."""
+"""Each topic's hierarchy of Pitman-Yor restaurants: probabilities, seating and leaving.
+
+`seat` and `leave` change only dishes, and a dish's parents have its word. So threads that own
+different words can seat at once, and `settle` the restaurants' totals afterwards.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from clintopics.models.compiled import kernel
+from clintopics.models.compiled import inlined, kernel
+from clintopics.models.gibbs.counts import Counts, Priors
 from clintopics.models.gibbs.draws import State, Weights, uniform
+from clintopics.models.gibbs.sparse import Sparse, change, look_up, new_sparse, rows_of
 from clintopics.models.gibbs.stirling import Closing, closing_chance
 from clintopics.models.gibbs.tree import Tree
-from clintopics.models.notes import Ids, Reals
+from clintopics.models.gibbs.vectors import padded
+from clintopics.models.notes import Ids, Ints, Reals
 
 
-class Seating(NamedTuple):
-    """The paper's Eq. 3 is P(dish) = own * inverse + backoff * P(parent)."""
+class Root(NamedTuple):
+    """Dense, with K padded. By the paper's Eq. 3, P(word) = own * inverse + smoothing."""
 
-    customers: Ids  # [dishes, K]
-    tables: Ids  # [dishes, K]
-    own: Weights  # [dishes, K]: customers - discount * tables
-    all_customers: Ids  # [restaurants, K]
-    all_tables: Ids  # [restaurants, K]
-    inverse: Weights  # [restaurants, K]: 1 / (concentration + all_customers)
-    backoff: Weights  # [restaurants, K]: (concentration + discount * all_tables) * inverse
-    discount: Reals  # [depths]
-    concentration: Reals  # [depths]
+    counts: Ids  # [V, K, 2]: customers and tables
+    own: Weights  # [V, K]: customers - discount * tables
+    totals: Ints  # [K, 2]
+    inverse: Weights  # [K]: 1 / (concentration + all customers)
+    smoothing: Weights  # [K]: (concentration + discount * all tables) * inverse / V
+    discount: float
+    concentration: float
     base: float  # 1 / V
 
 
-def new_seating(
-    tree: Tree, customers: Ids, tables: Ids, discount: Reals, concentration: Reals
-) -> Seating:
-    """Works out everything else from the dishes' counts and the hyperparameters."""
-    all_customers, all_tables = np.zeros((2, len(tree.depth), customers.shape[1]), np.int32)
-    np.add.at(all_customers, tree.restaurant, customers)
-    np.add.at(all_tables, tree.restaurant, tables)
-    d, b = discount[tree.depth, None], concentration[tree.depth, None]
-    return Seating(
-        customers,
-        tables,
-        (customers - d[tree.restaurant] * tables).astype(np.float32),
-        all_customers,
-        all_tables,
-        (1 / (b + all_customers)).astype(np.float32),
-        ((b + d * all_tables) / (b + all_customers)).astype(np.float32),
-        discount,
-        concentration,
-        1 / int((tree.parent < 0).sum()),
+class Seating(NamedTuple):
+    tree: Tree
+    root: Root
+    dishes: Sparse
+    restaurants: Sparse
+    discount: Reals  # [depths]
+    concentration: Reals  # [depths]
+
+
+def new_seating(tree: Tree, counts: Counts, priors: Priors, uses: Ints | None = None) -> Seating:
+    """A seating that is to change needs `uses`: the most customers that each dish can get."""
+    words, topics = tree.words, len(priors.alpha)
+    at_root = counts.node < words
+    dense = np.zeros((words, padded(topics), 2), np.int32)
+    pairs = np.stack([counts.customers, counts.tables], 1)
+    dense[counts.node[at_root], counts.topic[at_root]] = pairs[at_root]
+    totals, d, b = dense.sum(axis=0), float(priors.discount[0]), float(priors.concentration[0])
+    inverse = (np.arange(padded(topics)) < topics) / (b + totals[:, 0])
+    root = Root(
+        dense,
+        (dense[..., 0] - d * dense[..., 1]).astype(np.float32),
+        totals,
+        inverse.astype(np.float32),
+        ((b + d * totals[:, 1]) * inverse / words).astype(np.float32),
+        d,
+        b,
+        1 / words,
+    )
+    deep = np.zeros(len(tree.word), np.int64) if uses is None else uses * (tree.parent >= 0)
+    guests = np.bincount(tree.restaurant, deep, len(tree.depth)).astype(np.int64)
+    sums = counts.by_restaurant(tree)
+    dishes = new_sparse(counts, ~at_root, deep.clip(max=topics))
+    restaurants = new_sparse(sums, sums.node > 0, guests.clip(max=topics))
+    return Seating(tree, root, dishes, restaurants, priors.discount, priors.concentration)
+
+
+def counts_of(seating: Seating) -> Counts:
+    dense = seating.root.counts
+    word, topic = np.nonzero(dense[..., 0])
+    rows = np.concatenate(
+        [np.column_stack([word, topic, dense[word, topic]]), rows_of(seating.dishes)]
+    )
+    return Counts(*np.ascontiguousarray(rows.T, np.int32))
+
+
+@inlined
+def change_word(root: Root, word: int, topic: int, customers: int, tables: int) -> None:
+    now, laid = root.counts[word, topic, 0] + customers, root.counts[word, topic, 1] + tables
+    root.counts[word, topic, 0], root.counts[word, topic, 1] = now, laid
+    root.own[word, topic] = now - root.discount * laid
+
+
+@inlined
+def change_totals(root: Root, topic: int, customers: int, tables: int) -> None:
+    now, laid = root.totals[topic, 0] + customers, root.totals[topic, 1] + tables
+    root.totals[topic, 0], root.totals[topic, 1] = now, laid
+    inverse = 1 / (root.concentration + now)
+    root.inverse[topic] = inverse
+    root.smoothing[topic] = (root.concentration + root.discount * laid) * root.base * inverse
+
+
+@inlined
+def word_closing(root: Root, closing: Closing, word: int, topic: int) -> float:
+    """Without a discount the root's tables do not matter, so a dish keeps just one."""
+    return closing_chance(closing, 0, root.counts[word, topic, 0], root.counts[word, topic, 1])
+
+
+@inlined
+def opens_table(root: Root, word: int, topic: int, state: State) -> int:
+    old, new = root.own[word, topic] * root.inverse[topic], root.smoothing[topic]
+    if root.discount == 0 or old == 0:
+        return int(old == 0)
+    return int(uniform(state) * (old + new) >= old)
+
+
+@inlined
+def probability(seating: Seating, dish: int, topic: int) -> float:
+    tree, root = seating.tree, seating.root
+    result, reach = 0.0, 1.0
+    while dish >= tree.words:
+        restaurant = tree.restaurant[dish]
+        guests, laid = look_up(seating.restaurants, restaurant, topic)
+        if guests:
+            customers, tables = look_up(seating.dishes, dish, topic)
+            depth = tree.depth[restaurant]
+            d, b = seating.discount[depth], seating.concentration[depth]
+            reach /= b + guests
+            result += reach * (customers - d * tables)
+            reach *= b + d * laid
+        dish = tree.parent[dish]
+    return float(
+        result + reach * (root.own[dish, topic] * root.inverse[topic] + root.smoothing[topic])
     )
 
 
-@kernel
-def probability(tree: Tree, seating: Seating, dish: int, topic: int) -> float:
-    """Of a dish in one topic; dish -1 stands for any word under the uniform base."""
-    result, reach = 0.0, 1.0
-    while dish >= 0:
-        restaurant = tree.restaurant[dish]
-        result += reach * seating.own[dish, topic] * seating.inverse[restaurant, topic]
-        reach *= seating.backoff[restaurant, topic]
-        dish = tree.parent[dish]
-    return result + reach * seating.base
-
-
-@kernel
-def multiply_by_probabilities(
-    tree: Tree, seating: Seating, dish: int, weights: Weights, result: Weights
-) -> None:
-    """Multiplies `weights` by the dish's probability in every topic; `result` is scratch."""
-    word, base = tree.word[dish], np.float32(seating.base)
-    own, inverse, backoff = seating.own[word], seating.inverse[0], seating.backoff[0]
-    for k in range(len(weights)):
-        result[k] = own[k] * inverse[k] + backoff[k] * base
-    done = word
-    while done != dish:
-        child = dish
-        while tree.parent[child] != done:
-            child = tree.parent[child]
-        restaurant = tree.restaurant[child]
-        own, inverse = seating.own[child], seating.inverse[restaurant]
-        backoff = seating.backoff[restaurant]
-        for k in range(len(weights)):
-            result[k] = own[k] * inverse[k] + backoff[k] * result[k]
-        done = child
-    for k in range(len(weights)):
-        weights[k] *= result[k]
-
-
-@kernel
-def _change(
-    tree: Tree, seating: Seating, dish: int, topic: int, customers: int, tables: int
-) -> None:
-    restaurant = tree.restaurant[dish]
-    depth = tree.depth[restaurant]
-    d, b = seating.discount[depth], seating.concentration[depth]
-    seating.customers[dish, topic] += customers
-    seating.tables[dish, topic] += tables
-    seating.all_customers[restaurant, topic] += customers
-    seating.all_tables[restaurant, topic] += tables
-    seating.own[dish, topic] = seating.customers[dish, topic] - d * seating.tables[dish, topic]
-    inverse = 1 / (b + seating.all_customers[restaurant, topic])
-    seating.inverse[restaurant, topic] = inverse
-    seating.backoff[restaurant, topic] = (b + d * seating.all_tables[restaurant, topic]) * inverse
-
-
-@kernel
-def seat(tree: Tree, seating: Seating, dish: int, topic: int, state: State) -> int:
+@inlined
+def seat(seating: Seating, dish: int, topic: int, state: State) -> int:
     """Seats a customer. Each new table sends one to the parent; returns how many opened."""
-    opened = 0
-    while dish >= 0:
+    tree, opened = seating.tree, 0
+    while dish >= tree.words:
         restaurant, parent = tree.restaurant[dish], tree.parent[dish]
-        old = seating.own[dish, topic] * seating.inverse[restaurant, topic]
-        new = seating.backoff[restaurant, topic] * probability(tree, seating, parent, topic)
-        if uniform(state) * (old + new) < old:
-            _change(tree, seating, dish, topic, 1, 0)
-            break
-        _change(tree, seating, dish, topic, 1, 1)
+        customers, tables = look_up(seating.dishes, dish, topic)
+        if customers:
+            depth = tree.depth[restaurant]
+            d, b = seating.discount[depth], seating.concentration[depth]
+            old = customers - d * tables
+            new = b + d * look_up(seating.restaurants, restaurant, topic)[1]
+            if uniform(state) * (old + new * probability(seating, parent, topic)) < old:
+                change(seating.dishes, dish, topic, 1, 0)
+                return opened
+        change(seating.dishes, dish, topic, 1, 1)
         opened += 1
         dish = parent
-    return opened
+    table = opens_table(seating.root, dish, topic, state)
+    change_word(seating.root, dish, topic, 1, table)
+    return opened + table
 
 
-@kernel
-def leave(
-    tree: Tree, seating: Seating, closing: Closing, dish: int, topic: int, state: State
-) -> int:
+@inlined
+def leave(seating: Seating, closing: Closing, dish: int, topic: int, state: State) -> int:
     """Removes a customer, and one from the parent for each table closed; returns how many."""
-    closed = 0
-    while dish >= 0:
+    tree, closed = seating.tree, 0
+    while dish >= tree.words:
+        customers, tables = look_up(seating.dishes, dish, topic)
         depth = tree.depth[tree.restaurant[dish]]
-        customers, tables = seating.customers[dish, topic], seating.tables[dish, topic]
-        if uniform(state) >= closing_chance(closing, depth, customers, tables):
-            _change(tree, seating, dish, topic, -1, 0)
-            break
-        _change(tree, seating, dish, topic, -1, -1)
+        table = int(uniform(state) < closing_chance(closing, depth, customers, tables))
+        change(seating.dishes, dish, topic, -1, -table)
+        if not table:
+            return closed
         closed += 1
         dish = tree.parent[dish]
-    return closed
+    table = int(uniform(state) < word_closing(seating.root, closing, dish, topic))
+    change_word(seating.root, dish, topic, -1, -table)
+    return closed + table
+
+
+@inlined
+def settle(seating: Seating, dish: int, topic: int, tables: int, sign: int) -> None:
+    """Books in the restaurants a `seat` (sign 1) or `leave` (sign -1) that returned `tables`."""
+    tree = seating.tree
+    while tables >= 0 and dish >= tree.words:
+        change(seating.restaurants, tree.restaurant[dish], topic, sign, sign * (tables > 0))
+        dish, tables = tree.parent[dish], tables - 1
+    if tables >= 0:
+        change_totals(seating.root, topic, sign, sign * tables)
 
 
 @kernel
-def undo(tree: Tree, seating: Seating, dish: int, topic: int, tables: int, sign: int) -> None:
-    """Takes back a `leave` (sign 1) or a `seat` (sign -1) that returned `tables`."""
-    for _ in range(tables):
-        _change(tree, seating, dish, topic, sign, sign)
-        dish = tree.parent[dish]
-    if dish >= 0:
-        _change(tree, seating, dish, topic, sign, 0)
+def undo(seating: Seating, dish: int, topic: int, tables: int, sign: int) -> None:
+    """Takes back a settled `leave` (sign 1) or `seat` (sign -1) that returned `tables`."""
+    settle(seating, dish, topic, tables, sign)
+    while tables >= 0 and dish >= seating.tree.words:
+        change(seating.dishes, dish, topic, sign, sign * (tables > 0))
+        dish, tables = seating.tree.parent[dish], tables - 1
+    if tables >= 0:
+        change_word(seating.root, dish, topic, sign, sign * tables)

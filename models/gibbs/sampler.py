@@ -1,223 +1,153 @@
-"""TPM's blocked Gibbs sampler: a phrase's topic and all its words' seats are drawn together."""
+"""What every sampler offers, and the one for the CPU."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Protocol, Self
 
 import numpy as np
 
-from clintopics.models.compiled import kernel
-from clintopics.models.gibbs.dirichlet import resample_alpha
-from clintopics.models.gibbs.draws import State, Weights, new_state, pick, total, uniform
-from clintopics.models.gibbs.pitman_yor import resample_priors
-from clintopics.models.gibbs.restaurants import (
-    Seating,
-    leave,
-    multiply_by_probabilities,
-    new_seating,
-    probability,
-    seat,
-    undo,
-)
-from clintopics.models.gibbs.stirling import Closing, closing_table
-from clintopics.models.gibbs.tree import DEEPEST, Ngrams, Tree
-from clintopics.models.notes import Ids, Ints, Notes, Reals
+from clintopics.models.gibbs import exact
+from clintopics.models.gibbs.counts import NO_COUNTS, Counts, Priors
+from clintopics.models.gibbs.draws import new_state
+from clintopics.models.gibbs.restaurants import counts_of, new_seating
+from clintopics.models.gibbs.stirling import Closing, closing_for
+from clintopics.models.gibbs.threaded import ThreadedSweep
+from clintopics.models.gibbs.tree import Ngrams
+from clintopics.models.gibbs.weighing import new_scratch
+from clintopics.models.notes import Ids, Ints, Notes
+
+_FEWEST_WORDS_A_THREAD = 50_000  # with fewer, waiting costs more than threads save
+_FEWEST_WORDS_FOR_A_GPU = 5_000_000
+_SWEEPS_BETWEEN_CHECKS = 5
 
 
-class _Tokens(NamedTuple):
+@dataclass(frozen=True)
+class Phrases:
+    """A corpus as a sampler reads it."""
+
+    ngrams: Ngrams
     dishes: Ids  # [phrases]: the dish of each phrase's last word, which names the whole phrase
-    topics: Ids  # [phrases]
-    note_starts: Ints
+    note_starts: Ints  # into those
+    word_starts: Ints
 
-
-class _Scratch(NamedTuple):
-    in_note: Weights  # [K]: the other phrases of the note at hand
-    weights: Weights  # [K]
-    probabilities: Weights  # [K]
-    path: Ids  # [longest phrase]: the phrase's dishes, from its last word to its first
-    closed: Ids  # likewise: tables closed by each word's leaving
-    opened: Ids  # and opened by its seating
-
-
-class Sampler:
-    def __init__(
-        self,
-        notes: Notes,
-        topics: Ids,
-        alpha: Reals,
-        generator: np.random.Generator,
-        *,
-        discount: float = 0.5,
-        concentration: float = 10.0,
-    ) -> None:
-        """`topics` holds each phrase's first topic, and is changed in place."""
+    @classmethod
+    def of(cls, notes: Notes) -> Self:
         phrases, numbers = notes.distinct_phrases()
-        self.ngrams = Ngrams(phrases, notes.vocabulary_size)
-        self.alpha = alpha
-        dishes = np.array([self.ngrams.dishes[phrase] for phrase in phrases], np.int32)[numbers]
-        self.tokens = _Tokens(dishes, topics, notes.note_starts)
-        self._generator, self._state = generator, new_state(generator)
-        self._scratch = _Scratch(
-            *np.zeros((3, len(alpha)), np.float32),
-            *np.zeros((3, max(map(len, phrases))), np.int32),
-        )
-        customers, tables = np.zeros((2, len(self.ngrams.dishes), len(alpha)), np.int32)
-        priors = np.full(DEEPEST + 1, discount), np.full(DEEPEST + 1, concentration)
-        self.seating = new_seating(self.ngrams.tree, customers, tables, *priors)
-        _seat_all(self.ngrams.tree, self.seating, self.tokens, self._scratch, self._state)
-        self._closing = self._new_closing()
+        ngrams = Ngrams(phrases, notes.vocabulary_size)
+        dishes = np.array([ngrams.dishes[phrase] for phrase in phrases], np.int32)[numbers]
+        return cls(ngrams, dishes, notes.note_starts, notes.word_starts)
+
+    @classmethod
+    def of_words(cls, notes: Notes) -> Self:
+        starts = notes.word_starts
+        return cls(Ngrams([], notes.vocabulary_size), notes.words, starts, starts)
+
+    def log_normaliser(self, priors: Priors) -> float:
+        """What the log of each phrase's summed weights exceeds its log-likelihood by, summed."""
+        sizes = np.diff(self.note_starts)
+        return float(sizes[sizes > 0] @ np.log(sizes[sizes > 0] - 1 + priors.alpha.sum()))
+
+
+class Sampler(Protocol):
+    priors: Priors
+
+    @property
+    def topics(self) -> Ids:
+        """Of each phrase."""
 
     def sweep(self) -> float:
         """Returns the log-likelihood of each phrase given all the others, summed."""
-        covered = self._closing.customers[-1], self._closing.scaled.shape[2]
-        if (
-            self.seating.customers.max() * 1.25 > covered[0]
-            or self.seating.tables.max() * 1.5 > covered[1]
+
+    def counts(self) -> Counts: ...
+
+    def set_priors(self, priors: Priors) -> None: ...
+
+
+class CpuSampler:
+    """Exact on one thread."""
+
+    _closing: Closing
+
+    def __init__(
+        self,
+        corpus: Phrases,
+        topics: Ids,
+        priors: Priors,
+        generator: np.random.Generator,
+        threads: int = 1,
+    ) -> None:
+        """`topics` holds each phrase's first topic, and is changed in place."""
+        self._corpus, self.topics, tree = corpus, topics, corpus.ngrams.tree
+        self._tokens = exact.Tokens(corpus.dishes, topics, corpus.note_starts)
+        self._state, self._sweeps = new_state(generator), 0
+        threads = max(1, min(threads, int(corpus.word_starts[-1]) // _FEWEST_WORDS_A_THREAD))
+        self._scratches = [
+            new_scratch(len(priors.alpha), corpus.ngrams.longest) for _ in range(threads)
+        ]
+        self._threaded = None
+        if threads > 1:
+            self._threaded = ThreadedSweep(
+                self._tokens, corpus.word_starts, self._scratches, generator
+            )
+        self._uses = corpus.ngrams.uses(corpus.dishes)
+        self.seating = new_seating(tree, NO_COUNTS, priors, self._uses)
+        exact.seat_all(self.seating, self._tokens, self._scratches[0], self._state)
+        self.set_priors(priors)
+
+    def sweep(self) -> float:
+        self._sweeps += 1
+        if self._sweeps % _SWEEPS_BETWEEN_CHECKS == 0 and not self._closing.covers(
+            *self._largest()
         ):
-            self._closing = self._new_closing()
-        alpha = self.alpha.astype(np.float32)
-        tree = self.ngrams.tree
-        return _sweep(
-            tree, self.seating, self._closing, self.tokens, alpha, self._scratch, self._state
-        )
+            self._closing = closing_for(self.priors.discount, *self._largest())
+        if self._threaded:
+            log_weight = self._threaded(self.seating, self._closing)
+        else:
+            scratch = self._scratches[0]
+            log_weight = exact.sweep(
+                self.seating, self._closing, self._tokens, scratch, self._state
+            )
+        return log_weight - self._normaliser
 
-    def resample_hyperparameters(self) -> None:
-        tree, tokens = self.ngrams.tree, self.tokens
-        self.alpha = resample_alpha(self.alpha, tokens.topics, tokens.note_starts, self._generator)
-        priors = resample_priors(tree, self.seating, self._closing, self._generator)
-        self.seating = new_seating(tree, self.seating.customers, self.seating.tables, *priors)
-        self._closing = self._new_closing()
+    def counts(self) -> Counts:
+        return counts_of(self.seating)
 
-    def _new_closing(self) -> Closing:
-        """With room for far more growth than a sweep brings."""
-        seating = self.seating
-        customers, tables = int(seating.customers.max()), int(seating.tables.max())
-        return closing_table(seating.discount, 2 * customers + 64, 2 * tables + 64)
+    def set_priors(self, priors: Priors) -> None:
+        self.priors, self._normaliser = priors, self._corpus.log_normaliser(priors)
+        self.seating = new_seating(self.seating.tree, self.counts(), priors, self._uses)
+        self._closing = closing_for(priors.discount, *self._largest())
+        for scratch in self._scratches:
+            scratch.alpha[: len(priors.alpha)] = priors.alpha
 
-
-@kernel
-def _trace(tree: Tree, dish: int, path: Ids) -> int:
-    length = 0
-    while dish >= 0:
-        path[length] = dish
-        dish = tree.previous[dish]
-        length += 1
-    return length
+    def _largest(self) -> tuple[int, int]:
+        """The most customers and tables of any dish."""
+        root, deep = self.seating.root.counts, self.seating.dishes.entries
+        customers, tables = (max(root[..., i].max(), deep[:, i + 1].max(initial=0)) for i in (0, 1))
+        return int(customers), int(tables)
 
 
-@kernel
-def _seat_all(
-    tree: Tree, seating: Seating, tokens: _Tokens, scratch: _Scratch, state: State
-) -> None:
-    for i in range(len(tokens.dishes)):
-        for j in range(_trace(tree, tokens.dishes[i], scratch.path) - 1, -1, -1):
-            seat(tree, seating, scratch.path[j], tokens.topics[i], state)
+def sampling_device(backend: str, device: str, words: int) -> str | None:
+    """torch's device for a corpus of this size, or None for the compiled sampler."""
+    small = device == "cpu" or (device == "auto" and words < _FEWEST_WORDS_FOR_A_GPU)
+    if backend == "numba" or (backend == "auto" and small):
+        return None
+    from clintopics.models.neural.devices import choose_device  # imports torch
+
+    chosen = choose_device(device)
+    return str(chosen) if backend == "torch" or chosen.type == "cuda" else None
 
 
-@kernel
-def _resample_word(
-    tree: Tree,
-    seating: Seating,
-    closing: Closing,
-    word: int,
-    old: int,
-    alpha: Weights,
-    scratch: _Scratch,
-    state: State,
-) -> tuple[int, float]:
-    """A lone word's conditional is exact as it stands."""
-    leave(tree, seating, closing, word, old, state)
-    weights, in_note, base = scratch.weights, scratch.in_note, np.float32(seating.base)
-    own, inverse, backoff = seating.own[word], seating.inverse[0], seating.backoff[0]
-    weight_sum = np.float32(0)
-    for k in range(len(weights)):
-        weights[k] = (in_note[k] + alpha[k]) * (own[k] * inverse[k] + backoff[k] * base)
-        weight_sum += weights[k]
-    new = pick(weights, weight_sum, old, state)
-    seat(tree, seating, word, new, state)
-    return new, float(weight_sum)
+def new_sampler(
+    corpus: Phrases,
+    topics: Ids,
+    priors: Priors,
+    generator: np.random.Generator,
+    *,
+    threads: int,
+    device: str | None,
+) -> Sampler:
+    """`device` is torch's; None is the compiled sampler."""
+    if device is None:
+        return CpuSampler(corpus, topics, priors, generator, threads)
+    from clintopics.models.gibbs.batched import TorchSampler  # imports torch
 
-
-@kernel
-def _resample_phrase(
-    tree: Tree,
-    seating: Seating,
-    closing: Closing,
-    dish: int,
-    old: int,
-    alpha: Weights,
-    scratch: _Scratch,
-    state: State,
-) -> tuple[int, float]:
-    """Proposes from frozen counts, and corrects for the words' effect on each other.
-
-    r is the phrase's probability when its words are seated in turn, over the frozen product.
-    """
-    path, weights = scratch.path, scratch.weights
-    length = _trace(tree, dish, path)
-    r_old = 1.0
-    for j in range(length):
-        scratch.closed[j] = leave(tree, seating, closing, path[j], old, state)
-        r_old *= probability(tree, seating, path[j], old)
-
-    for k in range(len(weights)):
-        weights[k] = scratch.in_note[k] + alpha[k]
-    likelihood = 1.0
-    for j in range(length):
-        multiply_by_probabilities(tree, seating, path[j], weights, scratch.probabilities)
-        weight_sum = total(weights)
-        likelihood *= float(weight_sum)
-        for k in range(len(weights)):
-            weights[k] /= weight_sum  # a long phrase would underflow single precision
-    new = pick(weights, np.float32(1), old, state)
-
-    r_new = 1.0
-    for j in range(length):
-        r_old /= probability(tree, seating, path[j], old)
-        r_new /= probability(tree, seating, path[j], new)
-    for j in range(length - 1, -1, -1):
-        r_new *= probability(tree, seating, path[j], new)
-        scratch.opened[j] = seat(tree, seating, path[j], new, state)
-    if uniform(state) * r_old < r_new:
-        return new, likelihood
-    for j in range(length):
-        undo(tree, seating, path[j], new, scratch.opened[j], -1)
-    for j in range(length):
-        undo(tree, seating, path[j], old, scratch.closed[j], 1)
-    return old, likelihood
-
-
-@kernel
-def _sweep(
-    tree: Tree,
-    seating: Seating,
-    closing: Closing,
-    tokens: _Tokens,
-    alpha: Weights,
-    scratch: _Scratch,
-    state: State,
-) -> float:
-    in_note, topics, alpha_sum = scratch.in_note, tokens.topics, total(alpha)
-    log_likelihood, product = 0.0, 1.0
-    for note in range(len(tokens.note_starts) - 1):
-        first, end = tokens.note_starts[note], tokens.note_starts[note + 1]
-        for k in range(len(in_note)):
-            in_note[k] = 0
-        for i in range(first, end):
-            in_note[topics[i]] += 1
-        for i in range(first, end):
-            dish, old = tokens.dishes[i], topics[i]
-            in_note[old] -= 1
-            if tree.previous[dish] < 0:
-                new, weight = _resample_word(
-                    tree, seating, closing, dish, old, alpha, scratch, state
-                )
-            else:
-                new, weight = _resample_phrase(
-                    tree, seating, closing, dish, old, alpha, scratch, state
-                )
-            topics[i] = new
-            in_note[new] += 1
-            product *= weight / (end - first - 1 + alpha_sum)
-            if product < 1e-100:  # a logarithm for every phrase would show in the sweep's time
-                log_likelihood += np.log(product)
-                product = 1.0
-    return float(log_likelihood + np.log(product))
+    return TorchSampler(corpus, topics, priors, generator, threads=threads, device=device)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from clintopics.models.compiled import kernel
+from clintopics.models.compiled import inlined, kernel
 from clintopics.models.notes import Ints, Reals
 
 # Beyond this many customers the chance times n is smooth in n, so a row is kept for every
@@ -21,6 +21,15 @@ _ROWS_PER_OCTAVE = 64
 class Closing(NamedTuple):
     scaled: NDArray[np.float32]  # [depths, rows, tables]: the chance times n
     customers: Ints  # [rows]: each row's n
+
+    def covers(self, customers: int, tables: int) -> bool:
+        """With room for the growth that a few sweeps bring."""
+        return bool(1.25 * customers <= self.customers[-1] and 1.5 * tables <= self.scaled.shape[2])
+
+
+def closing_for(discounts: Reals, customers: int, tables: int) -> Closing:
+    """For a seating whose largest dishes have these counts, and may double."""
+    return closing_table(discounts, 2 * customers + 64, 2 * tables + 64)
 
 
 def closing_table(discounts: Reals, customers: int, tables: int) -> Closing:
@@ -59,7 +68,7 @@ def _fill(discount: float, rows: Ints, scaled: NDArray[np.float32], ratios: Real
             row += 1
 
 
-@kernel
+@inlined
 def closing_chance(closing: Closing, depth: int, customers: int, tables: int) -> float:
     if tables == customers:
         return 1.0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clintopics.models.notes import Ids, Phrase
+from clintopics.models.notes import Ids, Ints, Phrase
 
 # Contexts of more words than this share the last depth's discount and concentration.
 DEEPEST = 3
@@ -22,6 +22,7 @@ class Tree(NamedTuple):
     previous: Ids  # [dishes]: the dish of the context's own last word; -1 at the root
     word: Ids  # [dishes]
     depth: Ids  # [restaurants]: the context's length, at most DEEPEST
+    words: int
 
 
 class Ngrams:
@@ -43,7 +44,18 @@ class Ngrams:
             np.array([self.dishes.get(ngram[:-1], -1) for ngram in ordered], np.int32),
             np.array([ngram[-1] for ngram in ordered], np.int32),
             np.array([min(len(context), DEEPEST) for context in contexts], np.int32),
+            vocabulary_size,
         )
+        self.longest = len(ordered[-1])
+
+    def uses(self, phrases: Ids) -> Ints:
+        """How often each n-gram occurs inside these phrases, given by their last dishes."""
+        uses = np.bincount(phrases, minlength=len(self.dishes))
+        lengths = np.array([len(ngram) for ngram in self.dishes])
+        for shorter in (self.tree.previous, self.tree.parent):
+            for length in range(self.longest, 1, -1):
+                np.add.at(uses, shorter[lengths == length], uses[lengths == length])
+        return uses
 
     @classmethod
     def from_links(cls, previous: Ids, word: Ids) -> "Ngrams":

@@ -3,10 +3,15 @@
 import torch
 
 
-def choose_device(setting: str) -> torch.device:
-    """`auto` is the first GPU if there is one. Raises LookupError for a GPU that is not there."""
+def choose_device(setting: str, rank: int = 0) -> torch.device:
+    """`auto` is a GPU if there is one; a group's processes take turns at them.
+
+    Raises LookupError for a GPU that is not there.
+    """
+    if setting in ("auto", "cuda") and torch.cuda.is_available():
+        return torch.device("cuda", rank % torch.cuda.device_count())
     if setting == "auto":
-        return torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+        return torch.device("cpu")
     device = torch.device(setting)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise LookupError(f"torch {torch.__version__} sees {torch.cuda.device_count()} GPU(s)")

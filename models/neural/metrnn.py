@@ -16,7 +16,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from clintopics.models.gibbs.lda import WordLda
+from clintopics.models.gibbs.lda import word_lda
+from clintopics.models.gibbs.sampler import sampling_device
 from clintopics.models.hyperparameters import MetrnnHyperparameters
 from clintopics.models.interface import (
     History,
@@ -26,13 +27,16 @@ from clintopics.models.interface import (
     write_description,
 )
 from clintopics.models.neural.devices import choose_device
+from clintopics.models.neural.group import follow_first, joined
 from clintopics.models.neural.network import Network
+from clintopics.models.neural.steps import step_of
 from clintopics.models.neural.training import Trainer
-from clintopics.models.neural.windows import bags, windows
+from clintopics.models.neural.windows import batches, on_device, windows
 from clintopics.models.notes import Ints, Notes, Phrase, Reals, starts_of
 from clintopics.models.ranking import tilted
 
 _SCORING_LANES = 32
+_FEWEST_USES = 1  # expected in a topic, for a word to belong to it
 
 
 class Metrnn:
@@ -46,75 +50,77 @@ class Metrnn:
         cls, train: Notes, valid: Notes, hyperparameters: MetrnnHyperparameters, runtime: Runtime
     ) -> tuple[Self, History]:
         torch.set_num_threads(runtime.threads)
-        torch.manual_seed(runtime.seed)
-        device = choose_device(runtime.device)
-        topics = hyperparameters.topic_count(len(train.words))
-        network = Network(
-            train.vocabulary_size + 1, train.metadata.shape[1], topics, hyperparameters
-        )
-        network.word_counts.copy_(torch.from_numpy(np.append(train.word_counts(), len(train))))
-        network.bias.data.copy_(network.log_frequencies())
-        generator = np.random.default_rng(runtime.seed)
-        if hyperparameters.start_iterations:
-            # From random weights, a few topics take all the notes and the rest never recover.
-            lda = WordLda(train, topics, generator)
-            for _ in range(hyperparameters.start_iterations):
-                lda.sweep()
-                runtime.report(0, "starting from word LDA")
-            network.start_from(torch.from_numpy(np.pad(lda.word_topic, ((0, 1), (0, 0)))))
-        model = cls(network.to(device))
-        trainer = Trainer(network, train, generator)
+        device = choose_device(runtime.device, runtime.group.rank)
+        network = new_network(train, hyperparameters, runtime).to(device)
+        model = cls(network)
+        with joined(runtime.group, device):
+            follow_first([parameter.data for parameter in network.parameters()], runtime.group)
+            torch.manual_seed(runtime.seed + runtime.group.rank)
+            history = model._train(train, valid, runtime)
+        network.prevalence.copy_(torch.from_numpy(model.topic_proportions(train).mean(axis=0)))
+        return model, history
 
+    def _train(self, train: Notes, valid: Notes, runtime: Runtime) -> History:
+        network, device = self.network, self.network.bias.device
+        trainer = Trainer(network, train, np.random.default_rng(runtime.seed), runtime.group)
         history = History(device=str(device))
         best, best_epoch, best_weights, seconds = np.inf, 0, {}, 0.0
-        for epoch in range(1, hyperparameters.epochs + 1):
+        for epoch in range(1, network.hyper.epochs + 1):
             remark = f"epoch {epoch}" + (f", perplexity {best:.1f}" if best_epoch else "")
             started = time.perf_counter()
-            losses = trainer.epoch(runtime.report, remark)
+            losses = _epoch_that_fits(trainer, epoch, runtime, remark)
             seconds += time.perf_counter() - started
-            perplexity = model.log_probabilities(valid).perplexity()
-            history.add(epoch, valid_perplexity=perplexity, **losses)
-            if perplexity < best:
-                best, best_epoch = perplexity, epoch
+            agreed = torch.tensor(
+                self.log_probabilities(valid).perplexity(), dtype=torch.float64, device=device
+            )
+            follow_first([agreed], runtime.group)  # so that all stop together
+            history.add(epoch, valid_perplexity=float(agreed), **losses)
+            if agreed < best:
+                best, best_epoch = float(agreed), epoch
                 best_weights = copy.deepcopy(network.state_dict())
-            elif epoch - best_epoch >= hyperparameters.patience:
+            elif epoch - best_epoch >= network.hyper.patience:
                 break
         history.words_per_second = len(train.words) * epoch / seconds
         network.load_state_dict(best_weights)
-        network.prevalence.copy_(torch.from_numpy(model.topic_proportions(train).mean(axis=0)))
-        return model, history
+        return history
 
     @torch.no_grad()
     def log_probabilities(self, notes: Notes, *, mean_theta: bool = False) -> Scored:
         """Each word's from the words before it and x. `mean_theta` fixes θ at the corpus's mean."""
         network = self.network.eval()
+        device, tables = network.bias.device, network.tables()
         sizes = np.diff(notes.word_starts) + 1
         scores, memory = np.empty(sizes.sum()), None
-        longest_first = np.argsort(-sizes, kind="stable")
-        length, device = network.hyper.window, network.bias.device
-        for window in windows(
-            notes, longest_first, lanes=_SCORING_LANES, length=length, device=device
-        ):
-            reading = network(window, memory, theta=network.prevalence if mean_theta else None)
-            scores[window.slots], memory = _array(reading.log_probabilities), reading.memory
+        theta = network.prevalence if mean_theta else None
+        for batch in self._batches(notes):
+            for window in windows(notes, batch, network.hyper.window):
+                own = tables.narrowed(on_device(window.words, device))
+                reading = network(step_of(window, None, device), own, memory, theta=theta)
+                scores[window.slots[window.real]] = _array(reading.log_probabilities)
+                memory = reading.memory
         words = np.insert(notes.words, notes.word_starts[1:], notes.vocabulary_size)
         return Scored(words, scores, starts_of(sizes))
 
     @torch.no_grad()
     def topic_proportions(self, notes: Notes) -> Reals:
-        network = self.network.eval()
-        device = network.bias.device
-        logits = np.empty((len(notes), len(network.prevalence)))
-        for first in range(0, len(notes), _SCORING_LANES):
-            some = np.arange(first, min(first + _SCORING_LANES, len(notes)))
-            metadata = torch.from_numpy(notes.metadata[some].toarray()).to(device)
-            posterior = network.recognition.whole(bags(notes, some, device), metadata)
-            logits[some] = _array(posterior.mean[:, 0])
+        recognition, device = self.network.eval().recognition, self.network.bias.device
+        logits = np.empty((len(notes), len(self.network.prevalence)))
+        for batch in self._batches(notes):
+            window = next(windows(notes, batch, 1))
+            words, bags, x = (
+                on_device(a, device) for a in (window.words, window.bags, window.metadata)
+            )
+            logits[batch] = _array(recognition.whole(bags, recognition.words[words], x).mean[:, 0])
         return _array(torch.from_numpy(logits).softmax(-1))
+
+    def _batches(self, notes: Notes) -> list[Ints]:
+        order, length = np.arange(len(notes)), self.network.hyper.window
+        return batches(notes, order, lanes=_SCORING_LANES, length=length)
 
     def word_weights(self) -> Reals:
         counts = self.network.word_counts[:-1].cpu().numpy()
-        return tilted(self._topic_logits(), _array(self.network.prevalence), counts)
+        weights = tilted(self._topic_logits(), _array(self.network.prevalence), counts)
+        return np.where(weights * counts.sum() >= _FEWEST_USES, weights, 0)
 
     def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> Reals:
         """The network knows only words, so a phrase takes the mean of its words' weights."""
@@ -123,7 +129,7 @@ class Metrnn:
         return tilted(means.reshape(-1, len(logits)).T, _array(self.network.prevalence), counts)
 
     def metadata_weights(self) -> Reals:
-        return _array(self.network.metadata_words[:-1].T)
+        return self._log_lifts(self.network.metadata_words)
 
     def save(self, folder: Path) -> None:
         network = self.network
@@ -145,7 +151,49 @@ class Metrnn:
         return cls(network.to(choose_device(runtime.device)))
 
     def _topic_logits(self) -> Reals:
-        return _array(self.network.topic_words[:-1].T)
+        return self._log_lifts(self.network.topic_words)
+
+    def _log_lifts(self, weights: Tensor) -> Reals:
+        """A constant added to all words' weights changes no probability, so it is taken out."""
+        shifts = (weights.T + self.network.log_frequencies()).logsumexp(1, keepdim=True)
+        return _array((weights.T - shifts)[:, :-1])
+
+
+def new_network(train: Notes, hyperparameters: MetrnnHyperparameters, runtime: Runtime) -> Network:
+    torch.manual_seed(runtime.seed)
+    topics = hyperparameters.topic_count(len(train.words))
+    network = Network(train.vocabulary_size + 1, train.metadata.shape[1], topics, hyperparameters)
+    network.word_counts.copy_(torch.from_numpy(np.append(train.word_counts(), len(train))))
+    network.bias.data.copy_(network.log_frequencies())
+    if hyperparameters.start_iterations:
+        # From random weights, a few topics take all the notes and the rest never recover.
+        counts = word_lda(
+            train,
+            topics,
+            hyperparameters.start_iterations,
+            np.random.default_rng(runtime.seed),
+            threads=runtime.threads,
+            device=sampling_device("auto", runtime.device, len(train.words)),
+            report=lambda _: runtime.report(0, "starting from word LDA"),
+        ).counts()
+        word_topics = np.zeros((train.vocabulary_size + 1, topics), np.float32)
+        word_topics[counts.node, counts.topic] = counts.customers
+        network.start_from(torch.from_numpy(word_topics))
+    return network
+
+
+def _epoch_that_fits(
+    trainer: Trainer, epoch: int, runtime: Runtime, remark: str
+) -> dict[str, float]:
+    """Starts the epoch again with half the batch when the GPU's memory runs out."""
+    while True:
+        try:
+            return trainer.epoch(epoch, runtime.report, remark)
+        except torch.OutOfMemoryError:
+            if trainer.lanes == 1 or runtime.group.size > 1:  # the others would wait for ever
+                raise MemoryError from None
+        trainer.lanes //= 2
+        torch.cuda.empty_cache()
 
 
 def _array(values: Tensor) -> Reals:

@@ -4,18 +4,25 @@ B lanes, T positions, N of B * T real; V words with the end token, H units, K to
 """
 
 import math
+from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from clintopics.models.hyperparameters import MetrnnHyperparameters
-from clintopics.models.neural.windows import Window
+from clintopics.models.neural.steps import Memory, Step, Tables
+
+OUTPUT_TABLES = ("embedding", "hidden_words", "topic_words", "metadata_words", "bias")
+RECOGNITION_TABLE = "recognition.words"
 
 _CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
 _RECOGNITION_UNITS = 128
 _LEAST_LIFT = 0.02
+_LOGITS_AT_ONCE = {False: 2**22, True: 2**27}  # by whether on a GPU
 
 
 class Gaussian(NamedTuple):
@@ -34,27 +41,10 @@ class Gaussian(NamedTuple):
         return (self.mean + noise).softmax(-1)
 
 
-class Memory(NamedTuple):
-    """What the lanes remember of their notes between windows. A new note's is all zeros."""
-
-    cell: Tensor  # [B, 2, H]: the hidden state, and an LSTM's cell
-    bag: Tensor  # [B, V]: counts of the earlier words
-    states: Tensor  # [B, pointer, H]: the last hidden states
-    words: Tensor  # [B, pointer]: the word that followed each
-
-
 class Reading(NamedTuple):
     log_probabilities: Tensor  # [N]
     posterior: Gaussian  # [B, T or 1, K]
     memory: Memory
-
-
-class Candidates(NamedTuple):
-    """The part of the vocabulary over which a sampled softmax runs."""
-
-    words: Tensor  # [C]
-    log_inclusion: Tensor  # [C]: the log-probability that each was among them
-    targets: Tensor  # [N]: into words
 
 
 class Recognition(nn.Module):
@@ -71,15 +61,17 @@ class Recognition(nn.Module):
         )
         self.bias = nn.Parameter(torch.zeros(_RECOGNITION_UNITS))
 
-    def whole(self, bag: Tensor, metadata: Tensor) -> Gaussian:
-        sums = (bag @ self.words)[:, None]  # [B, 1, R]
-        return self._posterior(sums, bag.sum(-1, keepdim=True), metadata)
+    def whole(self, bags: Tensor, rows: Tensor, metadata: Tensor) -> Gaussian:
+        """`rows` are those of `words` that the columns of `bags` stand for."""
+        return self._posterior((bags @ rows)[:, None], bags.sum(-1, keepdim=True), metadata)
 
-    def prefixes(self, bag: Tensor, window: Window) -> Gaussian:
-        """For each position, from `bag` and the window's earlier targets."""
-        added = functional.embedding(window.targets[:, :-1], self.words)
-        sums = torch.cat([(bag @ self.words)[:, None], added], 1).cumsum(1)  # [B, T, R]
-        return self._posterior(sums, window.positions, window.metadata)
+    def prefixes(self, bags: Tensor, rows: Tensor, step: Step) -> Gaussian:
+        """For each position, from `bags` and the step's earlier targets."""
+        added = functional.embedding(step.own_targets[:, :-1], rows)
+        before = bags @ rows if step.offset else rows.new_zeros(len(bags), rows.shape[1])
+        sums = torch.cat([before[:, None], added], 1).cumsum(1)  # [B, T, R]
+        lengths = torch.arange(step.offset, step.offset + sums.shape[1], device=sums.device)
+        return self._posterior(sums, lengths, step.metadata)
 
     def _posterior(self, sums: Tensor, lengths: Tensor, metadata: Tensor) -> Gaussian:
         first = sums / lengths.clamp_min(1)[..., None] + (metadata @ self.metadata)[:, None]
@@ -139,63 +131,66 @@ class Network(nn.Module):
         shares = word_topics / word_topics.sum(1, keepdim=True).clamp_min(1)
         self.recognition.words.copy_(shares @ torch.randn(shares.shape[1], _RECOGNITION_UNITS) * 3)
 
+    def tables(self, taken: Mapping[str, Tensor] | None = None) -> Tables:
+        """Whole, or made of the rows `taken` from each parameter."""
+        rows: Mapping[str, Tensor] = taken or dict(self.named_parameters())
+        embedding, topics, metadata = rows["embedding"], rows["topic_words"], rows["metadata_words"]
+        output = torch.cat([rows.get("hidden_words", embedding), topics, metadata], 1)
+        return Tables(embedding, topics, metadata, output, rows["bias"], rows[RECOGNITION_TABLE])
+
     def forward(
         self,
-        window: Window,
+        step: Step,
+        tables: Tables,
         memory: Memory | None,
         *,
-        whole_bag: Tensor | None = None,
+        whole: bool = False,
         theta: Tensor | None = None,
-        candidates: Candidates | None = None,
     ) -> Reading:
-        """Causal and exact by default. Training may show the recognition network the `whole_bag`
-        and narrow the softmax to `candidates`; a fixed `theta` [K] shows what θ is worth."""
-        memory = self._carried(memory, window)
-        states, cell = self._states(window, memory)  # [B, T, H]
-        if whole_bag is None:
-            posterior = self.recognition.prefixes(memory.bag, window)
+        """Causal by default. Training may show the recognition network the `whole` note, and a
+        fixed `theta` [K] shows what θ is worth."""
+        memory = self._carried(memory, step)
+        states, cell = self._states(step, tables, memory)  # [B, T, H]
+        if whole:
+            posterior = self.recognition.whole(step.bags, tables.recognition, step.metadata)
         else:
-            posterior = self.recognition.whole(whole_bag, window.metadata)
+            posterior = self.recognition.prefixes(memory.bag, tables.recognition, step)
         theta = posterior.theta(sample=self.training) if theta is None else theta
 
-        shape = (*states.shape[:2], -1)
-        dropped = functional.dropout(states, self.hyper.dropout, self.training)
-        biases = self.gains[0] * theta, self.gains[1] * window.metadata[:, None]
-        features = [dropped, *(bias.expand(shape) for bias in biases)]
-        generated = self._generate(_real(torch.cat(features, -1), window), window, candidates)
+        dropped = self._dropout(states)
+        biases = self.gains[0] * theta, self.gains[1] * step.metadata[:, None]
+        features = torch.cat(
+            [dropped, *(bias.expand(*states.shape[:2], -1) for bias in biases)], -1
+        )
+        generated = self._generate(step.at_real(features), step.at_real(step.targets), tables)
 
-        keys = torch.cat([memory.states, states], 1)  # [B, pointer + T, H]
-        words = torch.cat([memory.words, window.targets], 1)
-        scores = self._copy(generated, dropped, keys, words, window) if self.query else generated
+        keys = torch.cat([memory.states, states], 1)  # [B, remembered + T, H]
+        words = torch.cat([memory.words, step.own_targets], 1)
+        scores = self._copy(generated, dropped, keys, words, step) if self.query else generated
 
-        bag = memory.bag.scatter_add(1, window.targets, torch.ones_like(window.targets).float())
-        recent = slice(window.targets.shape[1], None)
+        bag = memory.bag.scatter_add(1, step.own_targets, torch.ones_like(step.own_targets).float())
+        recent = slice(max(0, keys.shape[1] - self.hyper.pointer), None)
         return Reading(
             scores, posterior, Memory(cell, bag, keys[:, recent].detach(), words[:, recent])
         )
 
-    def _carried(self, memory: Memory | None, window: Window) -> Memory:
-        if memory is None:
-            lanes, (words, units), span = (
-                len(window.lanes),
-                self.embedding.shape,
-                self.hyper.pointer,
-            )
-            zeros = self.embedding.new_zeros
-            return Memory(
-                zeros(lanes, 2, units),
-                zeros(lanes, words),
-                zeros(lanes, span, units),
-                window.targets.new_zeros(lanes, span),
-            )
-        goes_on = window.positions[:, 0] > 0
+    def _carried(self, memory: Memory | None, step: Step) -> Memory:
+        lanes, units, zeros = len(step.bags), self.hyper.hidden, step.bags.new_zeros
+        if memory and step.offset:
+            return Memory(*(part[:lanes] for part in memory))
+        no_words = step.targets[:, :0]
         return Memory(
-            *(part[window.lanes] * goes_on.view(-1, *[1] * (part.dim() - 1)) for part in memory)
+            zeros(lanes, 2, units), zeros(step.bags.shape), zeros(lanes, 0, units), no_words
         )
 
-    def _states(self, window: Window, memory: Memory) -> tuple[Tensor, Tensor]:
-        embedded = functional.embedding(window.inputs, self.embedding)
-        embedded = functional.dropout(embedded, self.hyper.dropout, self.training)
+    def _dropout(self, values: Tensor) -> Tensor:
+        """On a CPU, torch's own spends several times as long drawing its mask."""
+        if not self.training or not self.hyper.dropout:
+            return values
+        return values * torch.rand_like(values).ge_(self.hyper.dropout).div_(1 - self.hyper.dropout)
+
+    def _states(self, step: Step, tables: Tables, memory: Memory) -> tuple[Tensor, Tensor]:
+        embedded = self._dropout(functional.embedding(step.inputs, tables.embedding))
         hidden, cell = (part[None].contiguous() for part in memory.cell.unbind(1))
         if isinstance(self.cell, nn.LSTM):
             states, (hidden, cell) = self.cell(embedded, (hidden, cell))
@@ -203,35 +198,35 @@ class Network(nn.Module):
             states, hidden = self.cell(embedded, hidden)
         return states, torch.stack([hidden[0], cell[0]], 1).detach()
 
-    def _generate(self, features: Tensor, window: Window, candidates: Candidates | None) -> Tensor:
-        """Eq. 10, as one product."""
-        hidden_words = self.embedding if self.hidden_words is None else self.hidden_words
-        weights: list[Tensor] = [hidden_words, self.topic_words, self.metadata_words]
-        bias: Tensor = self.bias
-        targets = _real(window.targets, window)
-        if candidates:
-            weights = [matrix.index_select(0, candidates.words) for matrix in weights]
-            bias = bias.index_select(0, candidates.words) - candidates.log_inclusion
-            targets = candidates.targets
-        logits = functional.linear(features, torch.cat(weights, 1), bias)  # [N, V or C]
-        return -functional.cross_entropy(logits, targets, reduction="none")
+    def _generate(self, features: Tensor, targets: Tensor, tables: Tables) -> Tensor:
+        """Eq. 10 as one product, for as many positions at a time as keep the logits small."""
+        mixed = self.training and features.is_cuda and torch.cuda.is_bf16_supported()
+
+        def score(features: Tensor, targets: Tensor) -> Tensor:
+            with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
+                logits = functional.linear(features, tables.output, tables.bias)  # [n, C]
+            return -functional.cross_entropy(logits.float(), targets, reduction="none")
+
+        size = max(1, _LOGITS_AT_ONCE[features.is_cuda] // len(tables.bias))
+        chunks = list(zip(features.split(size), targets.split(size), strict=True))
+        if len(chunks) > 1 and torch.is_grad_enabled():  # the backward pass computes them again
+            return torch.cat([checkpoint(score, *chunk, use_reentrant=False) for chunk in chunks])
+        return torch.cat([score(*chunk) for chunk in chunks])
 
     def _copy(
-        self, generated: Tensor, states: Tensor, keys: Tensor, words: Tensor, window: Window
+        self, generated: Tensor, states: Tensor, keys: Tensor, words: Tensor, step: Step
     ) -> Tensor:
         """A pointer sentinel mixture (Merity et al. 2017): attention over earlier states copies
         the words that followed them, and what the sentinel gets goes to Eq. 10."""
         assert self.query is not None
         query, sentinel = self.query(states).split([states.shape[-1], 1], -1)
-        span, steps = self.hyper.pointer, torch.arange(keys.shape[1], device=keys.device)
-        back = steps[span:, None] - steps  # [T, pointer + T]: how far before the position
-        visible = (back > 0) & (back <= window.positions.clamp_max(span)[..., None])
-        scores = (query @ keys.mT / math.sqrt(keys.shape[-1])).masked_fill(~visible, -math.inf)
-        attention = torch.cat([scores, sentinel + math.log(span)], -1).log_softmax(-1)
-        copied = (attention[..., :-1].exp() * (words[:, None] == window.targets[..., None])).sum(-1)
-        by_copying = _real(copied, window).clamp_min(1e-30).log()
-        return torch.logaddexp(_real(attention[..., -1], window) + generated, by_copying)
-
-
-def _real(values: Tensor, window: Window) -> Tensor:
-    return values.flatten(0, 1).index_select(0, window.real)
+        span, places = self.hyper.pointer, torch.arange(keys.shape[1], device=keys.device)
+        back = places[-states.shape[1] :, None] - places  # [T, remembered + T]: how far before
+        hidden = torch.where((back > 0) & (back <= span), 0.0, -math.inf)
+        scores = torch.baddbmm(hidden, query, keys.mT, alpha=1 / math.sqrt(keys.shape[-1]))
+        attention = torch.cat([scores, sentinel + math.log(span)], -1).softmax(-1)
+        copied = (attention[..., :-1] * (words[:, None] == step.own_targets[..., None])).sum(-1)
+        by_copying, gate = (
+            step.at_real(p).clamp_min(1e-30).log() for p in (copied, attention[..., -1])
+        )
+        return torch.logaddexp(gate + generated, by_copying)

@@ -1,10 +1,12 @@
-"""Cuts notes into windows for truncated backpropagation, several notes side by side."""
+"""Cuts notes into windows for truncated backpropagation, with notes of like length side by side."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from clintopics.models.notes import Ints, Notes
@@ -12,63 +14,69 @@ from clintopics.models.notes import Ints, Notes
 
 @dataclass(frozen=True)
 class Window:
-    """B lanes, each T positions of one note. A note's last position predicts the end token."""
+    """B lanes, each T positions of one note, the longest note first. It lives on the host.
 
-    inputs: Tensor  # [B, T]: the word before each target; the end token opens a note
-    targets: Tensor  # [B, T]
-    real: Tensor  # [N]: the positions of the flattened [B * T] that are not padding
-    positions: Tensor  # [B, T]: how many of the note's words come before
-    sizes: Tensor  # [B]: the notes' positions in all
-    metadata: Tensor  # [B, M]
-    lanes: Tensor  # [B]: which lane of the window before each one continues or takes over
-    notes: Ints  # [B]
-    slots: Ints  # [N]: where the real positions lie when all notes' are laid end to end
+    A note's last position predicts the end token, which also opens it.
+    """
+
+    inputs: Ints  # [B, T]: the word before each target
+    targets: Ints  # [B, T]
+    slots: Ints  # [B, T]: where the positions lie when all notes' are laid end to end
+    offset: int  # how many positions of each note came before
+    sizes: Ints  # [B]: the notes' positions in all
+    metadata: NDArray[np.float32]  # [B, M]
+    words: Ints  # [U]: the distinct words of the batch's notes, sorted
+    bags: NDArray[np.float32]  # [B, U]: their counts in each whole note
+
+    @property
+    def real(self) -> NDArray[np.bool_]:
+        """[B, T]: the positions that are not padding."""
+        return self.offset + np.arange(self.targets.shape[1]) < self.sizes[:, None]
+
+    def share(self, lanes: slice) -> Self:
+        names = "inputs", "targets", "slots", "sizes", "metadata", "bags"
+        return replace(self, **{name: getattr(self, name)[lanes] for name in names})
 
 
-def windows(
-    notes: Notes, order: Ints, *, lanes: int, length: int, device: torch.device
-) -> Iterator[Window]:
-    """A lane takes the next note in `order` when its own has ended, and closes if none is left."""
-    end = notes.vocabulary_size
+def batches(notes: Notes, order: Ints, *, lanes: int, length: int) -> list[Ints]:
+    """Each fills about lanes * length positions of a window, so short notes get more lanes."""
     sizes = np.diff(notes.word_starts) + 1
-    starts = notes.word_starts[:-1] + np.arange(len(notes))
-    # With an end token after every note, the one before a note also opens it.
-    tokens = np.insert(notes.words, notes.word_starts[1:], end)
+    order = order[np.argsort(-sizes[order], kind="stable")]
+    found, first = [], 0
+    while first < len(order):
+        count = max(1, lanes * length // _width(sizes[order[first]], length))
+        found.append(order[first : first + count])
+        first += count
+    return found
 
-    def on_device(array: Ints) -> Tensor:
-        return torch.from_numpy(array).long().to(device)
 
-    current, taken = order[:lanes].copy(), min(lanes, len(order))
-    offsets, kept = np.zeros(len(current), np.int64), np.arange(len(current))
-    while len(current):
-        positions = offsets[:, None] + np.arange(min(length, (sizes[current] - offsets).max()))
-        real = positions < sizes[current, None]
-        slots = starts[current, None] + np.minimum(positions, sizes[current, None] - 1)
+def windows(notes: Notes, batch: Ints, length: int) -> Iterator[Window]:
+    starts = notes.phrase_starts[notes.note_starts[batch]]
+    sizes = notes.phrase_starts[notes.note_starts[batch + 1]] - starts + 1
+    # An end token, then the words, then end tokens.
+    tokens = np.full((len(batch), sizes[0] + 1), notes.vocabulary_size)
+    lane, place = np.nonzero(np.arange(sizes[0]) < sizes[:, None] - 1)
+    tokens[lane, place + 1] = notes.words[starts[lane] + place]
+    words = np.flatnonzero(np.bincount(tokens.ravel()))
+    cells = lane * len(words) + np.searchsorted(words, tokens[lane, place + 1])
+    bags = np.bincount(cells, minlength=len(batch) * len(words)).reshape(len(batch), -1)
+    metadata, counts = notes.metadata[batch].toarray(), bags.astype(np.float32)
+    width = _width(sizes[0], length)
+    for offset in range(0, sizes[0], width):
+        live, end = int((sizes > offset).sum()), min(offset + width, sizes[0])
+        inputs, targets = tokens[:live, offset:end], tokens[:live, offset + 1 : end + 1]
+        slots = (starts + batch)[:live, None] + np.arange(offset, end)
         yield Window(
-            inputs=on_device(tokens[slots - 1]),
-            targets=on_device(tokens[slots]),
-            real=on_device(np.flatnonzero(real)),
-            positions=on_device(positions),
-            sizes=on_device(sizes[current]),
-            metadata=torch.from_numpy(notes.metadata[current].toarray()).to(device),
-            lanes=on_device(kept),
-            notes=current.copy(),
-            slots=slots[real],
+            inputs, targets, slots, offset, sizes[:live], metadata[:live], words, counts[:live]
         )
-        offsets += length
-        ended = np.flatnonzero(offsets >= sizes[current])
-        following = order[taken : taken + len(ended)]
-        current[ended[: len(following)]], offsets[ended] = following, 0
-        taken += len(following)
-        kept = np.delete(np.arange(len(current)), ended[len(following) :])
-        current, offsets = current[kept], offsets[kept]
 
 
-def bags(notes: Notes, which: Ints, device: torch.device) -> Tensor:
-    """[len(which), V + 1]: those notes' word counts."""
-    counts = np.zeros((len(which), notes.vocabulary_size + 1), np.float32)
-    starts = notes.phrase_starts[notes.note_starts[which]]
-    ends = notes.phrase_starts[notes.note_starts[which + 1]]
-    for row, start, end in zip(counts, starts, ends, strict=True):
-        row[:] = np.bincount(notes.words[start:end], minlength=len(row))
-    return torch.from_numpy(counts).to(device)
+def on_device(array: NDArray[Any], device: torch.device) -> Tensor:
+    """From pinned memory, so that the host does not wait for the GPU."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def _width(size: int, length: int) -> int:
+    """Windows of equal width, none wider than `length`."""
+    return int(-(-size // -(-size // length)))

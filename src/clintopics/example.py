@@ -16,7 +16,7 @@ from clintopics.schemas.workspace import Workspace
 
 NOTES = 1200
 SETTINGS = {
-    "input.metadata": ["setting", "medications", "age", "sex"],
+    "input.metadata": ["setting", "services", "age", "sex"],
     "input.synthetic": True,
     "corpus.drop_templates": False,  # these notes are made of little else
     "tpm.topics": 11,
@@ -78,13 +78,10 @@ def prepare(workspace: Path) -> Path:
 def _visit(chance: random.Random, topics: list[str], age: int, sex: str) -> dict[str, str]:
     truth = planted()
     setting = chance.choice(list(truth["settings"]))
-    medications: set[str] = set()
 
     def fill(slot: re.Match[str], topic: dict[str, Any]) -> str:
         choices = topic[slot[1]]
         term: str = chance.choices(choices, [1 / rank for rank in range(2, len(choices) + 2)])[0]
-        if slot[1] == "drug":
-            medications.add(term.split()[0])
         return term
 
     def write(heading: str, sentences: int) -> str:
@@ -106,7 +103,7 @@ def _visit(chance: random.Random, topics: list[str], age: int, sex: str) -> dict
     return {
         "date": str(_FIRST_DAY + timedelta(days=chance.randrange(730))),
         "setting": setting,
-        "medications": "|".join(sorted(medications)),
+        "services": "|".join(sorted(topics)),
         "age": str(age) if chance.random() > 0.02 else "",
         "sex": sex,
         "text": "\n".join(lines),

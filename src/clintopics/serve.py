@@ -102,6 +102,8 @@ def serve(
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # its job runners take 2 GB
         }
     )
+    if environment.get("MLFLOW_TRACKING_URI"):
+        environment["MLFLOW_TRACKING_URI"] = settings.tracking.uri()
     remote = settings.tracking.uri().startswith(("http:", "https:"))
     with suppress(KeyboardInterrupt), _signals_interrupt(), ExitStack() as stack:
         services = Services(folder, environment, stack)

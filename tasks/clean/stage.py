@@ -5,14 +5,16 @@ import polars as pl
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.clean.placeholders import Placeholders
-from clintopics.tasks.progress import tracked
 from clintopics.tasks.words import WordFinder
+from clintopics.tasks.workers import over_shards
 
 
 def clean(run: RunFolder, settings: Settings) -> None:
+    list(over_shards("clean", _clean_shard, run, settings, run.parts()))
+
+
+def _clean_shard(run: RunFolder, settings: Settings, part: str) -> None:
     placeholders = Placeholders(settings.clean.placeholders)
-    finder = WordFinder(settings.clean)
-    for part in tracked("clean", run.parts()):
-        texts = [placeholders.blank(text) for text in run.read("notes", part, ["text"])["text"]]
-        run.write_work("blanked", part, pl.DataFrame({"text": texts}))
-        run.write_work("words", part, finder.table(texts))
+    texts = [placeholders.blank(text) for text in run.read("notes", part, ["text"])["text"]]
+    run.write_work("blanked", part, pl.DataFrame({"text": texts}))
+    run.write_work("words", part, WordFinder(settings.clean).table(texts))

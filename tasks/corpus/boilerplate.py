@@ -4,7 +4,8 @@ Both are runs of words known by their hashes. These are counted from disk, a ran
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.settings import CorpusSettings
+from clintopics.schemas.settings import CorpusSettings, Settings
+from clintopics.tasks.corpus.splits import Shard
 
 Hashes = NDArray[np.uint64]
 Places = NDArray[np.int64]
@@ -33,66 +35,60 @@ class _Runs:
     ends: Places
 
 
-class Boilerplate:
-    """Shards have the columns `note`, `split`, `patient` and `order`, as `assign_splits` gives."""
+def hash_shard(run: RunFolder, settings: Settings, job: Shard) -> Counter[str]:
+    """Writes the shard's runs; returns their numbers, and that of its words."""
+    (part, shard), chosen = job, settings.corpus
+    words = run.read_work("words", part)
+    sizes = Counter(words=len(words))
+    for name, wanted, find in (
+        ("shared", chosen.drop_templates, _shared),
+        ("repeated", chosen.drop_copied, _repeated),
+    ):
+        if wanted:
+            frame = find(words, shard).with_columns(part=pl.lit(int(part), pl.Int32))
+            run.write_work(name, part, frame.sort("hash"))
+            sizes[name] = len(frame)
+    return sizes
 
-    def __init__(
-        self, run: RunFolder, shards: Iterable[tuple[str, pl.DataFrame]], settings: CorpusSettings
-    ) -> None:
-        self._run = run
-        self._offsets: dict[str, int] = {}
-        self.words = 0
-        rows = {"shared": 0, "repeated": 0}
-        patients: set[int] = set()
-        for part, shard in shards:
-            words = run.read_work("words", part)
-            patients.update(shard.filter(split="train")["patient"])
-            found = {
-                "shared": _shared(words, shard) if settings.drop_templates else None,
-                "repeated": _repeated(words, shard, self.words) if settings.drop_copied else None,
-            }
-            for name, frame in found.items():
-                if frame is not None:
-                    run.write_work(name, part, frame.sort("hash"))
-                    rows[name] += len(frame)
-            self._offsets[part] = self.words
-            self.words += len(words)
 
-        fewest = settings.template_patients or max(
-            _TEMPLATE_PATIENTS, settings.min_patients, round(_TEMPLATE_SHARE * len(patients))
-        )
-        common = [
-            some.group_by("hash")
-            .agg(pl.col("patient").n_unique())
-            .filter(pl.col("patient") >= fewest)
-            for some in self._ranges("shared", rows["shared"])
-        ]
-        self.templates: Hashes = np.sort(
-            np.concatenate([np.zeros(0, np.uint64), *(f["hash"].to_numpy() for f in common)])
-        )
-        self._copied = np.memmap(run.work / "copied.flags", bool, "w+", shape=self.words + 1)
-        for some in self._ranges("repeated", rows["repeated"]):
-            later = some.filter(pl.col("order") > pl.col("order").min().over("hash"))
-            self._copied[later["position"].to_numpy()] = True
+def find_templates(run: RunFolder, rows: int, patients: int, settings: CorpusSettings) -> Hashes:
+    fewest = settings.template_patients or round(
+        max(_TEMPLATE_PATIENTS, _TEMPLATE_SHARE * patients)
+    )
+    found = [np.zeros(0, np.uint64)]
+    for some in _ranges(run, "shared", rows):
+        counted = some.group_by("hash").agg(pl.col("patient").n_unique())
+        common = counted.filter(pl.col("patient") >= max(fewest, settings.min_patients))
+        found.append(common["hash"].to_numpy())
+    return np.sort(np.concatenate(found))
 
-    def kinds(self, part: str, words: pl.DataFrame) -> dict[str, Flags]:
-        """Which of a shard's words are of each kind. None is of both."""
-        first = self._offsets[part]
-        starts = np.flatnonzero(self._copied[first : first + len(words)])
-        copied = _covered(starts, starts + _COPIED_WORDS, len(words))
-        template = np.zeros(len(words), bool)
-        if len(self.templates):
-            runs = _template_runs(words)
-            known = pl.Series(runs.hashes).is_in(pl.Series(self.templates).implode()).to_numpy()
-            template = _covered(runs.starts[known], runs.ends[known], len(words))
-        return {"template": template & ~copied, "copied": copied}
 
-    def _ranges(self, name: str, rows: int) -> Iterator[pl.DataFrame]:
-        count = -(-rows // _ROWS_AT_ONCE)
-        for number in range(count):
-            low, high = (number << 64) // count, ((number + 1) << 64) // count - 1
-            within = pl.col("hash").is_between(pl.lit(low, pl.UInt64), pl.lit(high, pl.UInt64))
-            yield self._run.scan_work(name).filter(within).collect()
+def find_copies(run: RunFolder, rows: int) -> None:
+    """Writes where each run starts that the patient had in an earlier note."""
+    run.write_work("copies", "none", pl.DataFrame(schema={"part": pl.Int32, "position": pl.Int64}))
+    for number, some in enumerate(_ranges(run, "repeated", rows)):
+        later = some.filter(pl.col("order") > pl.col("order").min().over("hash"))
+        run.write_work("copies", str(number), later.select("part", "position").sort("part"))
+
+
+def kinds_of(run: RunFolder, part: str, words: pl.DataFrame, templates: Hashes) -> dict[str, Flags]:
+    """Which of a shard's words are of each kind. None is of both."""
+    starts = run.scan_work("copies").filter(part=int(part)).collect()["position"].to_numpy()
+    copied = _covered(starts, starts + _COPIED_WORDS, len(words))
+    template = np.zeros(len(words), bool)
+    if len(templates):
+        runs = _template_runs(words)
+        known = pl.Series(runs.hashes).is_in(pl.Series(templates).implode()).to_numpy()
+        template = _covered(runs.starts[known], runs.ends[known], len(words))
+    return {"template": template & ~copied, "copied": copied}
+
+
+def _ranges(run: RunFolder, name: str, rows: int) -> Iterator[pl.DataFrame]:
+    count = -(-rows // _ROWS_AT_ONCE)
+    for number in range(count):
+        low, high = (number << 64) // count, ((number + 1) << 64) // count - 1
+        within = pl.col("hash").is_between(pl.lit(low, pl.UInt64), pl.lit(high, pl.UInt64))
+        yield run.scan_work(name).filter(within).collect()
 
 
 def passages(words: pl.DataFrame, kinds: dict[str, Flags]) -> pl.DataFrame:
@@ -122,16 +118,14 @@ def _shared(words: pl.DataFrame, shard: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _repeated(words: pl.DataFrame, shard: pl.DataFrame, offset: int) -> pl.DataFrame:
+def _repeated(words: pl.DataFrame, shard: pl.DataFrame) -> pl.DataFrame:
     """Of the patients with several notes. Numbers count here: a changed dose is news."""
     several = shard["order"].is_not_null().to_numpy()[words["note"].to_numpy()]
     places, words = np.flatnonzero(several), words.filter(several)
     runs = _sliding(_word_hashes(words["word"]), words["note"], _COPIED_WORDS)
     owners = shard.select("patient", "order")[words["note"].gather(runs.starts)]
     own = (runs.hashes + owners["patient"].to_numpy().astype(np.uint64)) * _FACTOR
-    return owners.select(
-        "order", hash=pl.Series(own), position=pl.Series(places[runs.starts] + offset)
-    )
+    return owners.select("order", hash=pl.Series(own), position=pl.Series(places[runs.starts]))
 
 
 def _template_runs(words: pl.DataFrame) -> _Runs:

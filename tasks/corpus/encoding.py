@@ -7,6 +7,7 @@ from clintopics.schemas.features import FieldEncoding
 from clintopics.schemas.settings import CorpusSettings, FieldKind
 
 _QUARTILES_PER_DEVIATION = 1.349  # of a normal distribution
+_LARGEST = 1e300  # differences would overflow
 
 
 def fit_field(
@@ -31,6 +32,8 @@ def fit_field(
     # Quantiles, so that an age of 300 does not set the scale.
     low, first, median, third, high = np.quantile(numbers, [0.01, 0.25, 0.5, 0.75, 0.99], axis=0)
     scale = np.where(third > first, (third - first) / _QUARTILES_PER_DEVIATION, high - low)
+    if np.abs(numbers).max() > _LARGEST or (numbers == numbers[0]).all():
+        return FieldEncoding(name=name, kind=kind)
     scale = np.where(scale > 0, scale, 1.0)
     # A median is one patient's own value, so it is rounded to the scale's first digit.
     unit = 10 ** np.floor(np.log10(scale))

@@ -1,49 +1,51 @@
 """Writes the table `boilerplate`, and suggests stop words for what it does not catch."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
 
 from clintopics.schemas.manifest import Facts
 from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.settings import CorpusSettings
-from clintopics.tasks.corpus.boilerplate import Boilerplate, passages
+from clintopics.schemas.settings import Settings
+from clintopics.tasks.corpus.boilerplate import (
+    Hashes,
+    find_copies,
+    find_templates,
+    hash_shard,
+    kinds_of,
+    passages,
+)
+from clintopics.tasks.corpus.splits import Shard
 from clintopics.tasks.progress import log, warn
+from clintopics.tasks.workers import over_shards
 
-Shards = Callable[[str], Iterable[tuple[str, pl.DataFrame]]]  # by the name of the pass
-
+_KINDS = ("template", "copied")
 _MOST_TEMPLATE = 0.5  # of the words; beyond it the templates are what the notes have to say
 _SUGGESTIONS = 20
 _COMMON_SHARE = 0.05  # of the patients
 _OUTSIDE_MENTIONS = 0.95  # of a word's uses
 
 
-def remove_boilerplate(run: RunFolder, shards: Shards, settings: CorpusSettings) -> None:
-    found = Boilerplate(run, shards("boilerplate"), settings)
-    counts = _write_passages(run, found)
-    if counts["template"] > _MOST_TEMPLATE * found.words and not settings.template_patients:
-        share = counts["template"] / found.words
-        warn(
-            run,
-            [
-                f"Templates make up {share:.0%} of the words, so they were kept. "
-                "Set corpus.template_patients to drop them all the same."
-            ],
+def remove_boilerplate(run: RunFolder, shards: list[Shard], settings: Settings) -> None:
+    chosen = settings.corpus
+    sizes = sum(over_shards("boilerplate", hash_shard, run, settings, shards), Counter[str]())
+    patients = pl.concat(shard.filter(split="train")["patient"] for _, shard in shards).n_unique()
+    templates = find_templates(run, sizes["shared"], patients, chosen)
+    find_copies(run, sizes["repeated"])
+    counts, words = _write_passages(run, settings, templates), max(sizes["words"], 1)
+    if counts["template"] > _MOST_TEMPLATE * words and not chosen.template_patients:
+        kept = (
+            f"Templates make up {counts['template'] / words:.0%} of the words, so they were kept. "
+            "Set corpus.template_patients to drop them all the same."
         )
-        found.templates = found.templates[:0]
-        counts = _write_passages(run, found)
-    run.models.mkdir(exist_ok=True)
-    np.save(run.models / "templates.npy", found.templates)
-    named = {f"{kind}_words": count for kind, count in counts.items()}
-    run.report(Facts(counts={"words": found.words, **named}))
-    if settings.drop_templates or settings.drop_copied:
-        shares = [counts[kind] / max(found.words, 1) for kind in ("template", "copied")]
-        log.info(
-            "corpus: %s of the words are templates, %s copied forward",
-            *(f"{s:.1%}" for s in shares),
-        )
+        warn(run, [kept])
+        counts = _write_passages(run, settings, templates[:0])
+    named = {f"{kind}_words": counts[kind] for kind in _KINDS}
+    run.report(Facts(counts={"words": sizes["words"], **named}))
+    if chosen.drop_templates or chosen.drop_copied:
+        shares = (f"{counts[kind] / words:.1%}" for kind in _KINDS)
+        log.info("corpus: %s of the words are templates, %s copied forward", *shares)
 
 
 def suggest_stop_words(
@@ -60,16 +62,19 @@ def suggest_stop_words(
     run.report(Facts(suggested_stopwords=suggested[:_SUGGESTIONS]))
 
 
-def _write_passages(run: RunFolder, boilerplate: Boilerplate) -> Counter[str]:
-    counts = Counter({"template": 0, "copied": 0})
-    for part in run.parts():
-        words = run.read_work("words", part)
-        found = passages(words, boilerplate.kinds(part, words))
-        run.write_work("passages", part, found)
-        notes = run.read("notes", part, ["note_id", "text"])[found["note"]]
-        text = pl.col("text").str.slice("start", pl.col("end") - pl.col("start"))
-        run.write(
-            "boilerplate", part, found.hstack(notes).select("note_id", "start", "end", "kind", text)
-        )
-        counts.update(dict(found.group_by("kind").agg(pl.sum("words")).iter_rows()))
-    return counts
+def _write_passages(run: RunFolder, settings: Settings, templates: Hashes) -> Counter[str]:
+    run.models.mkdir(exist_ok=True)
+    np.save(run.models / "templates.npy", templates)
+    return sum(over_shards("boilerplate", _write_shard, run, settings, run.parts()), Counter[str]())
+
+
+def _write_shard(run: RunFolder, settings: Settings, part: str) -> Counter[str]:
+    words = run.read_work("words", part)
+    found = passages(words, kinds_of(run, part, words, np.load(run.models / "templates.npy")))
+    run.write_work("passages", part, found)
+    notes = run.read("notes", part, ["note_id", "text"])[found["note"]]
+    text = pl.col("text").str.slice("start", pl.col("end") - pl.col("start"))
+    run.write(
+        "boilerplate", part, found.hstack(notes).select("note_id", "start", "end", "kind", text)
+    )
+    return Counter(dict(found.group_by("kind").agg(pl.sum("words")).iter_rows()))

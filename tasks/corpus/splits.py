@@ -6,6 +6,8 @@ import polars as pl
 
 from clintopics.tasks.fingerprints import digest
 
+Shard = tuple[str, pl.DataFrame]  # a part, and its rows of `assign_splits` numbered as `note`
+
 _TENTHS = ("train",) * 8 + ("valid", "test")
 
 
@@ -22,6 +24,8 @@ def assign_splits(identities: pl.DataFrame, *, deduplicate: bool) -> pl.DataFram
     owners = identities["patient_id"].fill_null(identities["text_digest"])
     hashed = pl.Series([hashed_split(owner) for owner in owners], dtype=pl.String)
     notes = identities.with_columns(owner=owners, split=pl.col("given_split").fill_null(hashed))
+    # The earliest copy of a text is modelled, in whatever order the export lists them.
+    notes = notes.with_row_index().sort("date", "note_id", nulls_last=True)
     if deduplicate:
         duplicate = ~pl.col("text_digest").is_first_distinct()
     else:
@@ -30,13 +34,14 @@ def assign_splits(identities: pl.DataFrame, *, deduplicate: bool) -> pl.DataFram
         duplicate = elsewhere & pl.col("given_split").is_null()
     by_date = pl.struct(pl.col("date").fill_null(date.max), "index").rank("ordinal")
     several = pl.col("text_digest").n_unique().over("owner") > 1
+    split = pl.when(duplicate).then(pl.lit("duplicate")).otherwise("split")
     return (
-        notes.with_row_index()
-        .with_columns(order=by_date)
+        notes.with_columns(order=by_date, split=split)
+        .sort("index")
         .select(
             "note_id",
             "text_digest",
-            split=pl.when(duplicate).then(pl.lit("duplicate")).otherwise("split"),
+            "split",
             patient=pl.col("index").first().over("owner"),
             order=pl.when(several).then(pl.col("order").min().over("owner", "text_digest")),
         )

@@ -2,8 +2,6 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
 
 import polars as pl
 
@@ -11,103 +9,76 @@ from clintopics.schemas.features import MetadataEncoding
 from clintopics.schemas.manifest import Facts
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.tables import METADATA_PREFIX, SPLITS, UNKNOWN_WORD
+from clintopics.schemas.tables import METADATA_PREFIX, SPLITS
 from clintopics.tasks.corpus.encoding import fit_field
 from clintopics.tasks.corpus.removal import remove_boilerplate, suggest_stop_words
-from clintopics.tasks.corpus.splits import assign_splits
-from clintopics.tasks.corpus.tally import Tally
+from clintopics.tasks.corpus.splits import Shard, assign_splits
+from clintopics.tasks.corpus.tally import tally_shard, totals
 from clintopics.tasks.corpus.terms import shard_terms
-from clintopics.tasks.corpus.vocabulary import Phrase, Vocabulary
-from clintopics.tasks.progress import log, tracked, warn
+from clintopics.tasks.corpus.vocabulary import Vocabulary
+from clintopics.tasks.corpus.writing import Written, write_shard
+from clintopics.tasks.progress import log, warn
 from clintopics.tasks.words import WordFinder
+from clintopics.tasks.workers import over_shards
 
 
 def build_corpus(run: RunFolder, settings: Settings) -> None:
     identities = run.scan_work("identities").collect()
     notes = assign_splits(identities, deduplicate=settings.corpus.deduplicate)
-    remove_boilerplate(run, partial(_shards, run=run, notes=notes), settings.corpus)
-    vocabulary, outside = _choose_vocabulary(run, notes, settings)
-    _write_corpus(run, notes, vocabulary)
+    shards = _shards(run, notes)
+    remove_boilerplate(run, shards, settings)
+
+    rows, outside = 0, Counter[str]()
+    for count, words in over_shards("vocabulary", _find_terms, run, settings, shards):
+        rows += count
+        outside.update(words)
+    vocabulary = Vocabulary(totals(run, rows, len(notes)), settings.corpus)
+    _write_corpus(run, settings, shards, vocabulary)
     patients = notes.filter(split="train")["patient"].n_unique()
     suggest_stop_words(run, run.scan("vocabulary").collect(), outside, patients)
     _encode_metadata(run, notes, settings)
 
 
-def _shards(name: str, run: RunFolder, notes: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
-    first = 0
-    for part in tracked(name, run.parts()):
+def _shards(run: RunFolder, notes: pl.DataFrame) -> list[Shard]:
+    shards, first = [], 0
+    for part in run.parts():
         size = len(run.read_work("identities", part))
-        yield part, notes.slice(first, size).with_row_index("note").cast({"note": pl.Int32})
+        shards.append(
+            (part, notes.slice(first, size).with_row_index("note").cast({"note": pl.Int32}))
+        )
         first += size
+    return shards
 
 
-def _choose_vocabulary(
-    run: RunFolder, notes: pl.DataFrame, settings: Settings
-) -> tuple[Vocabulary, Counter[str]]:
-    """Also counts the training words that are in no mention."""
-    outside: Counter[str] = Counter()
-    finder = WordFinder(settings.clean)
-    tally = Tally(run)
-    for part, shard in _shards("vocabulary", run, notes):
-        terms = shard_terms(run, part, finder, settings.phrases)
-        run.write_work("terms", part, terms.select("note", "term", "stops"))
-        train = shard.filter(pl.col("split") == "train").select("note", "patient")
-        terms = terms.join(train, on="note")
-        tally.add(part, terms)
-        outside.update(dict(terms.filter(~pl.col("mention"))["term"].value_counts().iter_rows()))
-    return Vocabulary(tally.totals(len(notes)), settings.corpus), outside
+def _find_terms(run: RunFolder, settings: Settings, job: Shard) -> tuple[int, dict[str, int]]:
+    """Returns the rows tallied, and the counts of the training words that are in no mention."""
+    part, shard = job
+    terms = shard_terms(run, part, WordFinder(settings.clean), settings.phrases)
+    run.write_work("terms", part, terms.select("note", "term", "stops"))
+    terms = terms.join(shard.filter(split="train").select("note", "patient"), on="note")
+    outside = terms.filter(~pl.col("mention"))["term"].value_counts()
+    return tally_shard(run, part, terms), dict(outside.iter_rows())
 
 
-def _write_corpus(run: RunFolder, notes: pl.DataFrame, vocabulary: Vocabulary) -> None:
-    train_phrases: Counter[Phrase] = Counter()
-    with_unknown: set[int] = set()
-    counts = Counter(dict.fromkeys([*SPLITS, "train_words", "without_words"], 0))
-    fingerprint = hashlib.sha256()
-    for part, shard in _shards("corpus", run, notes):
-        rows = []
-        cut_notes = _cut_notes(run.read_work("terms", part), len(shard), vocabulary)
-        for note, phrases in zip(shard.iter_rows(named=True), cut_notes, strict=True):
-            split = note["split"]
-            words = [word for phrase in phrases for word in phrase]
-            lengths = [len(phrase) for phrase in phrases]
-            rows.append(
-                {
-                    "note_id": note["note_id"],
-                    "split": split,
-                    "words": words,
-                    "phrase_lengths": lengths,
-                }
-            )
-            fingerprint.update(repr((split, words, lengths)).encode())
-            counts[split] += 1
-            counts["without_words"] += set(words) <= {UNKNOWN_WORD}
-            if split == "train":
-                train_phrases.update(phrases)
-                counts["train_words"] += len(words)
-                if UNKNOWN_WORD in words:
-                    with_unknown.add(note["patient"])
-        run.write("corpus", part, rows)
-
-    word_table = vocabulary.word_table(train_phrases, unknown_patients=len(with_unknown))
-    phrase_table = vocabulary.phrase_table(train_phrases)
-    run.write("vocabulary", "00000", word_table)
-    run.write("phrases", "00000", phrase_table)
-    sizes = {"vocabulary": len(word_table), "phrases": len(phrase_table)}
-    run.report(Facts(counts={**counts, **sizes}, corpus_fingerprint=fingerprint.hexdigest()[:16]))
+def _write_corpus(
+    run: RunFolder, settings: Settings, shards: list[Shard], vocabulary: Vocabulary
+) -> None:
+    written = Written(Counter(dict.fromkeys([*SPLITS, "train_words", "without_words"], 0)))
+    jobs = [(*shard, vocabulary) for shard in shards]
+    for one in over_shards("corpus", write_shard, run, settings, jobs):
+        written.add(one)
+    words = vocabulary.word_table(written.train_phrases, unknown_patients=len(written.with_unknown))
+    phrases = vocabulary.phrase_table(written.train_phrases)
+    run.write("vocabulary", "00000", words)
+    run.write("phrases", "00000", phrases)
+    counts = {**written.counts, "vocabulary": len(words), "phrases": len(phrases)}
+    fingerprint = hashlib.sha256(b"".join(written.digests)).hexdigest()[:16]
+    run.report(Facts(counts=counts, corpus_fingerprint=fingerprint))
     log.info(
         "corpus: %s; %s",
         ", ".join(f"{counts[split]:,} {split}" for split in SPLITS),
-        f"a vocabulary of {len(word_table):,} words and {len(phrase_table):,} phrases",
+        f"a vocabulary of {len(words):,} words and {len(phrases):,} phrases",
     )
-
-
-def _cut_notes(terms: pl.DataFrame, notes: int, vocabulary: Vocabulary) -> list[list[Phrase]]:
-    distinct = terms.unique("term", keep="first").select("term", "stops").iter_rows()
-    pieces = {term: vocabulary.cut(tuple(term.split(" ")), stops) for term, stops in distinct}
-    cut: list[list[Phrase]] = [[] for _ in range(notes)]
-    for note, term in terms.select("note", "term").iter_rows():
-        cut[note] += pieces[term]
-    return cut
 
 
 def _encode_metadata(run: RunFolder, notes: pl.DataFrame, settings: Settings) -> None:

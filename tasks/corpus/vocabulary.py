@@ -15,11 +15,17 @@ class Vocabulary:
         common = totals.filter(pl.col("patients") >= settings.min_patients)
         common = common.sort("count", "term", descending=[True, False])
         is_phrase = pl.col("term").str.contains(" ", literal=True)
-        words = common.filter(~is_phrase).head(settings.max_words - 1)
-        known = set(words["term"])
+        # A spelling is shown, so it must pass too: "Fielding" has the stem of "field".
+        spelt = pl.col("spelt") >= settings.min_patients
+        words = common.filter(~is_phrase, spelt).head(settings.max_words - 1)
+        labels = dict(words.select("term", "label").iter_rows())
+        known = set(labels)
         phrases = common.filter(is_phrase)
         whole = [known.issuperset(term.split(" ")) for term in phrases["term"]]
         self._phrase_rows = phrases.filter(pl.Series(whole, dtype=pl.Boolean))
+        plain = [" ".join(map(labels.__getitem__, t.split(" "))) for t in self._phrase_rows["term"]]
+        label = pl.when(spelt).then("label").otherwise(pl.Series(plain, dtype=pl.String))
+        self._phrase_rows = self._phrase_rows.with_columns(label=label)
         self._phrases = {tuple(term.split(" ")) for term in self._phrase_rows["term"]}
         # A stop word is modelled only if some phrase holds it.
         inside = list({word for phrase in self._phrases for word in phrase})

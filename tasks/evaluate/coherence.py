@@ -11,6 +11,7 @@ import pyarrow.dataset as ds
 from clintopics.models import coherence
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import Settings
 from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.evaluate.terms import Topic
 
@@ -22,7 +23,7 @@ class Coherence:
 
 
 def measure_coherence(
-    run: RunFolder, corpus: Corpus, topics: list[Topic], reference: str | None
+    run: RunFolder, corpus: Corpus, topics: list[Topic], settings: Settings
 ) -> Coherence:
     words = [[term.ids[0] for term in topic.words[: coherence.TOP]] for topic in topics]
     size = len(corpus.vocabulary)
@@ -31,10 +32,9 @@ def measure_coherence(
     whole = coherence.PhraseWindows(
         [[t.ids for t in topic.phrases[: coherence.TOP]] for topic in topics]
     )
-    for notes in _named_reference(reference) if reference else _own_reference(run):
-        ids, starts = corpus.word_ids(notes)
-        for counter in (near, wide, whole):
-            counter.add(ids, starts)
+    reference = settings.evaluate.reference
+    shards = _named_reference(reference) if reference else _own_reference(run)
+    coherence.count_all([near, wide, whole], map(corpus.word_ids, shards), settings.thread_count())
     scores = {"npmi": near.npmi(), "c_v": wide.c_v(), "phrase_npmi": whole.npmi()}
     return Coherence(scores, coherence.diversity(words))
 

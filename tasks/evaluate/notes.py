@@ -19,6 +19,7 @@ class HeldOut:
     log_likelihood: float = 0.0
     words: int = 0
     oov_words: int = 0
+    all_words: int = 0  # with those of the notes that have no known word, and so no score
     notes: list[str] = field(default_factory=list)  # a digest of each
 
     def perplexity(self) -> float:
@@ -44,6 +45,8 @@ def score_notes(
         columns = ["note_id", "words", "oov_words", "log_likelihood", "perplexity", "reason"]
         run.write("note_scores", f"{name}-{part}", rows.select(*columns, model=pl.lit(name)))
 
+        for split, totals in held_out.items():
+            _add(totals, rows.filter(pl.col("split") == split))
         scored = rows["reason"].is_null()
         rows, proportions = rows.filter(scored), model.topic_proportions(notes)[scored.to_numpy()]
         if not np.isfinite(proportions).all() or not rows["perplexity"].is_finite().all():
@@ -51,8 +54,6 @@ def score_notes(
         run.write("note_topics", f"{name}-{part}", _long(rows["note_id"], name, proportions))
         modelled = (rows["split"] != "duplicate").to_numpy()
         shares.append(proportions[modelled].sum(axis=0))
-        for split, totals in held_out.items():
-            _add(totals, rows.filter(pl.col("split") == split))
     return held_out, np.sum(shares, axis=0) / np.sum(shares)
 
 
@@ -94,7 +95,9 @@ def _long(note_ids: pl.Series, name: str, proportions: Reals) -> pl.DataFrame:
 
 
 def _add(totals: HeldOut, rows: pl.DataFrame) -> None:
+    totals.oov_words += int(rows["oov_words"].sum())
+    totals.all_words += int(rows["words"].sum())
+    rows = rows.filter(pl.col("reason").is_null())
     totals.log_likelihood += float(rows["log_likelihood"].to_numpy().sum())
     totals.words += int(rows["words"].sum())
-    totals.oov_words += int(rows["oov_words"].sum())
     totals.notes += [digest(repr(note)) for note in rows.select("text", "phrase_lengths").rows()]

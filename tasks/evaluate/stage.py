@@ -7,7 +7,7 @@ from typing import Any
 
 from clintopics.models.interface import model_class
 from clintopics.schemas.errors import StageError
-from clintopics.schemas.manifest import Facts
+from clintopics.schemas.manifest import Facts, ModelFacts
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import ModelName, Settings
 from clintopics.tasks.arrays import Corpus
@@ -16,32 +16,39 @@ from clintopics.tasks.evaluate.notes import score_notes
 from clintopics.tasks.evaluate.terms import Topic, metadata_terms, topic_terms
 from clintopics.tasks.progress import log
 from clintopics.tasks.runtime import model_runtime
+from clintopics.tasks.workers import together
 
 
 def evaluate(run: RunFolder, settings: Settings, name: ModelName) -> None:
+    (facts,) = together(f"evaluate {name}", _job, run, settings, [(name, run.facts().models[name])])
+    run.report(Facts(models={name: facts}))
+    log.info("evaluate %s: validation perplexity %.1f", name, facts.metrics["valid_perplexity"])
+
+
+def _job(run: RunFolder, settings: Settings, job: tuple[ModelName, ModelFacts]) -> ModelFacts:
+    name, facts = job
     try:
-        _evaluate(run, settings, name)
+        return _evaluate(run, settings, name, facts)
     except FloatingPointError as error:
         raise StageError(
             f"The model {name} failed: {error}. Nothing was published. Try its default settings."
         ) from None
 
 
-def _evaluate(run: RunFolder, settings: Settings, name: ModelName) -> None:
+def _evaluate(run: RunFolder, settings: Settings, name: ModelName, facts: ModelFacts) -> ModelFacts:
     corpus = Corpus(run)
     model = model_class(name).load(run.models / name, model_runtime(settings))
     held_out, prevalence = score_notes(run, corpus, name, model)
     topics = topic_terms(corpus, run.scan("phrases").collect(), model, settings.evaluate.terms)
-    coherence = measure_coherence(run, corpus, topics, settings.evaluate.reference)
+    coherence = measure_coherence(run, corpus, topics, settings)
 
-    facts = run.facts().models[name]
     metrics: dict[str, float] = {}
     keys: dict[str, str] = {}
     for split in ("test", "valid"):
         metric = f"{split}_perplexity"
         metrics[metric] = held_out[split].perplexity()
         keys[metric] = held_out[split].comparison_key(model.protocol, corpus.vocabulary["word"])
-    metrics["oov_rate"] = held_out["test"].oov_words / held_out["test"].words
+    metrics["oov_rate"] = held_out["test"].oov_words / held_out["test"].all_words
     for metric, scores in coherence.by_topic.items():
         if live := [score for score in scores if score is not None]:
             metrics[metric] = fmean(live)
@@ -67,9 +74,7 @@ def _evaluate(run: RunFolder, settings: Settings, name: ModelName) -> None:
     }
     for table, rows in tables.items():
         run.write(table, name, [{"model": name, **row} for row in rows])
-    measured = facts.model_copy(update={"metrics": metrics, "comparison_keys": keys})
-    run.report(Facts(models={name: measured}))
-    log.info("evaluate %s: validation perplexity %.1f", name, metrics["valid_perplexity"])
+    return facts.model_copy(update={"metrics": metrics, "comparison_keys": keys})
 
 
 def _term_rows(topics: list[Topic]) -> Iterator[dict[str, Any]]:

@@ -19,8 +19,10 @@ _GROUP_READS = 0o750
 
 def release(run: RunFolder, settings: Settings, status: Status) -> RunFolder:
     """Each step is one rename, so a reader sees a whole run or none."""
+    facts = run.facts()
+    facts.models = {name: facts.models[name] for name in settings.models if name in facts.models}
     manifest = Manifest(
-        **dict(run.facts()),
+        **dict(facts),
         run_id=run.run_id,
         status=status,
         synthetic=settings.input.synthetic,

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from datetime import datetime
 from typing import Any
 
@@ -24,20 +23,18 @@ def open_experiment(settings: Settings) -> tuple[MlflowClient, str]:
     """A client and the experiment's id; the store and the experiment are made if need be."""
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     logging.getLogger("alembic").setLevel(logging.WARNING)
-    folder, name = settings.tracking.folder, settings.tracking.experiment
+    file, name = settings.tracking.database(), settings.tracking.experiment
     try:
-        if os.environ.get("MLFLOW_TRACKING_URI"):
+        if file is None:
             return _open(settings.tracking.uri(), name, None)
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "mlflow.db.lock"):  # two processes that both create it collide
-            return _open(settings.tracking.uri(), name, (folder / "mlruns").as_uri())
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{file}.lock"):  # two processes that both create it collide
+            return _open(settings.tracking.uri(), name, file.with_name("mlruns").as_uri())
     except SettingsError:
         raise
     except Exception as error:
         # Neither the address nor the error's own words are repeated: they may hold a password.
-        place = (
-            "MLFLOW_TRACKING_URI" if os.environ.get("MLFLOW_TRACKING_URI") else folder / "mlflow.db"
-        )
+        place = file or "MLFLOW_TRACKING_URI"
         raise SettingsError(
             f"Cannot open the MLflow store at {place} ({type(error).__name__}). Check that it is "
             "reachable and writable; tracking.folder or MLFLOW_TRACKING_URI chooses another."

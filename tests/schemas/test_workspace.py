@@ -29,11 +29,13 @@ def test_a_second_writer_is_refused_and_disturbs_nothing(tmp_path):
 
 
 def test_unfinished_runs_leave_nothing(tmp_path):
-    killed = tmp_path / "staging" / "earlier"
+    killed = tmp_path / "staging" / "20250131T020000Z-3fa9c1"
     killed.mkdir(parents=True)
+    users_own = killed.with_name("export")
+    users_own.mkdir()
     with pytest.raises(KeyError), Workspace(tmp_path).new_run():
         raise KeyError
-    assert list((tmp_path / "staging").iterdir()) == []
+    assert list((tmp_path / "staging").iterdir()) == [users_own]
 
 
 def test_a_folder_with_other_files_keeps_its_permissions(tmp_path):

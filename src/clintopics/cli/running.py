@@ -68,8 +68,8 @@ def _show_counts(manifest: dict[str, Any]) -> None:
     if counts.get("template_words") or counts.get("copied_words"):
         templates, copied = (counts[f"{k}_words"] / counts["words"] for k in ("template", "copied"))
         say(
-            f"Left out: {templates:.1%} of the words as templates and {copied:.1%} as copied "
-            "forward. The table boilerplate lists them."
+            f"Left out: templates ({templates:.1%} of the words) but for their mentions, and "
+            f"copied text ({copied:.1%}). The table boilerplate lists them."
         )
     if suggested := manifest["suggested_stopwords"]:
         say(f"Common words that you might add to clean.stopwords: {', '.join(suggested)}.")

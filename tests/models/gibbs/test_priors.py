@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import gammaln
 
+from clintopics.models.gibbs.counts import Counts, Priors
 from clintopics.models.gibbs.dirichlet import resample_alpha
 from clintopics.models.gibbs.pitman_yor import CONCENTRATION_RATE, resample_priors
-from clintopics.models.gibbs.restaurants import new_seating
 from clintopics.models.gibbs.stirling import closing_chance, closing_table
 from clintopics.models.gibbs.tree import Ngrams
 
@@ -46,11 +46,11 @@ def test_discount_and_concentration_follow_their_posterior():
     density /= density.sum()
 
     tree, generator = Ngrams([], 4).tree, np.random.default_rng(0)
-    priors, draws = (np.array([0.5]), np.array([1.0])), []
+    counts = Counts(*np.nonzero(customers), customers[customers > 0], tables[customers > 0])
+    priors, draws = Priors(np.ones(2), np.array([0.5]), np.array([1.0])), []
     for _ in range(1500):
-        seating = new_seating(tree, customers, tables, *priors)
-        priors = resample_priors(tree, seating, closing_table(priors[0], 30, 6), generator)
-        draws.append(np.concatenate(priors))
+        priors = resample_priors(tree, counts, priors, generator)
+        draws.append([priors.discount[0], priors.concentration[0]])
     discount, concentration = np.mean(draws, axis=0)
     assert discount == pytest.approx(density.sum(axis=1) @ discounts, abs=0.02)
     assert concentration == pytest.approx(density.sum(axis=0) @ concentrations, rel=0.08)

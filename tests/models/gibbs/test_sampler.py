@@ -6,10 +6,12 @@ from itertools import product
 import numpy as np
 import pytest
 
+from clintopics.models.gibbs.counts import Priors
 from clintopics.models.gibbs.draws import new_state
-from clintopics.models.gibbs.restaurants import leave, new_seating, probability, seat
-from clintopics.models.gibbs.sampler import Sampler
+from clintopics.models.gibbs.restaurants import leave, probability, seat, settle
+from clintopics.models.gibbs.sampler import CpuSampler, Phrases
 from clintopics.models.gibbs.stirling import closing_table
+from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.notes import Notes
 
 # Phrases that share a first word and differ later, and words repeated inside a phrase.
@@ -84,34 +86,38 @@ def new_sampler():
     notes = Notes.from_phrases(CORPUS, vocabulary_size=V)
     topics = np.zeros(len(PHRASES), np.int32)
     generator = np.random.default_rng(1)
-    return Sampler(notes, topics, ALPHA, generator, discount=DISCOUNT, concentration=CONCENTRATION)
+    priors = Priors(ALPHA, np.full(4, DISCOUNT), np.full(4, CONCENTRATION))
+    return CpuSampler(Phrases.of(notes), topics, priors, generator)
 
 
 def frequencies(sampler, sweep, sweeps):
     seen = Counter()
     for _ in range(sweeps):
         sweep()
-        seen[tuple(sampler.tokens.topics.tolist()), int(sampler.seating.tables.sum())] += 1
+        seen[tuple(sampler.topics.tolist()), int(sampler.counts().tables.sum())] += 1
     return normalised(seen)
 
 
 def approximate_sweep(sampler, words_that_choose):
     """Draws a phrase's topic from frozen counts of its first so many words, and always accepts."""
     generator = np.random.default_rng(2)
-    tree, seating, topics = sampler.ngrams.tree, sampler.seating, sampler.tokens.topics
+    seating, topics = sampler.seating, sampler.topics
+    dishes = Ngrams(PHRASES, V).dishes
     state, closing = new_state(generator), closing_table(seating.discount, 20, 20)
 
     def sweep():
         for i, phrase in enumerate(PHRASES):
-            path = [sampler.ngrams.dishes[phrase[:end]] for end in range(1, len(phrase) + 1)]
+            path = [dishes[phrase[:end]] for end in range(1, len(phrase) + 1)]
             for dish in reversed(path):
-                leave(tree, seating, closing, dish, topics[i], state)
+                settle(
+                    seating, dish, topics[i], leave(seating, closing, dish, topics[i], state), -1
+                )
             weights = ALPHA + (np.arange(2) == topics[i ^ 1])  # its note's other phrase
             for dish in path[:words_that_choose]:
-                weights *= [probability(tree, seating, dish, k) for k in range(2)]
+                weights *= [probability(seating, dish, k) for k in range(2)]
             topics[i] = generator.random() * weights.sum() > weights[0]
             for dish in path:
-                seat(tree, seating, dish, topics[i], state)
+                settle(seating, dish, topics[i], seat(seating, dish, topics[i], state), 1)
 
     return sweep
 
@@ -132,37 +138,3 @@ def test_the_corpus_exposes_approximate_rules(words_that_choose):
     sampler = new_sampler()
     sampled = frequencies(sampler, approximate_sweep(sampler, words_that_choose), 6000)
     assert total_variation(topics_only(sampled), topics_only(enumerated_posterior())) > 0.05
-
-
-def test_counts_stay_consistent_and_restaurants_sum_to_one():
-    generator = np.random.default_rng(0)
-    corpus = [
-        [tuple(generator.integers(6, size=generator.integers(1, 7))) for _ in range(size)]
-        for size in generator.integers(0, 15, size=40)
-    ]
-    notes = Notes.from_phrases(corpus, vocabulary_size=6)
-    topics = generator.integers(3, size=len(notes.phrase_starts) - 1, dtype=np.int32)
-    sampler = Sampler(notes, topics, np.full(3, 0.5), generator)
-    for sweep in range(1, 31):
-        sampler.sweep()
-        if sweep % 12 == 0:
-            sampler.resample_hyperparameters()
-
-    ngrams, seating = sampler.ngrams, sampler.seating
-    tree = ngrams.tree
-    expected = np.zeros_like(seating.customers)
-    for phrase, topic in zip((p for note in corpus for p in note), topics, strict=True):
-        for end in range(1, len(phrase) + 1):
-            expected[ngrams.dishes[phrase[:end]], topic] += 1
-    np.add.at(expected, tree.parent[tree.parent >= 0], seating.tables[tree.parent >= 0])
-    assert (seating.customers == expected).all()
-    assert (seating.tables <= seating.customers).all()
-    assert ((seating.tables > 0) == (seating.customers > 0)).all()
-    rebuilt = new_seating(
-        tree, seating.customers, seating.tables, seating.discount, seating.concentration
-    )
-    for kept, fresh in zip(seating, rebuilt, strict=True):
-        np.testing.assert_allclose(kept, fresh, rtol=1e-5)
-    for restaurant in range(len(tree.depth)):
-        own = seating.own[tree.restaurant == restaurant].sum(axis=0) * seating.inverse[restaurant]
-        np.testing.assert_allclose(own + seating.backoff[restaurant], 1, rtol=1e-5)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from clintopics.models.gibbs.restaurants import new_seating
+from clintopics.models.gibbs.counts import NO_COUNTS
 from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
@@ -34,9 +34,7 @@ def test_a_word_depends_on_its_phrase(model):
 
 
 def test_a_model_without_counts_scores_the_vocabulary_size(model, valid):
-    empty = np.zeros_like(model.seating.customers)
-    priors = model.seating.discount, model.seating.concentration
-    uniform = Tpm(model.ngrams, new_seating(model.ngrams.tree, empty, empty, *priors), model.alpha)
+    uniform = Tpm(model.ngrams, NO_COUNTS, model.priors)
     assert uniform.log_probabilities(valid).perplexity() == pytest.approx(12)
 
 

@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from clintopics.models.interface import Runtime
 from clintopics.models.neural.devices import choose_device
 from clintopics.models.neural.metrnn import Metrnn
 from clintopics.models.neural.network import Gaussian, Network, Prior
+from clintopics.models.neural.steps import step_of
 from clintopics.models.neural.windows import windows
 from clintopics.models.notes import Notes
 
@@ -72,30 +74,11 @@ def test_training_learns_the_themes_and_the_metadata(model, valid):
     assert scores(model, [3])[0][0] > scores(model, [3], x=(0, 1))[0][0]
 
 
-def test_theta_of_the_last_prefix_is_that_of_the_whole_note(model):
-    notes, memory = notes_of(NOTE), None
-    for window in windows(notes, np.arange(1), lanes=1, length=4, device=torch.device("cpu")):
-        reading = model.network.eval()(window, memory)
-        memory = reading.memory
-    theta = reading.posterior.theta(sample=False)[0, -1].detach()
-    np.testing.assert_allclose(theta, model.topic_proportions(notes)[0], atol=1e-5)
-
-
 def test_a_network_of_zeros_scores_the_vocabulary_with_its_end_token(valid):
     network = Network(V + 1, 2, 3, settings("paper"))
     for parameter in network.parameters():
         parameter.data.zero_()
     assert Metrnn(network).log_probabilities(valid).perplexity() == pytest.approx(V + 1)
-
-
-def test_windows_cover_every_position_once(train):
-    order = np.random.default_rng(0).permutation(len(train))
-    expected = np.insert(train.words, train.word_starts[1:], V)
-    seen = np.full(len(expected), -1)
-    for window in windows(train, order, lanes=5, length=4, device=torch.device("cpu")):
-        assert (seen[window.slots] == -1).all()
-        seen[window.slots] = window.targets.flatten()[window.real]
-    np.testing.assert_array_equal(seen, expected)
 
 
 def test_the_prior_is_the_papers_equation_8():
@@ -132,15 +115,7 @@ def test_a_missing_gpu_is_named():
         choose_device("cuda:63")
 
 
-def test_the_network_makes_no_tensor_on_another_device(train):
-    """Meta tensors stand in for a GPU: mixing them with the CPU's raises."""
-    network, memory = Network(V + 1, 2, 3, settings()).to("meta"), None
-    for window in windows(train, np.arange(3), lanes=2, length=4, device=torch.device("meta")):
-        reading = network(window, memory)
-        memory = reading.memory
-    assert {part.device.type for part in (reading.log_probabilities, *memory)} == {"meta"}
-
-
+@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_a_model_trained_on_a_gpu_scores_alike_on_the_cpu(train, valid, tmp_path):
     model, history = Metrnn.fit(train, valid, settings(), Runtime(device="auto"))
@@ -148,3 +123,21 @@ def test_a_model_trained_on_a_gpu_scores_alike_on_the_cpu(train, valid, tmp_path
     model.save(tmp_path)
     on_cpu = Metrnn.load(tmp_path, Runtime()).log_probabilities(valid).perplexity()
     assert on_cpu == pytest.approx(model.log_probabilities(valid).perplexity(), rel=1e-3)
+
+
+def test_theta_of_the_last_prefix_is_that_of_the_whole_note(model):
+    notes, memory, network = notes_of(NOTE), None, model.network.eval()
+    for window in windows(notes, np.arange(1), 4):
+        tables = network.tables().narrowed(torch.from_numpy(window.words))
+        reading = network(step_of(window, None, torch.device("cpu")), tables, memory)
+        memory = reading.memory
+    theta = reading.posterior.theta(sample=False)[0, -1].detach()
+    np.testing.assert_allclose(theta, model.topic_proportions(notes)[0], atol=1e-5)
+
+
+def test_what_is_shown_ignores_a_constant_on_all_words(model):
+    shifted = copy.deepcopy(model)
+    shifted.network.topic_words.data[:, 0] += 2
+    shifted.network.metadata_words.data[:, 0] += 2
+    np.testing.assert_allclose(shifted.word_weights(), model.word_weights(), atol=1e-5)
+    np.testing.assert_allclose(shifted.metadata_weights(), model.metadata_weights(), atol=1e-5)

@@ -72,6 +72,23 @@ def test_a_rare_phrase_is_cut_and_a_rare_word_is_unknown(build):
     ]
 
 
+def test_an_ending_that_rare_phrases_share_is_a_phrase(build):
+    run = build(["severe chronic cough", "intermittent chronic cough"])
+    assert phrases(run) == ["<unk>", "chronic cough"]
+
+
+def test_a_spelling_of_one_patient_is_never_shown(build):
+    rows = [{"text": f"Mr Fielding {n} walked", "patient_id": "a"} for n in range(8)]
+    rows += [{"text": "field walking"}, {"text": "the field"}]
+    run = build(rows, shard_characters=1, threads=1, **{"clean.stem": True})
+    assert run.scan("vocabulary").collect()["label"].to_list() == ["<unk>", "field"]
+
+
+def test_a_constant_number_is_not_modelled(build):
+    run = build([{"text": "a", "f": 37.4}] * 3, **{"input.metadata": "f"})
+    assert Corpus(run).encoding.fields[0].centre == []
+
+
 def test_patients_are_counted_not_notes_and_only_in_training(build):
     rows = [
         {"text": "common zebedee", "patient_id": "a"},
@@ -95,7 +112,7 @@ def test_the_vocabulary_keeps_the_commonest_words_and_shows_no_stem(build):
 
 def test_shards_change_nothing(stages, small_settings, monkeypatch):
     whole = stages(small_settings, until="corpus")
-    monkeypatch.setattr(tally, "_PAIRS_AT_ONCE", 2000)
+    monkeypatch.setattr(tally, "_ROWS_AT_ONCE", 2000)
     sharded = stages(small_settings | {"shard_characters": 20_000}, until="corpus")
     assert len(whole.parts()) == 1 < len(sharded.parts())
     for table in ("mentions", "corpus", "vocabulary", "phrases"):
@@ -117,6 +134,15 @@ def test_a_text_is_never_in_two_splits(deduplicate, modelled):
     assert result.pop("duplicate") > 0
     (count,) = result.values()
     assert count >= modelled and (count == 1) == deduplicate
+
+
+def test_a_shared_texts_split_does_not_depend_on_the_order_of_rows(stages, write_csv):
+    rows = [{"id": n, "patient_id": n, "text": f"note {n // 2}"} for n in range(100)]
+    runs = [stages({"input.paths": write_csv(r)}, until="corpus") for r in (rows, rows[::-1])]
+    first, second = (
+        dict(r.scan("corpus").select("note_id", "split").collect().rows()) for r in runs
+    )
+    assert first == second
 
 
 def test_metadata_becomes_levels_scaled_numbers_and_missing_flags(build):

@@ -1,0 +1,158 @@
+"""Weighs all topics for a word or a phrase. Nothing here changes the seating."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clintopics.models.compiled import inlined
+from clintopics.models.gibbs.draws import State, Weights, pick, uniform
+from clintopics.models.gibbs.restaurants import Root, Seating, word_closing
+from clintopics.models.gibbs.sparse import CUSTOMERS, TABLES, TOPIC
+from clintopics.models.gibbs.stirling import Closing
+from clintopics.models.gibbs.tree import Tree
+from clintopics.models.gibbs.vectors import BLOCK, padded, sum_block, weigh_block
+from clintopics.models.notes import Ids
+
+
+class Scratch(NamedTuple):
+    """One for each thread."""
+
+    alpha: Weights  # [K]
+    in_note: Ids  # [K]: the phrases of the note at hand
+    prior: Weights  # [K]: in_note + alpha
+    weights: Weights  # [K]
+    sums: Weights  # [K / BLOCK]
+    result: Weights  # [K]
+    inverse: Weights  # [K]
+    path: Ids  # [longest phrase]: the phrase's dishes, from its last word to its first
+    closed: Ids  # likewise: tables closed by each word's leaving
+    opened: Ids  # and opened by its seating
+    chain: Ids  # likewise: a dish and its parents
+
+
+def new_scratch(topics: int, longest: int) -> Scratch:
+    width = padded(topics)
+    reals = np.zeros((7, width + BLOCK), np.float32)[:, :width]
+    whole = np.zeros((5, max(width, longest) + BLOCK), np.int32)
+    sums = reals[3, : width // BLOCK]
+    return Scratch(reals[0], whole[0, :width], reals[1], reals[2], sums, *reals[4:6], *whole[1:])
+
+
+@inlined
+def open_note(scratch: Scratch, topics: Ids) -> None:
+    for k in range(len(scratch.prior)):
+        scratch.in_note[k] = 0
+    for topic in topics:
+        scratch.in_note[topic] += 1
+    for k in range(len(scratch.prior)):
+        scratch.prior[k] = scratch.in_note[k] + scratch.alpha[k]
+
+
+@inlined
+def count_in_note(scratch: Scratch, topic: int, change: int) -> None:
+    scratch.in_note[topic] += change
+    scratch.prior[topic] = np.float32(scratch.in_note[topic]) + scratch.alpha[topic]
+
+
+@inlined
+def trace(tree: Tree, dish: int, path: Ids) -> int:
+    length = 0
+    while dish >= 0:
+        path[length] = dish
+        dish = tree.previous[dish]
+        length += 1
+    return length
+
+
+@inlined
+def draw_word(
+    root: Root, closing: Closing, word: int, old: int, scratch: Scratch, state: State
+) -> tuple[int, int, int, float]:
+    """The new topic, the tables closed, those opened if it stays, and the weights' sum.
+
+    The word's own topic is weighed as if it had left. Most words stay, and then nothing is written.
+    """
+    weights, sums, own = scratch.weights, scratch.sums, root.own[word]
+    total = 0.0
+    for block in range(len(sums)):
+        sums[block] = weigh_block(
+            weights, scratch.prior, own, root.inverse, root.smoothing, block * BLOCK
+        )
+        total += sums[block]
+    closed = int(uniform(state) < word_closing(root, closing, word, old))
+    d, b = root.discount, root.concentration
+    share = (scratch.in_note[old] - 1 + scratch.alpha[old]) / (b + root.totals[old, 0] - 1)
+    joining = share * (root.counts[word, old, 0] - 1 - d * (root.counts[word, old, 1] - closed))
+    staying = joining + share * (b + d * (root.totals[old, 1] - closed)) * root.base
+    total = max(total - weights[old], 0.0) + staying
+    left = uniform(state) * total
+    if left < staying:
+        return old, closed, int(left >= joining) if d else closed, total
+    sums[old // BLOCK] -= weights[old]
+    weights[old] = 0
+    return pick(weights, sums, left - staying, old), closed, closed, total
+
+
+@inlined
+def descend(
+    seating: Seating, restaurant: int, dish: int, result: Weights, inverse: Weights
+) -> None:
+    """Turns `result` from the parent's probabilities into the dish's (Eq. 3).
+
+    A topic without customers in the restaurant keeps the parent's. Dish -1 is one never served.
+    """
+    depth = seating.tree.depth[restaurant]
+    d, b = np.float32(seating.discount[depth]), np.float32(seating.concentration[depth])
+    spans, entries = seating.restaurants
+    for slot in range(spans[restaurant, 0], spans[restaurant, 1]):
+        k = entries[slot, TOPIC]
+        inverse[k] = np.float32(1) / (b + np.float32(entries[slot, CUSTOMERS]))
+        result[k] *= (b + d * np.float32(entries[slot, TABLES])) * inverse[k]
+    if dish >= 0:
+        spans, entries = seating.dishes
+        for slot in range(spans[dish, 0], spans[dish, 1]):
+            own = np.float32(entries[slot, CUSTOMERS]) - d * np.float32(entries[slot, TABLES])
+            result[entries[slot, TOPIC]] += own * inverse[entries[slot, TOPIC]]
+
+
+@inlined
+def weigh_phrase(seating: Seating, length: int, scratch: Scratch) -> float:
+    """Weighs the phrase in `scratch.path`. Returns the factor that the weights were divided by."""
+    tree, root, weights, result = seating.tree, seating.root, scratch.weights, scratch.result
+    spans, entries = seating.restaurants
+    factor = 1.0
+    for j in range(length - 1, -1, -1):
+        dish, levels = scratch.path[j], 0
+        while dish >= tree.words:
+            scratch.chain[levels] = dish
+            dish, levels = tree.parent[dish], levels + 1
+        own, prior, total = root.own[dish], weights if levels else scratch.prior, 0.0
+        if levels:
+            # Only the topics of the shallowest restaurant can have customers in a deeper one.
+            first = tree.restaurant[scratch.chain[levels - 1]]
+            for slot in range(spans[first, 0], spans[first, 1]):
+                k = entries[slot, TOPIC]
+                result[k] = own[k] * root.inverse[k] + root.smoothing[k]
+            for level in range(levels - 1, -1, -1):
+                child = scratch.chain[level]
+                descend(seating, tree.restaurant[child], child, result, scratch.inverse)
+            for slot in range(spans[first, 0], spans[first, 1]):
+                k = entries[slot, TOPIC]
+                weights[k] *= result[k] / (own[k] * root.inverse[k] + root.smoothing[k])
+        for at in range(0, len(weights), BLOCK):
+            total += weigh_block(weights, prior, own, root.inverse, root.smoothing, at)
+        if total < 1e-9:  # a long phrase would underflow single precision
+            factor *= total
+            for k in range(len(weights)):
+                weights[k] *= np.float32(1 / total)
+    return factor
+
+
+@inlined
+def draw_phrase(old: int, scratch: Scratch, state: State) -> tuple[int, float]:
+    """A topic by `scratch.weights`, and their sum."""
+    total = 0.0
+    for block in range(len(scratch.sums)):
+        scratch.sums[block] = sum_block(scratch.weights, block * BLOCK)
+        total += scratch.sums[block]
+    return pick(scratch.weights, scratch.sums, uniform(state) * total, old), total

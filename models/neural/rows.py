@@ -1,0 +1,53 @@
+"""Updates only the rows of the vocabulary that a step touched."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+_MEMORY = 0.999  # of the mean square, as Adam's second beta
+_EPSILON = 1e-8
+
+
+class RowOptimizer:
+    """Follows dense AdamW: a row catches up on its decays when it is next touched, and takes at
+    once the step that momentum would have spread out. With `adagrad` it is AdaGrad."""
+
+    def __init__(self, table: nn.Parameter, *, factor: float, decay: float, adagrad: bool) -> None:
+        self._table = table.data.view(len(table), -1 if table.numel() else 0)
+        self._shape = table.shape[1:]
+        self._factor, self._decay, self._adagrad = factor, decay, adagrad
+        self._squares = torch.zeros_like(self._table)
+        self._steps, self._shrunk = 0, 0.0
+        self._touched = self._table.new_zeros(len(table), 2, dtype=torch.float64)  # those two, then
+
+    def take(self, rows: Tensor) -> Tensor:
+        """A leaf, whose gradient `step` uses."""
+        self._rows, self._then = rows, self._touched.index_select(0, rows)
+        kept = (self._then[:, 1:] - self._shrunk).exp().float()
+        self.leaf = (self._table.index_select(0, rows) * kept).view(len(rows), *self._shape)
+        return self.leaf.requires_grad_()
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        assert self.leaf.grad is not None
+        rate, self._steps = rate * self._factor, self._steps + 1
+        squares = self._squares.index_select(0, self._rows)
+        gradient = self.leaf.grad.view_as(squares)
+        if self._adagrad:
+            spread = squares.addcmul_(gradient, gradient).sqrt()
+        else:
+            squares *= ((self._steps - self._then[:, :1]) * math.log(_MEMORY)).exp().float()
+            spread = squares.addcmul_(gradient, gradient, value=1 - _MEMORY).sqrt()
+            spread /= math.sqrt(1 - _MEMORY**self._steps)
+        values = self.leaf.view_as(squares).addcdiv(gradient, spread.add_(_EPSILON), value=-rate)
+        self._table.index_copy_(0, self._rows, values)
+        self._squares.index_copy_(0, self._rows, squares)
+        for column, value in enumerate((self._steps, self._shrunk)):
+            self._touched[:, column].index_fill_(0, self._rows, value)
+        self._shrunk += rate * self._decay
+
+    def catch_up(self) -> None:
+        """Before the table is read whole."""
+        self._table *= (self._touched[:, 1:] - self._shrunk).exp().float()
+        self._touched[:, 1] = self._shrunk

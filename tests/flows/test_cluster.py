@@ -1,0 +1,76 @@
+"""A real Dask scheduler and two worker processes on 127.0.0.1."""
+
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack
+
+import pytest
+from distributed import Client
+from polars.testing import assert_frame_equal
+
+import clintopics
+
+pytestmark = pytest.mark.slow
+
+SETTINGS = ["-s", "shard_characters=10000", "-s", "threads=2"]
+
+
+@pytest.fixture
+def cluster(ports, tmp_path):
+    address = f"tcp://127.0.0.1:{ports[0]}"
+    with ExitStack() as stack:
+        log = stack.enter_context((tmp_path / "dask.log").open("wb"))
+
+        def start(*arguments):
+            local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+            command = [sys.executable, "-m", "dask", *map(str, arguments), *local]
+            process = subprocess.Popen(command, cwd=tmp_path, stdout=log, stderr=log)
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+            return process
+
+        start("scheduler", "--port", ports[0])
+        options = ["--nthreads", 1, "--no-nanny", "--memory-limit", 0]
+        workers = [start("worker", address, *options) for _ in range(2)]
+        with Client(address, timeout=120, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address, workers
+
+
+def test_the_tables_equal_a_local_runs_though_a_worker_is_killed(
+    cluster, prefect, cli, small_config, tmp_path
+):
+    address, workers = cluster
+
+    def run(workspace, *arguments):
+        cli("run", "-w", workspace, *SETTINGS, *arguments, env=prefect.environment)
+        return clintopics.load(tmp_path / workspace)
+
+    def kill_midway():
+        for _ in range(12_000):
+            if list(tmp_path.glob("spread/staging/*/mentions/*")):
+                return workers[0].kill()
+            time.sleep(0.025)
+        return None
+
+    both = run(
+        "both", "-s", f"cluster={address}", "-s", "models=metrnn", "-s", "metrnn.processes=2"
+    )
+    local = run("local")
+    perplexities = [
+        r.manifest["models"]["metrnn"]["metrics"]["valid_perplexity"] for r in (both, local)
+    ]
+    assert perplexities[0] == pytest.approx(perplexities[1], rel=0.05)
+
+    threading.Thread(target=kill_midway, daemon=True).start()
+    spread = run("spread", "-s", f"cluster={address}")
+    assert workers[0].poll() is not None
+    assert spread.tables == local.tables
+    for table in local.tables:
+        frames = [getattr(r, table).drop("run_id") for r in (spread, local)]
+        if table == "metrics":
+            frames = [frame.remove(metric="words_per_second") for frame in frames]
+        assert_frame_equal(*frames, check_exact=True)
+    assert "SYN-" not in (tmp_path / "dask.log").read_text()

@@ -1,0 +1,124 @@
+from dataclasses import replace
+
+import loky
+import numpy as np
+import pytest
+import torch
+
+from clintopics.models.hyperparameters import MetrnnHyperparameters
+from clintopics.models.interface import Group, Runtime
+from clintopics.models.neural import network as networks
+from clintopics.models.neural.metrnn import Metrnn, new_network
+from clintopics.models.neural.rows import RowOptimizer
+from clintopics.models.neural.training import Trainer
+from clintopics.models.neural.windows import batches, windows
+
+SMALL = MetrnnHyperparameters(
+    topics=3, hidden=8, epochs=3, window=4, batch_size=8, pointer=6, samples=4
+)
+
+
+def trainer_of(notes, device="cpu", **changes):
+    network = new_network(notes, replace(SMALL, **changes), Runtime()).to(device)
+    return network, Trainer(network, notes, np.random.default_rng(0), Group())
+
+
+def test_windows_cover_every_position_once_with_little_padding(train):
+    expected = np.insert(train.words, train.word_starts[1:], train.vocabulary_size)
+    seen, cells = np.full(len(expected), -1), 0
+    for batch in batches(train, np.arange(len(train)), lanes=4, length=10):
+        for window in windows(train, batch, 10):
+            assert (seen[window.slots[window.real]] == -1).all()
+            seen[window.slots[window.real]] = window.targets[window.real]
+            cells += window.targets.size
+    np.testing.assert_array_equal(seen, expected)
+    assert cells < 1.1 * len(expected)
+
+
+def test_the_sampled_denominator_is_unbiased(train):
+    network, trainer = trainer_of(train)
+    window = next(windows(train, np.argsort(np.diff(train.word_starts))[10:11], 4))
+    drawn = [trainer._tables(window) for _ in range(2000)]
+    assert np.mean([len(candidates) for candidates, _, _ in drawn]) < 9
+    sums = [tables.bias.exp().sum().item() for _, tables, _ in drawn]
+    assert np.mean(sums) == pytest.approx(network.bias.exp().sum().item(), rel=0.03)
+
+
+def test_the_kl_term_counts_once_a_note_whatever_the_window(train):
+    def divergence(window):
+        trainer = trainer_of(train, window=window, learning_rate=1e-12)[1]
+        return trainer.epoch(1, lambda *_: None, "")["kl_per_note"]
+
+    assert divergence(3) == pytest.approx(divergence(50), rel=1e-4)
+
+
+def test_the_loss_in_chunks_gives_the_same_step(train, monkeypatch):
+    def stepped():
+        network, trainer = trainer_of(train, samples=0)
+        trainer.step(next(trainer.windows()), None, 0.5)
+        return network.embedding.grad
+
+    whole = stepped()
+    monkeypatch.setitem(networks._LOGITS_AT_ONCE, False, 40)
+    torch.testing.assert_close(stepped(), whole)
+
+
+@pytest.mark.parametrize("adagrad", [False, True])
+def test_rows_end_where_a_dense_optimiser_would(adagrad):
+    torch.manual_seed(0)
+    dense = torch.nn.Parameter(torch.randn(6, 3))
+    lazy, decay = torch.nn.Parameter(dense.data.clone()), 0 if adagrad else 0.1
+    plain = (
+        torch.optim.Adagrad([dense], 0.01)
+        if adagrad
+        else torch.optim.AdamW([dense], 0.01, (0.0, 0.999), weight_decay=decay)
+    )
+    rows = RowOptimizer(lazy, factor=1, decay=decay, adagrad=adagrad)
+    for _ in range(50):
+        some, gradient = torch.randperm(6)[:2], torch.randn(2, 3)
+        dense.grad = torch.zeros(6, 3).index_copy(0, some, gradient)
+        plain.step()
+        rows.take(some).grad = gradient
+        rows.step(0.01)
+    rows.catch_up()
+    torch.testing.assert_close(lazy, dense, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("samples", [0, 4])
+def test_a_step_stays_on_its_device_and_never_reads_from_it(train, samples):
+    """Meta tensors stand in for a GPU: mixing them with the CPU's raises, and so does reading."""
+    trainer, memory = trainer_of(train, "meta", samples=samples)[1], None
+    for window in windows(train, np.arange(1), 4):
+        losses, memory = trainer.step(window, memory, 0.5)
+    assert {part.device.type for part in (losses, *memory)} == {"meta"}
+
+
+def test_the_batch_shrinks_when_memory_runs_out(train, valid, monkeypatch):
+    step, lanes = Trainer.step, []
+
+    def limited(self, *arguments):
+        lanes.append(self.lanes)
+        if self.lanes > 2:
+            raise torch.OutOfMemoryError
+        return step(self, *arguments)
+
+    monkeypatch.setattr(Trainer, "step", limited)
+    model, _ = Metrnn.fit(train, valid, replace(SMALL, epochs=1), Runtime())
+    assert lanes[:4] == [8, 4, 2, 2]
+    assert model.log_probabilities(valid).perplexity() < 11
+
+
+@pytest.mark.slow
+def test_two_gloo_processes_train_as_one(train, valid, tmp_path):
+    """With one topic and no dropout, no noise depends on the process."""
+    settings = replace(SMALL, topics=1, dropout=0, epochs=2)
+    with loky.ProcessPoolExecutor(2, env={"GLOO_SOCKET_IFNAME": "lo"}) as pool:
+        groups = [Group(rank, 2, f"file://{tmp_path}/meeting") for rank in range(2)]
+        jobs = [pool.submit(Metrnn.fit, train, valid, settings, Runtime(group=g)) for g in groups]
+        first, second = (job.result(300)[0] for job in jobs)
+    torch.testing.assert_close(
+        first.network.state_dict(), second.network.state_dict(), rtol=0, atol=0
+    )
+    alone = Metrnn.fit(train, valid, settings, Runtime())[0]
+    scores = [model.log_probabilities(valid).log_probabilities for model in (first, alone)]
+    np.testing.assert_allclose(*scores, atol=0.01)
