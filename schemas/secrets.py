@@ -60,7 +60,8 @@ def recordable(settings: dict[str, Any]) -> dict[str, Any]:
         "paths": list(dict.fromkeys(recordable_paths(given["paths"]))),
         "joins": [_without_query(join) for join in given["joins"]],
     }
-    return settings | {"input": masked}
+    patterns = ["?"] * len(settings["clean"]["placeholders"])  # they may list names
+    return settings | {"input": masked, "clean": settings["clean"] | {"placeholders": patterns}}
 
 
 def recordable_paths(paths: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ from clintopics.schemas.errors import InputError, SettingsError, StageError
 from clintopics.schemas.run_folder import RunFolder
 
 PRIVATE = 0o700
+FRAME_FILE = "the data frame.parquet"  # in which a frame travels to the flow
 _STAMP = "%Y%m%dT%H%M%SZ"
 _RUN_NAMES = "[0-9]" * 8 + "T" + "[0-9]" * 6 + "Z-??????"  # the user may have a staging folder too
 _OWN_ENTRIES = {"runs", "staging", "latest", "example", "handover", "serve", ".lock"}
@@ -74,7 +75,9 @@ class Workspace:
             lock.release()
 
     def run(self, run_id: str | None = None) -> RunFolder:
-        """A published run; by default the current one."""
+        """A published run; by default the current one. The path may be a run's own."""
+        if run_id is None and RunFolder(self.path).manifest_file.is_file():
+            return RunFolder(self.path.resolve())
         run = RunFolder(self.runs / run_id if run_id else self.latest.resolve())
         if run.manifest_file.is_file():
             return run

@@ -14,6 +14,13 @@ from clintopics.tasks.words import WordFinder
 def check_quickly(settings: Settings) -> None:
     """What can be told in a moment, and so before Prefect is even imported."""
     find_layout(settings.input, settings.workspace)
+    check_resources(settings)
+    check_device(settings)
+    Workspace(settings.workspace).private_folder("staging")
+
+
+def check_resources(settings: Settings) -> None:
+    """The files and names that cleaning and phrases are given."""
     WordFinder(settings.clean)
     for name in settings.phrases.lexicons:
         check_lexicon(name)
@@ -26,5 +33,3 @@ def check_quickly(settings: Settings) -> None:
                 f"phrases.skip_sections names {name!r}.{suggest(name, sections)} "
                 f"The sections are: {', '.join(sections)}."
             )
-    check_device(settings)
-    Workspace(settings.workspace).private_folder("staging")

@@ -17,6 +17,7 @@ from clintopics.models.gibbs.restaurants import (
     seat,
     settle,
     undo,
+    word_closing,
 )
 from clintopics.models.gibbs.stirling import Closing
 from clintopics.models.gibbs.weighing import (
@@ -24,6 +25,7 @@ from clintopics.models.gibbs.weighing import (
     count_in_note,
     draw_phrase,
     draw_word,
+    look_ahead,
     open_note,
     trace,
     weigh_phrase,
@@ -50,7 +52,8 @@ def _resample_word(
     root: Root, closing: Closing, word: int, old: int, scratch: Scratch, state: State
 ) -> tuple[int, float]:
     """A lone word's conditional is exact as it stands."""
-    new, closed, opened, weight = draw_word(root, closing, word, old, scratch, state)
+    closed = int(uniform(state) < word_closing(root, closing, word, old))
+    new, opened, weight = draw_word(root, word, old, closed, scratch, state)
     if new != old:
         opened = opens_table(root, word, new, state)
         change_word(root, word, old, -1, -closed)
@@ -111,6 +114,7 @@ def sweep(
         open_note(scratch, topics[first:end])
         for i in range(first, end):
             dish, old = tokens.dishes[i], topics[i]
+            look_ahead(root, tokens.dishes, topics, i)
             if dish < words:
                 topics[i], weight = _resample_word(root, closing, dish, old, scratch, state)
             else:

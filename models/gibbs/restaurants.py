@@ -14,7 +14,7 @@ from clintopics.models.gibbs.draws import State, Weights, uniform
 from clintopics.models.gibbs.sparse import Sparse, change, look_up, new_sparse, rows_of
 from clintopics.models.gibbs.stirling import Closing, closing_chance
 from clintopics.models.gibbs.tree import Tree
-from clintopics.models.gibbs.vectors import padded
+from clintopics.models.gibbs.vectors import aligned, padded
 from clintopics.models.notes import Ids, Ints, Reals
 
 
@@ -51,10 +51,10 @@ def new_seating(tree: Tree, counts: Counts, priors: Priors, uses: Ints | None = 
     inverse = (np.arange(padded(topics)) < topics) / (b + totals[:, 0])
     root = Root(
         dense,
-        (dense[..., 0] - d * dense[..., 1]).astype(np.float32),
+        aligned(dense[..., 0] - d * dense[..., 1]),
         totals,
-        inverse.astype(np.float32),
-        ((b + d * totals[:, 1]) * inverse / words).astype(np.float32),
+        aligned(inverse),
+        aligned((b + d * totals[:, 1]) * inverse / words),
         d,
         b,
         1 / words,

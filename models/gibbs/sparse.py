@@ -36,7 +36,7 @@ def rows_of(nodes: Sparse) -> Ids:
         nodes.spans[owners, 0] + np.arange(len(owners)) - starts_of(used)[owners]
     ]
     rows: Ids = np.column_stack([owners, entries]).astype(np.int32)
-    return rows.take(np.lexsort((entries[:, TOPIC], owners)), axis=0)
+    return np.asarray(rows[np.lexsort((entries[:, TOPIC], owners))])
 
 
 @inlined

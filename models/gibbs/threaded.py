@@ -25,12 +25,13 @@ from clintopics.models.gibbs.restaurants import (
 )
 from clintopics.models.gibbs.sparse import change, look_up
 from clintopics.models.gibbs.stirling import Closing, closing_chance
-from clintopics.models.gibbs.vectors import BLOCK
+from clintopics.models.gibbs.vectors import BLOCK, prefetch
 from clintopics.models.gibbs.weighing import (
     Scratch,
     count_in_note,
     draw_phrase,
     draw_word,
+    look_ahead,
     open_note,
     trace,
     weigh_phrase,
@@ -39,9 +40,11 @@ from clintopics.models.notes import Ids, Ints
 
 T = TypeVar("T")
 
-_FEWEST_BATCHES = 3
+_FEWEST_BATCHES = 2
 _PHRASES_A_THREAD = 100_000  # in a batch
-_RESEATED = 0.1  # of the phrases that stay, so that tables keep mixing
+_RESEATED = (
+    16  # one in so many phrases leaves and returns although it stays, so that tables keep mixing
+)
 
 
 class _Lists(NamedTuple):
@@ -68,10 +71,12 @@ class ThreadedSweep:
         edges[-1] = len(word_starts) - 1
         self._pieces = np.stack([edges[:-1], edges[1:]], 1).reshape(batches, threads, 2)
         room = int(np.diff(word_starts[edges]).max())
-        sizes = np.zeros((2, threads), np.int64)
-        self._moves = _Lists(np.empty((threads, room, 3), np.int32), sizes[0])
         # Pages that are never written take no memory.
-        self._bookings = _Lists(np.empty((threads, room * threads, 5), np.int32), sizes[1])
+        self._moves = np.empty((threads, threads, room, 3), np.int32)  # from a thread, to another
+        self._moved = np.zeros((threads, threads + BLOCK), np.int64)
+        self._bookings = _Lists(
+            np.empty((threads, room * threads, 5), np.int32), np.zeros(threads, np.int64)
+        )
         self._totals = np.zeros((threads, len(scratches[0].prior) + BLOCK, 2), np.int64)
         self._pool = ThreadPoolExecutor(threads - 1)
 
@@ -79,21 +84,19 @@ class ThreadedSweep:
         return sum(self._batch(seating, closing, pieces) for pieces in self._pieces)
 
     def _batch(self, seating: Seating, closing: Closing, pieces: Ints) -> float:
-        moves, bookings, states = self._moves, self._bookings, self._states
+        bookings, states = self._bookings, self._states
 
         def draw(thread: int) -> float:
             first, end = pieces[thread]
             notes = self._tokens._replace(note_starts=self._tokens.note_starts[first : end + 1])
-            scratch, rows = self._scratches[thread], moves.rows[thread]
-            moves.sizes[thread], weight = _draw(
-                seating, closing, notes, scratch, rows, states[thread]
-            )
-            return weight
+            self._moved[thread] = 0
+            moves = _Lists(self._moves[thread], self._moved[thread])
+            return _draw(seating, closing, notes, self._scratches[thread], moves, states[thread])
 
         def move(thread: int) -> None:
             rows, totals = bookings.rows[thread], self._totals[thread]
             bookings.sizes[thread] = _move(
-                seating, closing, moves, thread, rows, totals, states[thread]
+                seating, closing, self._moves, self._moved, thread, rows, totals, states[thread]
             )
 
         log_weight = sum(self._on_all(draw))
@@ -147,18 +150,26 @@ def _draw_phrase(
 
 @kernel
 def _draw(
-    seating: Seating, closing: Closing, tokens: Tokens, scratch: Scratch, moves: Ids, state: State
-) -> tuple[int, float]:
-    """Lists (dish, old topic, new topic) for each word to move; returns how many, and a log."""
+    seating: Seating,
+    closing: Closing,
+    tokens: Tokens,
+    scratch: Scratch,
+    moves: _Lists,
+    state: State,
+) -> float:
+    """Lists (dish, old topic, new topic) of each word to move, for the thread that owns it."""
     topics, root, words = tokens.topics, seating.root, seating.tree.words
-    count, log_weight, product = 0, 0.0, 1.0
+    log_weight, product, threads = 0.0, 1.0, np.uint32(len(moves.rows))
+    turn = int(uniform(state) * _RESEATED) if root.discount else -1
     for note in range(len(tokens.note_starts) - 1):
         first, end = tokens.note_starts[note], tokens.note_starts[note + 1]
         open_note(scratch, topics[first:end])
         for i in range(first, end):
             dish, old = tokens.dishes[i], topics[i]
+            look_ahead(root, tokens.dishes, topics, i)
             if dish < words:
-                new, _, _, weight = draw_word(root, closing, dish, old, scratch, state)
+                closed = int(root.counts[dish, old, 0] == root.counts[dish, old, 1])  # near enough
+                new, _, weight = draw_word(root, dish, old, closed, scratch, state)
             else:
                 length = trace(seating.tree, dish, scratch.path)
                 new, weight = _draw_phrase(seating, closing, length, old, scratch, state)
@@ -166,22 +177,26 @@ def _draw(
                 topics[i] = new
                 count_in_note(scratch, old, -1)
                 count_in_note(scratch, new, 1)
-            if new != old or (root.discount > 0 and uniform(state) < _RESEATED):
+            if new != old or i % _RESEATED == turn:
                 while dish >= 0:
-                    moves[count, 0], moves[count, 1], moves[count, 2] = dish, old, new
-                    dish, count = seating.tree.previous[dish] if dish >= words else -1, count + 1
+                    owner = np.uint32(dish if dish < words else seating.tree.word[dish]) % threads
+                    row = moves.rows[owner, moves.sizes[owner]]
+                    row[0], row[1], row[2] = dish, old, new
+                    moves.sizes[owner] += 1
+                    dish = seating.tree.previous[dish] if dish >= words else -1
             product *= weight
             if not 1e-100 < product < 1e100:
                 log_weight += np.log(product)
                 product = 1.0
-    return count, float(log_weight + np.log(product))
+    return float(log_weight + np.log(product))
 
 
 @kernel
 def _move(
     seating: Seating,
     closing: Closing,
-    moves: _Lists,
+    moves: Ids,
+    moved: Ints,
     thread: int,
     bookings: Ids,
     totals: Ints,
@@ -189,13 +204,15 @@ def _move(
 ) -> int:
     """Lists (dish, old, new, closed, opened) below the root, and adds the root's to `totals`."""
     tree, root, count = seating.tree, seating.root, 0
-    threads = np.uint32(len(moves.sizes))
-    for source in range(len(moves.sizes)):
-        rows = moves.rows[source]
-        for row in range(moves.sizes[source]):
+    for source in range(len(moves)):
+        rows = moves[source, thread]
+        for row in range(moved[source, thread]):
             dish, old, new = rows[row, 0], rows[row, 1], rows[row, 2]
-            if np.uint32(tree.word[dish]) % threads != thread:
-                continue
+            coming = rows[min(row + 8, moved[source, thread] - 1)]
+            for topic in coming[1:]:
+                cell = min(coming[0], tree.words - 1) * root.own.shape[1] + topic
+                prefetch(root.own, cell)
+                prefetch(root.counts, 2 * cell)
             if dish < tree.words:
                 closed = int(uniform(state) < word_closing(root, closing, dish, old))
                 change_word(root, dish, old, -1, -closed)

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 BLOCK = 16
 
@@ -16,6 +18,15 @@ _VECTOR = ir.VectorType(ir.FloatType(), BLOCK)
 def padded(topics: int) -> int:
     """The length of an array over topics. What lies beyond them is zero."""
     return -(-topics // BLOCK) * BLOCK
+
+
+def aligned(values: NDArray[Any]) -> NDArray[np.float32]:
+    """A copy in which each block is one cache line."""
+    room = np.empty(values.size + BLOCK, np.float32)
+    start = -room.ctypes.data // room.itemsize % BLOCK
+    copy = room[start : start + values.size].reshape(values.shape)
+    copy[:] = values
+    return copy
 
 
 def _blocks(context: Any, builder: Any, kinds: Any, arrays: Any, at: Any) -> list[Any]:
@@ -58,5 +69,19 @@ def _sum_block(typing: Any, values: Any, at: Any) -> Any:
     return types.float32(values, types.intp), generate
 
 
+def _prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Asks for the cache line of that element of a contiguous array, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (block,) = _blocks(context, builder, signature.args, arguments[:1], arguments[1])
+        address, word = builder.bitcast(block, cgutils.voidptr_t), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        fetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(fetch, [address, word(0), word(3), word(1)])
+
+    return types.void(array, types.intp), generate
+
+
+prefetch: Callable[..., None] = intrinsic(_prefetch)
 weigh_block: Callable[..., float] = intrinsic(_weigh_block)
 sum_block: Callable[..., float] = intrinsic(_sum_block)

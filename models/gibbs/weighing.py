@@ -6,12 +6,13 @@ import numpy as np
 
 from clintopics.models.compiled import inlined
 from clintopics.models.gibbs.draws import State, Weights, pick, uniform
-from clintopics.models.gibbs.restaurants import Root, Seating, word_closing
+from clintopics.models.gibbs.restaurants import Root, Seating
 from clintopics.models.gibbs.sparse import CUSTOMERS, TABLES, TOPIC
-from clintopics.models.gibbs.stirling import Closing
 from clintopics.models.gibbs.tree import Tree
-from clintopics.models.gibbs.vectors import BLOCK, padded, sum_block, weigh_block
+from clintopics.models.gibbs.vectors import BLOCK, aligned, padded, prefetch, sum_block, weigh_block
 from clintopics.models.notes import Ids
+
+_AHEAD = 4
 
 
 class Scratch(NamedTuple):
@@ -32,7 +33,7 @@ class Scratch(NamedTuple):
 
 def new_scratch(topics: int, longest: int) -> Scratch:
     width = padded(topics)
-    reals = np.zeros((7, width + BLOCK), np.float32)[:, :width]
+    reals = aligned(np.zeros((7, width + BLOCK)))[:, :width]
     whole = np.zeros((5, max(width, longest) + BLOCK), np.int32)
     sums = reals[3, : width // BLOCK]
     return Scratch(reals[0], whole[0, :width], reals[1], reals[2], sums, *reals[4:6], *whole[1:])
@@ -65,12 +66,23 @@ def trace(tree: Tree, dish: int, path: Ids) -> int:
 
 
 @inlined
-def draw_word(
-    root: Root, closing: Closing, word: int, old: int, scratch: Scratch, state: State
-) -> tuple[int, int, int, float]:
-    """The new topic, the tables closed, those opened if it stays, and the weights' sum.
+def look_ahead(root: Root, dishes: Ids, topics: Ids, place: int) -> None:
+    """Fetches a coming word's counts, which are often in another core's cache or in none."""
+    ahead = min(place + _AHEAD, len(dishes) - 1)
+    row = min(dishes[ahead], len(root.own) - 1) * root.own.shape[1]
+    prefetch(root.counts, 2 * (row + topics[ahead]))
+    for at in range(0, min(root.own.shape[1], 4 * BLOCK), BLOCK):
+        prefetch(root.own, row + at)
 
-    The word's own topic is weighed as if it had left. Most words stay, and then nothing is written.
+
+@inlined
+def draw_word(
+    root: Root, word: int, old: int, closed: int, scratch: Scratch, state: State
+) -> tuple[int, int, float]:
+    """The new topic, the tables opened if it stays, and the weights' sum.
+
+    The word's own topic is weighed as if it had left and `closed` a table or none. Most words
+    stay, and then nothing need be written.
     """
     weights, sums, own = scratch.weights, scratch.sums, root.own[word]
     total = 0.0
@@ -79,7 +91,6 @@ def draw_word(
             weights, scratch.prior, own, root.inverse, root.smoothing, block * BLOCK
         )
         total += sums[block]
-    closed = int(uniform(state) < word_closing(root, closing, word, old))
     d, b = root.discount, root.concentration
     share = (scratch.in_note[old] - 1 + scratch.alpha[old]) / (b + root.totals[old, 0] - 1)
     joining = share * (root.counts[word, old, 0] - 1 - d * (root.counts[word, old, 1] - closed))
@@ -87,10 +98,10 @@ def draw_word(
     total = max(total - weights[old], 0.0) + staying
     left = uniform(state) * total
     if left < staying:
-        return old, closed, int(left >= joining) if d else closed, total
+        return old, int(left >= joining) if d else closed, total
     sums[old // BLOCK] -= weights[old]
     weights[old] = 0
-    return pick(weights, sums, left - staying, old), closed, closed, total
+    return pick(weights, sums, left - staying, old), closed, total
 
 
 @inlined

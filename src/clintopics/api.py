@@ -1,21 +1,23 @@
 """The Python API. The command line goes through it too."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 import polars as pl
 import tomli_w
+from filelock import FileLock
 
 from clintopics.results import Run
 from clintopics.schemas.errors import InputError, SettingsError
 from clintopics.schemas.loading import DEFAULT_FILE, flatten, load_settings
 from clintopics.schemas.settings import Settings, TextStage
-from clintopics.schemas.workspace import Workspace
+from clintopics.schemas.workspace import FRAME_FILE, Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,7 +86,9 @@ def run_flow(settings: Settings, until: TextStage | None = None) -> Run:
     os.environ.setdefault("PREFECT_SERVER_ALLOW_EPHEMERAL_MODE", "true")
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
     from clintopics.flows.pipeline import pipeline
+    from clintopics.flows.server import connect
 
+    connect()
     with _handover(settings) as folder, _password_for_libpq(settings):
         config = folder / DEFAULT_FILE
         values = settings.model_dump(mode="json", exclude_none=True)
@@ -96,7 +100,13 @@ def run_flow(settings: Settings, until: TextStage | None = None) -> Run:
 def _handover(settings: Settings) -> Iterator[Path]:
     """Prefect stores a flow's parameters, so frames, queries and file names travel by file."""
     private = Workspace(settings.workspace).private_folder("handover")
-    with tempfile.TemporaryDirectory(dir=private) as folder:
+    for lock in private.glob("*/.in-use"):
+        with suppress(OSError), FileLock(lock, blocking=False):  # so its process was killed
+            shutil.rmtree(lock.parent)
+    with (
+        tempfile.TemporaryDirectory(dir=private, ignore_cleanup_errors=True) as folder,
+        FileLock(Path(folder, ".in-use")),
+    ):
         yield Path(folder)
 
 
@@ -112,7 +122,7 @@ def _password_for_libpq(settings: Settings) -> Iterator[None]:
 
 
 def _as_file(frame: Any, folder: Path) -> Path:
-    file = folder / "frame.parquet"
+    file = folder / FRAME_FILE
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         frame.lazy().sink_parquet(file)
     elif not hasattr(frame, "to_parquet"):

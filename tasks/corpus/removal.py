@@ -23,7 +23,7 @@ from clintopics.tasks.workers import over_shards
 _KINDS = ("template", "copied")
 _MOST_TEMPLATE = 0.5  # of the words; beyond it the templates are what the notes have to say
 _SUGGESTIONS = 20
-_COMMON_SHARE = 0.05  # of the patients
+_COMMON_SHARE = 0.1  # of the patients
 _OUTSIDE_MENTIONS = 0.95  # of a word's uses
 
 

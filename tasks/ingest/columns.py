@@ -21,7 +21,7 @@ def choose_roles(source: Source, export: Export, settings: InputSettings) -> dic
     if roles["text"] is None:
         raise InputError(
             f"Cannot tell which column of {source.name} holds the notes. {listing(source.columns)} "
-            "Name it with --set input.text=COLUMN."
+            "Name it with --set input.text=COLUMN; a side table belongs in input.joins instead."
         )
     if (roles["line"] or roles["version"]) and not roles["id"]:
         raise InputError(f"The lines and versions of {source.name} need a note id. Set input.id.")
@@ -40,6 +40,8 @@ def required_column(source: Source, name: str, setting: str) -> str:
     if found := find_column(source, name):
         return found
     hint = suggest(name, source.columns) if are_names(source.columns) else ""
+    if "," in name:
+        hint = f""" Write several names as a list: --set '{setting}=["a", "b"]'."""
     raise InputError(
         f"{setting} names the column {name!r}, which {source.name} lacks. "
         f"{listing(source.columns)}{hint}"

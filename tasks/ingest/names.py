@@ -49,7 +49,9 @@ def are_names(cells: Sequence[str]) -> bool:
         for cell in cells
     )
     plain = all(cell.islower() and " " not in cell for cell in cells)
-    return shaped and (plain or any(key_of(c) in _known_keys() or "_" in c for c in cells))
+    words = {word for cell in cells for word in re.split(r"\W+", cell.lower())}
+    usual = not words.isdisjoint(read_data("header_words")["words"])
+    return shaped and (plain or usual or any(key_of(c) in _known_keys() or "_" in c for c in cells))
 
 
 def listing(columns: Sequence[str]) -> str:
@@ -58,7 +60,7 @@ def listing(columns: Sequence[str]) -> str:
         return f"Its columns are: {', '.join(columns[:_LISTED])}{more}."
     return (
         f"Its first row has {len(columns)} cell(s), not repeated here as they may be a patient's "
-        "record; the file must start with a header row."
+        "record. Column names must stand in a header row."
     )
 
 

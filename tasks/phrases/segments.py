@@ -78,7 +78,7 @@ class Segmenter:
         first = colon
         while first > max(start, colon - _LONGEST_HEADING) and note.keys[first - 1]:
             first -= 1
-            gap = note.gap(first)
+            gap = note.gap(first).replace("\xa0", " ")
             column = gap == "  " and note.tokens[first].istitle()  # "Fever: no  Cough: yes"
             if column or gap not in ("", " ", "  ", "-"):
                 break

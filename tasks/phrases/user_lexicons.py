@@ -110,7 +110,11 @@ def _medtagger(path: Path) -> Terms:
             continue
         fields = [field.strip() for field in text.split("|")]
         if len(fields) < 4:
-            raise _malformed(path, line, "tokens|source|concept|group, as MedTagger writes it")
+            raise _malformed(
+                path,
+                line,
+                "MedTagger's tokens|source|concept|group (a plain list is a .csv headed `term`)",
+            )
         term, concept = " ".join(fields[0].split()), fields[2]
         named = concept and not re.search(r"\d{3}", concept)
         name = concept.replace("_", " ") if named else term

@@ -34,6 +34,7 @@ def check_support(run: RunFolder, settings: Settings) -> None:
             remedy = (
                 f"Mark some notes as {split} in the column {settings.input.split!r}"
                 if settings.input.split
-                else "It gets a tenth of the patients: add notes, or give splits with input.split"
+                else "It gets a tenth of the patients: use about 50 or more, "
+                "or give splits with input.split"
             )
             raise InputError(f"The {split} split has no note with a known word. {remedy}.")

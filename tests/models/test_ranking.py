@@ -1,6 +1,6 @@
 import numpy as np
 
-from clintopics.models.ranking import tilted, top_terms
+from clintopics.models.ranking import lifted_terms, tilted, top_terms
 
 
 def test_relevance_prefers_a_topics_own_word_and_skips_hidden_and_absent_ones():
@@ -16,3 +16,9 @@ def test_tilting_ignores_a_constant_for_each_word_and_keeps_its_frequency():
     weights = tilted(logits, prevalence, counts)
     np.testing.assert_allclose(weights, tilted(logits + np.array([7, -2, 40]), prevalence, counts))
     np.testing.assert_allclose(weights.sum(axis=0), counts / 100)
+
+
+def test_a_value_shows_the_words_that_it_lifts_and_common_ones_first():
+    logits, counts = np.array([[1.0, 2.0, 0.0], [0.0, 0.0, 0.0]]), np.array([900, 2, 50])
+    (words, lifts), (others, _) = lifted_terms(logits, np.array([0.5, 0.5]), counts, 5)
+    assert (words.tolist(), lifts.tolist(), others.tolist()) == ([0, 1], [0.5, 1.0], [])

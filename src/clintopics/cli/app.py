@@ -69,7 +69,10 @@ def run(
 def demo(
     assignments: Assignments = None, workspace: WorkspaceFolder = None, as_json: Json = False
 ) -> None:
-    """Run on synthetic notes, in demo-workspace and an MLflow experiment of its own."""
+    """Run on synthetic notes, apart from real runs.
+
+    It has demo-workspace and an MLflow experiment of its own.
+    """
     from clintopics.cli.running import run_and_show
     from clintopics.example import prepare
 
@@ -103,7 +106,10 @@ def phrases(
     workspace: WorkspaceFolder = None,
     as_json: Json = False,
 ) -> None:
-    """Print the mentions found, highlighted. `-` reads one note from standard input."""
+    """Print the mentions found, highlighted.
+
+    `-` reads one note from standard input.
+    """
     from clintopics.cli.phrases import show_phrases
 
     piped = inputs == ["-"]
@@ -140,7 +146,7 @@ def init(
     workspace: WorkspaceFolder = None,
     as_json: Json = False,
 ) -> None:
-    """Write a commented clintopics.toml (or the --config file) for this input."""
+    """Write a commented clintopics.toml for this input."""
     from clintopics.cli.init import write_settings
 
     write_settings(
@@ -161,7 +167,10 @@ def serve(
     workspace: WorkspaceFolder = None,
     as_json: Json = False,
 ) -> None:
-    """Start Prefect, a worker with nightly-retrain, and the MLflow UI, on 127.0.0.1."""
+    """Retrain every night.
+
+    Starts Prefect, a worker with nightly-retrain, and the MLflow UI, on 127.0.0.1.
+    """
     from clintopics.cli.serving import serve_and_show
     from clintopics.example import prepare
 

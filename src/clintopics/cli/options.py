@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
 
 Inputs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[INPUT]...", help="Files, folders or globs.", show_default=False),
+    typer.Argument(metavar="INPUT", help="Files, folders or globs.", show_default=False),
 ]
 Config = Annotated[
     Path | None,
@@ -41,6 +42,8 @@ def settings_of(
     config: Path | None,
     workspace: Path | None,
 ) -> "Settings":
-    from clintopics.api import resolve_settings
+    from clintopics.api import resolve_settings, settings_file
 
+    if inputs and config is None and (file := settings_file(None)):
+        print(f"Using the settings in {file}.", file=sys.stderr)
     return resolve_settings(inputs or [], overrides_of(assignments), config, workspace)

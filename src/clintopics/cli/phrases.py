@@ -11,6 +11,7 @@ from rich.text import Text
 from clintopics.cli.output import console, print_json, printable, table
 from clintopics.schemas.errors import InputError, SettingsError
 from clintopics.schemas.settings import CONTEXTS, Settings
+from clintopics.tasks.checks import check_resources
 from clintopics.tasks.clean.placeholders import Placeholders
 from clintopics.tasks.guard import guarded
 from clintopics.tasks.ingest.reading import Note, Reading
@@ -30,6 +31,7 @@ _STYLES = {
 def show_phrases(settings: Settings, rows: int | None, *, piped: bool, as_json: bool) -> None:
     if not settings.phrases.enabled:
         raise SettingsError("phrases.enabled is false. Add --set phrases.enabled=true.")
+    check_resources(settings)
     read = partial(Reading, settings.input, settings.workspace)
     notes = _piped_note() if piped else _notes(guarded("ingest", read))
     guarded("phrases", partial(_show, islice(notes, rows), settings, as_json=as_json))

@@ -7,10 +7,12 @@ from typing import Any
 
 from clintopics.cli.output import console, near, print_json, printable, say, table
 from clintopics.schemas.settings import Settings
+from clintopics.tasks.checks import check_resources
 from clintopics.tasks.guard import guarded
 from clintopics.tasks.ingest.reading import Note, Reading
 
 _EXCERPT = 160
+_FEWEST_NOTES = 50
 _NAMES_SHOWN = 2
 _MAIN_ROLES = ("text", "id", "patient", "date")
 _NOTE_KEYS = ("note_id", "patient_id", "date", "text", "metadata")
@@ -44,6 +46,10 @@ def show_detected(reading: Reading, found: dict[str, Any], *, synthetic: bool) -
         say(f"Export:    {', '.join(layout.exports)}")
     roles = [(role, name) for role, name in reading.roles.items() if name or role in _MAIN_ROLES]
     say("Columns:   " + ", ".join(f"{role} = {name or '(none)'}" for role, name in roles))
+    if not reading.roles["patient"]:
+        say(
+            "           Each text counts as one patient. If a column names them, set input.patient."
+        )
     fields = ", ".join(f"{name} ({kind})" for name, kind in reading.kinds.items())
     say(f"Metadata:  {fields or 'none; choose columns with input.metadata'}")
     for side in layout.sides:
@@ -62,6 +68,8 @@ def show_detected(reading: Reading, found: dict[str, Any], *, synthetic: bool) -
         + (f" of {lines:,} lines" if lines > accounts.notes else "")
         + f", {found['rejected_count']:,} rejected"
     )
+    if accounts.notes < _FEWEST_NOTES:
+        say(f"           Training needs about {_FEWEST_NOTES} patients or more.")
     for reason, count in accounts.rejections.items():
         example = next(r for r in found["rejected"] if r["reason"] == reason)
         place = f"record {example['record']:,} of {near(Path(example['source']))}"
@@ -71,6 +79,7 @@ def show_detected(reading: Reading, found: dict[str, Any], *, synthetic: bool) -
 
 
 def _read(settings: Settings, rows: int) -> tuple[Reading, dict[str, Any]]:
+    check_resources(settings)
     reading = Reading(settings.input, settings.workspace)
     layout, accounts = reading.layout, reading.accounts
     notes, rejected = [], []

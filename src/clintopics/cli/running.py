@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from typing import Any
 
 from clintopics.api import run_flow
@@ -23,7 +24,11 @@ def run_and_show(settings: Settings, until: TextStage | None, *, as_json: bool) 
     # Prefect would repeat each error with a traceback, and complain as its temporary server stops.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
-    run = run_flow(settings, until)
+    try:
+        run = run_flow(settings, until)
+    except KeyboardInterrupt:
+        print("Interrupted. Earlier runs are unchanged.", file=sys.stderr)
+        raise
     manifest = run.manifest
     metrics = {name: facts["metrics"] for name, facts in manifest["models"].items()}
     if as_json:
@@ -71,7 +76,7 @@ def _show_counts(manifest: dict[str, Any]) -> None:
             f"Left out: templates ({templates:.1%} of the words) but for their mentions, and "
             f"copied text ({copied:.1%}). The table boilerplate lists them."
         )
-    if suggested := manifest["suggested_stopwords"]:
+    if (suggested := manifest["suggested_stopwords"]) and not manifest["synthetic"]:
         say(f"Common words that you might add to clean.stopwords: {', '.join(suggested)}.")
     if manifest["warnings"]:
         say(f"{len(manifest['warnings'])} warning(s), printed above and kept in manifest.json.")

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.settings import InputSettings
+from clintopics.schemas.workspace import FRAME_FILE
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.encodings import detect_encoding, open_text
 from clintopics.tasks.ingest.files import DAMAGE, InputFile
@@ -91,7 +92,8 @@ class Source(ABC):
 
 class FileSource(Source):
     def __init__(self, file: InputFile, settings: InputSettings) -> None:
-        super().__init__(str(file.path), settings, named=file.named)
+        name = "the data frame" if file.path.name == FRAME_FILE else str(file.path)
+        super().__init__(name, settings, named=file.named)
         self.file = file
 
     def fingerprint(self) -> str:

@@ -91,3 +91,22 @@ def test_coherence_can_use_another_corpus(stages, small_settings, tmp_path):
     assert metric(run, "tpm", "npmi") == -1
     with pytest.raises(SettingsError, match="not Parquet with a column `words`"):
         open_reference(str(run.path / "topics"))
+
+
+def test_notes_of_unknown_words_count_in_the_rate_but_get_no_perplexity(stages, write_csv):
+    rows = [{"text": f"cough fever rash wheeze {n}", "part": "train"} for n in range(30)]
+    for part in ("valid", "test"):
+        rows += [
+            {"text": text, "part": part}
+            for text in (f"cough {part}x fever rash", f"qa qb qc qd {part}y")
+        ]
+    settings = {
+        "input.paths": write_csv(rows),
+        "input.split": "part",
+        "corpus.drop_templates": False,
+    }
+    facts = stages(settings | {"models": "tpm", "tpm.topics": 1}).manifest["models"]["tpm"]
+    assert facts["metrics"]["oov_rate"] == 3 / 5
+    assert facts["metrics"]["valid_perplexity"] == pytest.approx(
+        facts["curves"]["valid_perplexity"][-1][1]
+    )

@@ -54,6 +54,9 @@ WRAPPED = "She was seen in the clinic today and had no sign of acute"
         ("uncertain", "Pneumonia cannot be ruled out.", ["pneumonia"]),
         ("uncertain", "Cough, ?pneumonia", ["pneumonia"]),
         ("historical", "History of asthma and gout, presents with a rash", ["asthma", "gout"]),
+        ("historical", "h/o HTN p/w chest pain.", ["hypertension"]),
+        ("negated", "Fever: no\nCough: denies\nRash: mild", ["fever", "cough"]),
+        ("negated", "Fever: no. Nausea - denied.", ["fever", "nausea"]),
         ("historical", "A 3-day history of fever", []),
         ("historical", "PMH: asthma. PLAN: albuterol", ["asthma"]),
         ("relative", "Her mother had breast cancer. She has asthma.", ["breast cancer"]),
@@ -75,6 +78,7 @@ def test_context(mentions, context, text, expected):
         ("PMH: gout\nPhysical Exam on Admission:\nrash", ["past_history", "examination"]),
         ("Family History:\ngout\n\nTravel Details:\nmalaria", ["family_history", "other"]),
         ("PMH:\nCardiac Problems:\nangina", ["past_history"]),
+        ("Family\xa0History: gout", ["family_history"]),
         ("FAMILY HISTORY: gout. TRAVEL DETAILS: malaria", ["family_history", "other"]),
     ],
 )

@@ -92,3 +92,9 @@ def test_an_unusable_store_is_named_without_its_password(monkeypatch):
     with pytest.raises(clintopics.SettingsError, match="MLFLOW_TRACKING_URI") as raised:
         open_experiment(load_settings())
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_relative_store_means_the_same_file_from_every_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///own.db")
+    assert load_settings().tracking.uri() == f"sqlite:///{tmp_path}/own.db"

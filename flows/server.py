@@ -1,0 +1,15 @@
+"""Without a server of the user's, Prefect starts a temporary one."""
+
+import signal
+
+from prefect import get_client
+
+
+def connect() -> None:
+    """The server inherits a blocked SIGINT. Ctrl-C would otherwise end it before the flow, which
+    would then retry its last calls for over a minute."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        get_client(sync_client=True)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
