@@ -3,6 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 13))' 2>/dev/null \
 	&& echo $$p && break; done)
 BIN := .venv/bin
+GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),python3)
 SOURCE_TREE := build/source-tree
 
 # uv does not read pip's variables.
@@ -13,7 +14,7 @@ ifdef PIP_INDEX_URL
 export UV_DEFAULT_INDEX ?= $(PIP_INDEX_URL)
 endif
 
-.PHONY: install demo test lint format lock
+.PHONY: install demo test gpu lint format lock
 
 install: .venv/.installed
 
@@ -29,6 +30,13 @@ demo: install
 
 test: install
 	$(BIN)/pytest $(ARGS)
+
+# Needs no .venv: only a Python with pytest and what `models` imports.
+gpu:
+	rm -rf build/models-only && mkdir -p build/models-only/clintopics
+	cp -Rp models build/models-only/clintopics/
+	PYTHONPATH=build/models-only $(GPU_PYTHON) -m pytest -m gpu --confcutdir tests/models tests/models
+	PYTHONPATH=build/models-only $(GPU_PYTHON) benchmarks/gpu.py
 
 # mypy and import-linter need the five source folders laid out as the one package they install as.
 lint: install

@@ -8,49 +8,33 @@ The run is kept in FOLDER. If one is there already, only the baselines are compu
 import os
 import subprocess
 import sys
-import time
-from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
-import psutil
+from corpora import data, word_lists
 from kneser_ney import KneserNey
+from measuring import usage
 
 from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.neural.metrnn import Metrnn
-from clintopics.models.notes import Notes
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.arrays import Corpus
 
 
 def timed_run(folder: Path) -> None:
-    notes = Path(os.environ["CLINTOPICS_DATA"], "mtsamples/mtsamples.csv.gz").absolute()
-    settings = [
+    command = [sys.executable, "-m", "clintopics", "run", data("mtsamples/mtsamples.csv.gz")]
+    command += [
         "--set",
         "input.text=transcription",
         "--set",
         'input.metadata=["medical_specialty"]',
     ]
-    started, peak = time.monotonic(), 0
-    process = psutil.Popen(
-        [sys.executable, "-m", "clintopics", "run", notes, *settings], cwd=folder
-    )
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(member.memory_info().rss for member in family))
-        time.sleep(0.25)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, "clintopics run")
-    print(f"\ntime {(time.monotonic() - started) / 60:.1f} min; peak memory {peak / 1e9:.2f} GB")
-
-
-def word_lists(notes: Notes) -> list[list[int]]:
-    return [notes.words[start:end].tolist() for start, end in pairwise(notes.word_starts)]
+    with usage() as used:
+        subprocess.run(command, cwd=folder, check=True)
+    print(f"\ntime {used.seconds / 60:.1f} min; peak memory {used.gigabytes:.2f} GB")
 
 
 def baselines(run: RunFolder) -> None:

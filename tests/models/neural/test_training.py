@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import loky
 import numpy as np
 import pytest
 import torch
@@ -111,6 +110,7 @@ def test_the_batch_shrinks_when_memory_runs_out(train, valid, monkeypatch):
 @pytest.mark.slow
 def test_two_gloo_processes_train_as_one(train, valid, tmp_path):
     """With one topic and no dropout, no noise depends on the process."""
+    loky = pytest.importorskip("loky")  # `make gpu` collects this file without it
     settings = replace(SMALL, topics=1, dropout=0, epochs=2)
     with loky.ProcessPoolExecutor(2, env={"GLOO_SOCKET_IFNAME": "lo"}) as pool:
         groups = [Group(rank, 2, f"file://{tmp_path}/meeting") for rank in range(2)]

@@ -106,7 +106,7 @@ def test_notes_of_unknown_words_count_in_the_rate_but_get_no_perplexity(stages, 
         "corpus.drop_templates": False,
     }
     facts = stages(settings | {"models": "tpm", "tpm.topics": 1}).manifest["models"]["tpm"]
-    assert facts["metrics"]["oov_rate"] == 3 / 5
+    assert facts["metrics"]["oov_rate"] == 3 / 6  # second halves: "fever rash", and three unknown of five
     assert facts["metrics"]["valid_perplexity"] == pytest.approx(
         facts["curves"]["valid_perplexity"][-1][1]
     )

@@ -78,7 +78,7 @@ def test_the_users_terms_win_and_are_recorded(stages, write_csv, tmp_path):
         ("a.csv", "term,group\nflurb,ailment", "Line 2 .* one of the groups"),
         ("a.csv", "term\n", "has no terms"),
         ("a.jsonl", "{}", "Line 1 .* concept_id and canonical_name"),
-        ("a.txt", "flurb", "as MedTagger writes it"),
+        ("a.txt", "flurb", "MedTagger's tokens"),
         ("MRCONSO.RRF", umls("C1", "flurb"), "MRSTY.RRF"),
     ],
 )

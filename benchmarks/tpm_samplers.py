@@ -1,0 +1,51 @@
+"""The threaded and the torch sampler beside the exact one, on MTSamples at 50 topics.
+
+CLINTOPICS_DATA=... python benchmarks/tpm_samplers.py FOLDER
+"""
+
+import os
+import sys
+from pathlib import Path
+from statistics import fmean
+
+from corpora import mtsamples
+
+from clintopics.models.gibbs.tpm import Tpm
+from clintopics.models.hyperparameters import TpmHyperparameters
+from clintopics.models.interface import Runtime
+from clintopics.schemas.settings import Settings
+from clintopics.tasks.arrays import Corpus
+from clintopics.tasks.evaluate.coherence import measure_coherence
+from clintopics.tasks.evaluate.terms import topic_terms
+
+SWEEPS = {"start_iterations": 200, "iterations": 100}
+# A seed moves perplexity by about as much as a sampler may, so the quick ones get several.
+SAMPLERS = {"exact": ("numba", 1, 3), "two threads": ("numba", 2, 3), "torch": ("torch", 2, 1)}
+
+
+def main(folder: Path) -> None:
+    run = mtsamples(folder)
+    corpus, phrases = Corpus(run), run.scan("phrases").collect()
+    train, valid = corpus.split("train"), corpus.split("valid")
+    for name, (backend, threads, seeds) in SAMPLERS.items():
+        settings = TpmHyperparameters(topics=50, backend=backend, **SWEEPS)
+        perplexities, coherences = [], []
+        for seed in range(seeds):
+            model, history = Tpm.fit(train, valid, settings, Runtime(seed=seed, threads=threads))
+            found = measure_coherence(
+                run, corpus, topic_terms(corpus, phrases, model, 10), Settings()
+            )
+            perplexities.append(model.log_probabilities(valid).perplexity())
+            coherences.append(fmean(score for score in found.by_topic["npmi"] if score is not None))
+        print(
+            f"{name:12} validation perplexity {fmean(perplexities):.1f} "
+            f"({min(perplexities):.1f} to {max(perplexities):.1f}), NPMI {fmean(coherences):.3f}, "
+            f"{history.words_per_second:,.0f} words/s",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or "CLINTOPICS_DATA" not in os.environ:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]))

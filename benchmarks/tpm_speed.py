@@ -1,0 +1,109 @@
+"""A TPM sweep on MTSamples beside tomotopy's LDA, MALLET's Topical N-Grams, and two threads.
+
+pip install tomotopy; micromamba create -p /tmp/mallet -c conda-forge mallet
+CLINTOPICS_DATA=... python benchmarks/tpm_speed.py FOLDER /tmp/mallet
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import tomotopy
+from corpora import mtsamples, word_lists
+from measuring import in_turns
+
+from clintopics.models.gibbs.lda import word_lda
+from clintopics.models.gibbs.pitman_yor import resample_priors
+from clintopics.models.gibbs.sampler import CpuSampler, Phrases
+from clintopics.models.gibbs.tpm import first_priors
+from clintopics.models.notes import Notes
+from clintopics.tasks.arrays import Corpus
+
+BURN_IN, SWEEPS, ROUNDS = 100, 5, 30
+
+
+def tpm_sampler(train: Notes, topics: int, threads: int) -> CpuSampler:
+    generator = np.random.default_rng(0)
+    lda = word_lda(train, topics, BURN_IN, generator, threads=2, device=None, report=lambda _: None)
+    first, corpus = lda.topics[train.phrase_starts[:-1]], Phrases.of(train)
+    sampler = CpuSampler(corpus, first, first_priors(lda.priors.alpha), generator, threads)
+    sweep(sampler, BURN_IN // 4)
+    sampler.set_priors(
+        resample_priors(corpus.ngrams.tree, sampler.counts(), sampler.priors, generator)
+    )
+    return sampler
+
+
+def sweep(sampler: CpuSampler, count: int) -> None:
+    for _ in range(count):
+        sampler.sweep()
+
+
+def tomotopy_lda(train: Notes, topics: int) -> tomotopy.LDAModel:
+    model = tomotopy.LDAModel(k=topics, seed=0)
+    for words in filter(None, word_lists(train)):
+        model.add_doc(list(map(str, words)))
+    model.train(BURN_IN, workers=1)
+    model.optim_interval = 0
+    return model
+
+
+def mallet_seconds(train: Notes, home: Path) -> float:
+    """Of one sweep: the difference between a longer and a shorter run."""
+    java = [home / "bin/java", "-cp", f"{home}/class:{home}/lib/mallet-deps.jar"]
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(program: str, options: str) -> float:
+            started = time.perf_counter()
+            command = [*java, f"cc.mallet.{program}", *options.split()]
+            subprocess.run(command, cwd=folder, check=True, capture_output=True)
+            return time.perf_counter() - started
+
+        lines = (
+            f"n x {' '.join(f'w{w}' for w in words)}\n" for words in word_lists(train) if words
+        )
+        Path(folder, "notes").write_text("".join(lines))
+        run(
+            "classify.tui.Csv2Vectors",
+            r"--input notes --output in --keep-sequence-bigrams --token-regex \S+",
+        )
+        options = "--input in --use-ngrams true --num-topics 50 --show-topics-interval 0"
+        short, long = (
+            run("topics.tui.Vectors2Topics", f"{options} --num-iterations {n}") for n in (5, 25)
+        )
+    return (long - short) / 20
+
+
+def main(folder: Path, mallet: Path) -> None:
+    train = Corpus(mtsamples(folder)).split("train")
+    print(f"{len(train.words):,} words; median of {ROUNDS} rounds of {SWEEPS} sweeps")
+    for topics in (50, 200):
+        rivals = {
+            "tomotopy": partial(tomotopy_lda(train, topics).train, SWEEPS, workers=1),
+            "one thread": partial(sweep, tpm_sampler(train, topics, 1), SWEEPS),
+            "two threads": partial(sweep, tpm_sampler(train, topics, 2), SWEEPS),
+        }
+        peer, one, two = np.array(list(in_turns(rivals, ROUNDS).values())) / SWEEPS
+        times = ", ".join(
+            f"{n} {np.median(t) * 1000:.0f} ms"
+            for n, t in zip(rivals, (peer, one, two), strict=True)
+        )
+        print(f"{topics} topics: {times}")
+        print(
+            f"  {np.median(one / peer):.2f} times tomotopy's time; "
+f"two threads {np.median(one / two):.2f} times as fast"
+        )
+        if topics == 50:
+            seconds = mallet_seconds(train, mallet)
+            print(f"  MALLET {seconds * 1000:.0f} ms; {seconds / np.median(one):.1f} times as fast")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3 or "CLINTOPICS_DATA" not in os.environ:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]), Path(sys.argv[2]))
