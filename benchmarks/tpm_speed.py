@@ -96,7 +96,7 @@ def main(folder: Path, mallet: Path) -> None:
         print(f"{topics} topics: {times}")
         print(
             f"  {np.median(one / peer):.2f} times tomotopy's time; "
-f"two threads {np.median(one / two):.2f} times as fast"
+            f"two threads {np.median(one / two):.2f} times as fast"
         )
         if topics == 50:
             seconds = mallet_seconds(train, mallet)

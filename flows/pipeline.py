@@ -12,7 +12,8 @@ from prefect.futures import wait
 
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.loading import load_settings
-from clintopics.schemas.settings import TextStage
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import ModelName, Settings, TextStage
 from clintopics.schemas.workspace import Workspace
 from clintopics.tasks import orchestration as tasks
 
@@ -41,20 +42,25 @@ def pipeline(
             run = stage(run, settings)
             if stage.name == until:
                 return str(tasks.publish([run], settings, partial=True).path)
-        # Prefect knows a result by its address in memory, so each is kept until the end.
-        trained: list[Any] = []
-        evaluated: list[Any] = []
-        for model in settings.models:
-            train, evaluate = (
-                t.with_options(name=f"{t.name}-{model}") for t in (tasks.train, tasks.evaluate)
-            )
-            if settings.cluster:  # the models go to different workers at once
-                trained.append(train.submit(run, settings, model))
-                evaluated.append(evaluate.submit(trained[-1], settings, model))
-            else:
-                trained.append(train(run, settings, model))
-                evaluated.append(evaluate(trained[-1], settings, model))
-        if settings.cluster:
-            wait(evaluated)
-            evaluated = [future.result() for future in evaluated]
-        return str(tasks.publish(evaluated, settings).path)
+        return str(tasks.publish(_evaluated_models(run, settings), settings).path)
+
+
+def _evaluated_models(run: RunFolder, settings: Settings) -> list[RunFolder]:
+    """On a cluster all at once; here in turn, as each uses every core."""
+    pairs: list[tuple[Any, Any, ModelName]] = [
+        (
+            tasks.train.with_options(name=f"train-{model}"),
+            tasks.evaluate.with_options(name=f"evaluate-{model}"),
+            model,
+        )
+        for model in settings.models
+    ]
+    if not settings.cluster:
+        return [score(train(run, settings, name), settings, name) for train, score, name in pairs]
+    trained = [train.submit(run, settings, name) for train, _, name in pairs]
+    scored = [
+        score.submit(fit, settings, name)
+        for fit, (_, score, name) in zip(trained, pairs, strict=True)
+    ]
+    wait(scored)
+    return [future.result() for future in [*trained, *scored]][len(trained) :]  # the cause first

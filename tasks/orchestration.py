@@ -5,8 +5,8 @@ Each returns a new handle on the run's folder; Prefect draws its graph from who 
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -36,7 +36,7 @@ def _timed(name: str, run: RunFolder, work: Callable[[], None]) -> RunFolder:
     started = time.monotonic()
     guarded(name, work)
     run.report(Facts(seconds={name: round(time.monotonic() - started, 2)}))
-    return replace(run)
+    return RunFolder(Path(run.path))  # Prefect tracks the fields of a result too
 
 
 def check(settings: Settings, *, training: bool) -> None:

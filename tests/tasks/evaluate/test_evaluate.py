@@ -98,15 +98,17 @@ def test_notes_of_unknown_words_count_in_the_rate_but_get_no_perplexity(stages, 
     for part in ("valid", "test"):
         rows += [
             {"text": text, "part": part}
-            for text in (f"cough {part}x fever rash", f"qa qb qc qd {part}y")
+            for text in (f"cough {part}x fever rash", f"qa qb qc qe {part}y")
         ]
     settings = {
         "input.paths": write_csv(rows),
         "input.split": "part",
         "corpus.drop_templates": False,
+        "phrases.enabled": False,
     }
     facts = stages(settings | {"models": "tpm", "tpm.topics": 1}).manifest["models"]["tpm"]
-    assert facts["metrics"]["oov_rate"] == 3 / 6  # second halves: "fever rash", and three unknown of five
+    # The second halves are "fever rash" and three of the five unknown words.
+    assert facts["metrics"]["oov_rate"] == 3 / 5
     assert facts["metrics"]["valid_perplexity"] == pytest.approx(
         facts["curves"]["valid_perplexity"][-1][1]
     )
