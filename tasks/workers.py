@@ -3,6 +3,7 @@
 A job reads and writes the run's folder, and may be run twice if its worker dies.
 """
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -110,6 +111,8 @@ def _mapper(
     else:
         import loky  # unlike multiprocessing, it does not run the user's script again
 
+        # It replaces a process whose caches of words have grown large, which is as it should be.
+        warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
         pool = loky.ProcessPoolExecutor(processes, env=environment)
         try:
             yield pool.map
