@@ -2,7 +2,7 @@
 
     CLINTOPICS_DATA=... python benchmarks/metrnn_speed.py [EPOCHS]
 
-The plain version trains for EPOCHS (2). The product trains afresh for one, two, ... epochs until
+The plain version trains for EPOCHS (2; 0 skips it). The product trains afresh for one, two, ... epochs until
 it does as well. Both start from the same weights, which is not timed.
 """
 
@@ -29,7 +29,6 @@ THREADS = 2
 
 def main(epochs: int) -> None:
     train, valid, _ = r52()
-    torch.set_num_threads(THREADS)
     start = new_network(train, MetrnnHyperparameters(epochs=epochs), Runtime(threads=THREADS))
     plain, started = copy.deepcopy(start), time.perf_counter()
     train_plainly(plain, train)
@@ -54,6 +53,11 @@ def main(epochs: int) -> None:
             break
     print(f"{plain_seconds / seconds:.1f} times as fast" if reached <= goal else "not reached")
 
+
+def scoring_rate() -> None:
+    """It does not depend on the weights."""
+    train, valid, _ = r52()
+    model = Metrnn(new_network(train, MetrnnHyperparameters(start_iterations=0), Runtime()))
     # Only the products of the output and the cell count as scoring's work.
     network, square = model.network, torch.randn(2048, 2048)
     weights = network.tables().output.numel() + sum(p.numel() for p in network.cell.parameters())
@@ -63,7 +67,7 @@ def main(epochs: int) -> None:
         "product": lambda: [square @ square for _ in range(10)],
     }
     scoring, product = (
-        w / np.array(s) for w, s in zip(work, in_turns(rivals, 3).values(), strict=True)
+        w / np.array(s) for w, s in zip(work, in_turns(rivals, 5).values(), strict=True)
     )
     print(
         f"scoring {np.median(scoring) / 1e9:.0f} GFLOP/s, matrix product "
@@ -74,4 +78,7 @@ def main(epochs: int) -> None:
 if __name__ == "__main__":
     if "CLINTOPICS_DATA" not in os.environ:
         sys.exit(__doc__)
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 2)
+    torch.set_num_threads(THREADS)
+    scoring_rate()
+    if epochs := int(sys.argv[1]) if len(sys.argv) > 1 else 2:
+        main(epochs)

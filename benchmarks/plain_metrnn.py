@@ -50,6 +50,7 @@ def window_loss(
 ) -> tuple:
     hyper, recognition, (state, earlier) = network.hyper, network.recognition, memory
     filled, words = tokens[:, 1:] >= 0, tokens[:, 1:].clamp_min(0)
+    bags = torch.zeros(len(x), len(network.bias)).scatter_add(1, words, filled.float())
     here = slice(start, start + hyper.window)
     real, targets, inputs = filled[:, here], words[:, here], tokens[:, :-1][:, here].clamp_min(0)
     hidden, state = network.cell(
@@ -57,9 +58,12 @@ def window_loss(
     )
     dropped = functional.dropout(hidden, hyper.dropout)
 
-    rows = functional.embedding(words[:, : here.stop], recognition.words)
+    rows = functional.embedding(targets, recognition.words)
+    before = torch.zeros_like(bags).scatter_add(1, words[:, :start], filled[:, :start].float())
     places = torch.arange(start, start + targets.shape[1])
-    posterior = recognition._posterior((rows.cumsum(1) - rows)[:, here], places, x)
+    posterior = recognition._posterior(
+        (before @ recognition.words)[:, None] + rows.cumsum(1) - rows, places, x
+    )
     theta, each_x = posterior.theta(sample=True), x[:, None].expand(-1, len(places), -1)
     features = torch.cat([dropped, network.gains[0] * theta, network.gains[1] * each_x], -1)[real]
     weights = torch.cat([network.embedding, network.topic_words, network.metadata_words], 1)
@@ -78,7 +82,6 @@ def window_loss(
     )
     likelihood = (attention[..., -1][real] * generated.exp() + copied[real] + 1e-30).log().sum()
 
-    bags = torch.zeros(len(x), len(network.bias)).scatter_add(1, words, filled.float())
     whole = recognition.whole(bags, recognition.words, x).theta(sample=False)[:, 0]
     background = network.log_frequencies()
     by_theta = (whole @ (network.topic_words.T + background).softmax(-1)).log()

@@ -31,7 +31,7 @@ def main(folder: Path) -> None:
         settings = TpmHyperparameters(topics=50, backend=backend, **SWEEPS)
         perplexities, coherences = [], []
         for seed in range(seeds):
-            model, history = Tpm.fit(train, valid, settings, Runtime(seed=seed, threads=threads))
+            model, _ = Tpm.fit(train, valid, settings, Runtime(seed=seed, threads=threads))
             found = measure_coherence(
                 run, corpus, topic_terms(corpus, phrases, model, 10), Settings()
             )
@@ -39,8 +39,7 @@ def main(folder: Path) -> None:
             coherences.append(fmean(score for score in found.by_topic["npmi"] if score is not None))
         print(
             f"{name:12} validation perplexity {fmean(perplexities):.1f} "
-            f"({min(perplexities):.1f} to {max(perplexities):.1f}), NPMI {fmean(coherences):.3f}, "
-            f"{history.words_per_second:,.0f} words/s",
+            f"({min(perplexities):.1f} to {max(perplexities):.1f}), NPMI {fmean(coherences):.3f}",
             flush=True,
         )
 

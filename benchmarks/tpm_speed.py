@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from clintopics.models.notes import Notes
 from clintopics.tasks.arrays import Corpus
 
 BURN_IN, SWEEPS, ROUNDS = 100, 5, 30
+LETTERS = str.maketrans("0123456789", "bcdfghklmn")  # MALLET would drop digits
 
 
 def tpm_sampler(train: Notes, topics: int, threads: int) -> CpuSampler:
@@ -54,29 +54,20 @@ def tomotopy_lda(train: Notes, topics: int) -> tomotopy.LDAModel:
 
 
 def mallet_seconds(train: Notes, home: Path) -> float:
-    """Of one sweep: the difference between a longer and a shorter run."""
+    """Of one sweep, by MALLET's own clock, which leaves out starting Java and reading."""
     java = [home / "bin/java", "-cp", f"{home}/class:{home}/lib/mallet-deps.jar"]
     with tempfile.TemporaryDirectory() as folder:
 
-        def run(program: str, options: str) -> float:
-            started = time.perf_counter()
+        def run(program: str, options: str) -> str:
             command = [*java, f"cc.mallet.{program}", *options.split()]
-            subprocess.run(command, cwd=folder, check=True, capture_output=True)
-            return time.perf_counter() - started
+            return subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.STDOUT)
 
-        lines = (
-            f"n x {' '.join(f'w{w}' for w in words)}\n" for words in word_lists(train) if words
-        )
-        Path(folder, "notes").write_text("".join(lines))
-        run(
-            "classify.tui.Csv2Vectors",
-            r"--input notes --output in --keep-sequence-bigrams --token-regex \S+",
-        )
+        notes = (" ".join(f"w{w}" for w in words) for words in word_lists(train) if words)
+        Path(folder, "notes").write_text("".join(f"n x {n.translate(LETTERS)}\n" for n in notes))
+        run("classify.tui.Csv2Vectors", "--input notes --output in --keep-sequence-bigrams")
         options = "--input in --use-ngrams true --num-topics 50 --show-topics-interval 0"
-        short, long = (
-            run("topics.tui.Vectors2Topics", f"{options} --num-iterations {n}") for n in (5, 25)
-        )
-    return (long - short) / 20
+        printed = run("topics.tui.Vectors2Topics", f"{options} --num-iterations {BURN_IN}")
+    return float(printed.partition("Total time (sec):")[2].split()[0]) / BURN_IN
 
 
 def main(folder: Path, mallet: Path) -> None:

@@ -1,8 +1,10 @@
 """One run's folder: where the stages meet."""
 
 import json
+import secrets
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,7 +60,8 @@ class RunFolder:
             if not field.nullable and arrow[field.name].null_count:
                 raise StageError(f"The column {table}.{field.name} may not hold nulls.")
         arrow = arrow.append_column("run_id", pa.repeat(self.run_id, len(arrow))).cast(schema)
-        pq.write_table(arrow, _part_file(self.path / table, part), compression="zstd")
+        with _part_file(self.path / table, part) as file:
+            pq.write_table(arrow, file, compression="zstd")
 
     def read(self, table: str, part: str, columns: list[str] | None = None) -> pl.DataFrame:
         return pl.read_parquet(self.path / table / f"{part}.parquet", columns=columns, glob=False)
@@ -73,9 +76,8 @@ class RunFolder:
         return sorted(file.stem for file in (self.path / "notes").glob("*.parquet"))
 
     def write_work(self, name: str, part: str, frame: pl.DataFrame) -> None:
-        frame.write_parquet(
-            _part_file(self.work / name, part), compression="lz4", row_group_size=_WORK_ROWS
-        )
+        with _part_file(self.work / name, part) as file:
+            frame.write_parquet(file, compression="lz4", row_group_size=_WORK_ROWS)
 
     def read_work(self, name: str, part: str) -> pl.DataFrame:
         return pl.read_parquet(self.work / name / f"{part}.parquet", glob=False)
@@ -110,9 +112,13 @@ class RunFolder:
         return map(Facts.model_validate_json, lines)
 
 
-def _part_file(folder: Path, part: str) -> Path:
+@contextmanager
+def _part_file(folder: Path, part: str) -> Iterator[Path]:
+    """Appears whole: Dask may write a dead worker's part again while the next stage reads it."""
     folder.mkdir(parents=True, exist_ok=True)
-    return folder / f"{part}.parquet"
+    unfinished = folder / f".{secrets.token_hex(8)}.unfinished"
+    yield unfinished
+    unfinished.replace(folder / f"{part}.parquet")
 
 
 def _check_columns(table: str, columns: list[str], schema: pa.Schema) -> None:

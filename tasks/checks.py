@@ -15,7 +15,8 @@ def check_quickly(settings: Settings) -> None:
     """What can be told in a moment, and so before Prefect is even imported."""
     find_layout(settings.input, settings.workspace)
     check_resources(settings)
-    check_device(settings)
+    if not settings.cluster:  # whose workers are asked instead
+        check_device(settings)
     Workspace(settings.workspace).private_folder("staging")
 
 

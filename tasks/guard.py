@@ -28,6 +28,8 @@ def guarded(stage: str, work: Callable[[], T]) -> T:
 def _describe(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "out of memory. Lower shard_characters, corpus.max_words or the number of topics."
+    if type(error).__name__ == "OutOfMemoryError":  # torch's
+        return "the GPU is out of memory. Set tpm.backend=numba or device=cpu, or use fewer topics."
     if isinstance(error, OSError) and error.strerror:
         path = error.filename or "no path given"
         return f"{error.strerror} ({path}). Check the disk and its permissions."

@@ -3,9 +3,10 @@
 A job reads and writes the run's folder, and may be run twice if its worker dies.
 """
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, as_completed
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,12 +17,16 @@ from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import InputSettings, Settings
 from clintopics.tasks.guard import guarded
 from clintopics.tasks.progress import progress
+from clintopics.tasks.runtime import check_device
 
 T = TypeVar("T")
 Job = TypeVar("Job")
 
 _SHARDS_A_PROCESS = 2  # a process takes about as long to start as a shard to read
 _CONNECT_SECONDS = 30
+_LOOPBACK = dict.fromkeys(
+    ["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo" if sys.platform == "linux" else "lo0"
+)
 _ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
@@ -62,10 +67,13 @@ def together(
             pairs = zip(jobs, places, strict=False)
             futures = [client.submit(call, job, workers=place, pure=False) for job, place in pairs]
             return list(client.gather(futures))
-    with _mapper(
-        settings, len(jobs), {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    ) as spread:
-        return list(spread(call, jobs))
+    if len(jobs) == 1:
+        return [call(jobs[0])]
+    with _processes(len(jobs), _LOOPBACK) as pool:
+        started = [pool.submit(call, job) for job in jobs]
+        for future in as_completed(started):  # the others wait for one that has failed
+            future.result()
+        return [future.result() for future in started]
 
 
 def check_cluster(settings: Settings) -> None:
@@ -73,6 +81,7 @@ def check_cluster(settings: Settings) -> None:
         return
     with _client(settings.cluster) as client:
         seen = client.run(Path.is_dir, settings.workspace / "staging")
+        client.run(check_device, _for_workers(settings))
     if not seen:
         raise SettingsError(f"The cluster at {settings.cluster} has no workers. Start some.")
     if blind := [worker for worker, found in seen.items() if not found]:
@@ -99,27 +108,30 @@ def _for_workers(settings: Settings) -> Settings:
 
 
 @contextmanager
-def _mapper(
-    settings: Settings, processes: int, environment: dict[str, str] = _ONE_THREAD
-) -> Iterator[Any]:
+def _mapper(settings: Settings, processes: int) -> Iterator[Any]:
     if settings.cluster:
         with _client(settings.cluster) as client:
-            executor: Executor = client.get_executor(pure=False)
-            yield executor.map
+            yield client.get_executor(pure=False).map
     elif processes < 2:
         yield map
     else:
-        import loky  # unlike multiprocessing, it does not run the user's script again
-
-        # It replaces a process whose caches of words have grown large, which is as it should be.
-        warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
-        pool = loky.ProcessPoolExecutor(processes, env=environment)
-        try:
+        with _processes(processes, _ONE_THREAD) as pool:
             yield pool.map
-        except loky.BrokenProcessPool:
-            raise MemoryError from None  # what usually kills a process
-        finally:
-            pool.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _processes(count: int, environment: dict[str, str]) -> Iterator[Executor]:
+    import loky  # unlike multiprocessing, it does not run the user's script again
+
+    # It replaces a process whose caches of words have grown large, which is as it should be.
+    warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
+    pool = loky.ProcessPoolExecutor(count, env=environment)
+    try:
+        yield pool
+    except loky.BrokenProcessPool:
+        raise MemoryError from None  # what usually kills a process
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def _resample_word(
     return new, weight
 
 
-@kernel
+@inlined
 def _resample_phrase(
     seating: Seating, closing: Closing, dish: int, old: int, scratch: Scratch, state: State
 ) -> tuple[int, float]:

@@ -8,8 +8,8 @@ import numpy as np
 from clintopics.models.compiled import kernel
 from clintopics.models.gibbs.draws import Weights
 from clintopics.models.gibbs.restaurants import Seating
+from clintopics.models.gibbs.sparse import CUSTOMERS, TABLES, TOPIC
 from clintopics.models.gibbs.tree import Ngrams
-from clintopics.models.gibbs.weighing import Scratch, descend, new_scratch
 from clintopics.models.notes import Ids, Ints, Phrase, Reals, starts_of
 
 
@@ -47,14 +47,38 @@ def predict(
                 )
     root = seating.root
     rows = root.own[words] * root.inverse + root.smoothing
-    _descend_all(seating, np.array(steps, np.int64).reshape(-1, 3), rows, new_scratch(topics, 1))
+    _descend_all(
+        seating, np.array(steps, np.int64).reshape(-1, 3), rows, np.empty(topics, np.float32)
+    )
     return Predictions(np.ascontiguousarray(rows[:, :topics]), starts)
 
 
 @kernel
-def _descend_all(seating: Seating, steps: Ints, rows: Weights, scratch: Scratch) -> None:
+def _descend(
+    seating: Seating, restaurant: int, dish: int, result: Weights, inverse: Weights
+) -> None:
+    """Turns `result` from the parent's probabilities into the dish's (Eq. 3).
+
+    A topic without customers in the restaurant keeps the parent's. Dish -1 is one never served.
+    """
+    depth = seating.tree.depth[restaurant]
+    d, b = np.float32(seating.discount[depth]), np.float32(seating.concentration[depth])
+    spans, entries = seating.restaurants
+    for slot in range(spans[restaurant, 0], spans[restaurant, 1]):
+        k = entries[slot, TOPIC]
+        inverse[k] = np.float32(1) / (b + np.float32(entries[slot, CUSTOMERS]))
+        result[k] *= (b + d * np.float32(entries[slot, TABLES])) * inverse[k]
+    if dish >= 0:
+        spans, entries = seating.dishes
+        for slot in range(spans[dish, 0], spans[dish, 1]):
+            own = np.float32(entries[slot, CUSTOMERS]) - d * np.float32(entries[slot, TABLES])
+            result[entries[slot, TOPIC]] += own * inverse[entries[slot, TOPIC]]
+
+
+@kernel
+def _descend_all(seating: Seating, steps: Ints, rows: Weights, scratch: Weights) -> None:
     for step in steps:
-        descend(seating, step[1], step[2], rows[step[0]], scratch.inverse)
+        _descend(seating, step[1], step[2], rows[step[0]], scratch)
 
 
 @kernel

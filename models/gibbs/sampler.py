@@ -17,7 +17,8 @@ from clintopics.models.notes import Ids, Ints, Notes
 
 _FEWEST_WORDS_A_THREAD = 50_000  # with fewer, waiting costs more than threads save
 _FEWEST_WORDS_FOR_A_GPU = 5_000_000
-_SWEEPS_BETWEEN_CHECKS = 5
+_MOST_THREADS = 24  # their lists of moves grow with the square of this
+_SWEEPS_BETWEEN_CHECKS = 10
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class CpuSampler:
         self._corpus, self.topics, tree = corpus, topics, corpus.ngrams.tree
         self._tokens = exact.Tokens(corpus.dishes, topics, corpus.note_starts)
         self._state, self._sweeps = new_state(generator), 0
-        threads = max(1, min(threads, int(corpus.word_starts[-1]) // _FEWEST_WORDS_A_THREAD))
+        threads = max(
+            1, min(threads, _MOST_THREADS, int(corpus.word_starts[-1]) // _FEWEST_WORDS_A_THREAD)
+        )
         self._scratches = [
             new_scratch(len(priors.alpha), corpus.ngrams.longest) for _ in range(threads)
         ]

@@ -14,7 +14,7 @@ TOPIC, CUSTOMERS, TABLES = range(3)
 
 class Sparse(NamedTuple):
     spans: Ints  # [nodes, 2]: where each one's entries start and end; it has room to grow
-    entries: Ids  # [slots, 3], in no order
+    entries: Ids  # [slots, 3]; those with many customers drift to the front
 
 
 def new_sparse(counts: Counts, wanted: NDArray[np.bool_], room: Ints) -> Sparse:
@@ -24,7 +24,8 @@ def new_sparse(counts: Counts, wanted: NDArray[np.bool_], room: Ints) -> Sparse:
     starts = starts_of(np.maximum(room, used))
     entries = np.zeros((starts[-1], 3), np.int32)
     slots = starts[nodes] + np.arange(len(nodes)) - starts_of(used)[nodes]
-    entries[slots] = np.stack([counts.topic, counts.customers, counts.tables], 1)[wanted]
+    rows = np.stack([counts.topic, counts.customers, counts.tables], 1)[wanted]
+    entries[slots] = rows[np.lexsort((-rows[:, CUSTOMERS], nodes))]
     return Sparse(np.stack([starts[:-1], starts[:-1] + used], 1), entries)
 
 
@@ -43,9 +44,9 @@ def rows_of(nodes: Sparse) -> Ids:
 def look_up(nodes: Sparse, node: int, topic: int) -> tuple[int, int]:
     """Customers and tables."""
     entries = nodes.entries
-    for slot in range(nodes.spans[node, 0], nodes.spans[node, 1]):
-        if entries[slot, TOPIC] == topic:
-            return entries[slot, CUSTOMERS], entries[slot, TABLES]
+    for entry in entries[nodes.spans[node, 0] : nodes.spans[node, 1]]:
+        if entry[TOPIC] == topic:
+            return entry[CUSTOMERS], entry[TABLES]
     return 0, 0
 
 
@@ -63,3 +64,11 @@ def change(nodes: Sparse, node: int, topic: int, customers: int, tables: int) ->
         for column in range(3):
             entries[slot, column] = entries[end - 1, column]
         nodes.spans[node, 1] -= 1
+    elif (
+        slot > nodes.spans[node, 0] and entries[slot, CUSTOMERS] > entries[slot - 1, CUSTOMERS] + 2
+    ):
+        for column in range(3):
+            entries[slot, column], entries[slot - 1, column] = (
+                entries[slot - 1, column],
+                entries[slot, column],
+            )

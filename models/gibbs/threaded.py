@@ -40,8 +40,7 @@ from clintopics.models.notes import Ids, Ints
 
 T = TypeVar("T")
 
-_FEWEST_BATCHES = 2
-_PHRASES_A_THREAD = 100_000  # in a batch
+_PHRASES_A_THREAD = 250_000  # in a batch
 _RESEATED = (
     16  # one in so many phrases leaves and returns although it stays, so that tables keep mixing
 )
@@ -65,13 +64,12 @@ class ThreadedSweep:
         threads = len(scratches)
         self._tokens, self._scratches = tokens, scratches
         self._states = [new_state(generator) for _ in scratches]
-        batches = max(_FEWEST_BATCHES, -(-len(tokens.dishes) // (threads * _PHRASES_A_THREAD)))
+        batches = -(-len(tokens.dishes) // (threads * _PHRASES_A_THREAD))
         pieces = batches * threads
         edges = np.searchsorted(word_starts, np.linspace(0, word_starts[-1], pieces + 1))
         edges[-1] = len(word_starts) - 1
         self._pieces = np.stack([edges[:-1], edges[1:]], 1).reshape(batches, threads, 2)
         room = int(np.diff(word_starts[edges]).max())
-        # Pages that are never written take no memory.
         self._moves = np.empty((threads, threads, room, 3), np.int32)  # from a thread, to another
         self._moved = np.zeros((threads, threads + BLOCK), np.int64)
         self._bookings = _Lists(
@@ -135,7 +133,7 @@ def _probability_without(seating: Seating, closing: Closing, dish: int, topic: i
     return float(result + reach * (own + smoothing) / (b + root.totals[topic, 0] - gone))
 
 
-@kernel
+@inlined
 def _draw_phrase(
     seating: Seating, closing: Closing, length: int, old: int, scratch: Scratch, state: State
 ) -> tuple[int, float]:

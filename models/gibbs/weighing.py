@@ -23,18 +23,17 @@ class Scratch(NamedTuple):
     prior: Weights  # [K]: in_note + alpha
     weights: Weights  # [K]
     sums: Weights  # [K / BLOCK]
-    result: Weights  # [K]
-    inverse: Weights  # [K]
+    share: Weights  # [K]
+    kept: Weights  # [K]: zero between words
     path: Ids  # [longest phrase]: the phrase's dishes, from its last word to its first
     closed: Ids  # likewise: tables closed by each word's leaving
     opened: Ids  # and opened by its seating
-    chain: Ids  # likewise: a dish and its parents
 
 
 def new_scratch(topics: int, longest: int) -> Scratch:
     width = padded(topics)
     reals = aligned(np.zeros((7, width + BLOCK)))[:, :width]
-    whole = np.zeros((5, max(width, longest) + BLOCK), np.int32)
+    whole = np.zeros((4, max(width, longest) + BLOCK), np.int32)
     sums = reals[3, : width // BLOCK]
     return Scratch(reals[0], whole[0, :width], reals[1], reals[2], sums, *reals[4:6], *whole[1:])
 
@@ -71,7 +70,7 @@ def look_ahead(root: Root, dishes: Ids, topics: Ids, place: int) -> None:
     ahead = min(place + _AHEAD, len(dishes) - 1)
     row = min(dishes[ahead], len(root.own) - 1) * root.own.shape[1]
     prefetch(root.counts, 2 * (row + topics[ahead]))
-    for at in range(0, min(root.own.shape[1], 4 * BLOCK), BLOCK):
+    for at in range(0, min(root.own.shape[1], 16 * BLOCK), BLOCK):
         prefetch(root.own, row + at)
 
 
@@ -105,57 +104,49 @@ def draw_word(
 
 
 @inlined
-def descend(
-    seating: Seating, restaurant: int, dish: int, result: Weights, inverse: Weights
-) -> None:
-    """Turns `result` from the parent's probabilities into the dish's (Eq. 3).
-
-    A topic without customers in the restaurant keeps the parent's. Dish -1 is one never served.
-    """
+def _pass_level(seating: Seating, dish: int, scratch: Scratch) -> None:
+    """Eq. 3 from below: adds the dish's own share of the weights to `kept`, and leaves in the
+    weights what reaches its parent. A topic without customers in the restaurant passes all."""
+    weights, share, kept = scratch.weights, scratch.share, scratch.kept
+    restaurant = seating.tree.restaurant[dish]
     depth = seating.tree.depth[restaurant]
     d, b = np.float32(seating.discount[depth]), np.float32(seating.concentration[depth])
     spans, entries = seating.restaurants
-    for slot in range(spans[restaurant, 0], spans[restaurant, 1]):
-        k = entries[slot, TOPIC]
-        inverse[k] = np.float32(1) / (b + np.float32(entries[slot, CUSTOMERS]))
-        result[k] *= (b + d * np.float32(entries[slot, TABLES])) * inverse[k]
-    if dish >= 0:
-        spans, entries = seating.dishes
-        for slot in range(spans[dish, 0], spans[dish, 1]):
-            own = np.float32(entries[slot, CUSTOMERS]) - d * np.float32(entries[slot, TABLES])
-            result[entries[slot, TOPIC]] += own * inverse[entries[slot, TOPIC]]
+    for entry in entries[spans[restaurant, 0] : spans[restaurant, 1]]:
+        k = np.uint32(entry[TOPIC])
+        share[k] = part = weights[k] / (b + np.float32(entry[CUSTOMERS]))
+        weights[k] = part * (b + d * np.float32(entry[TABLES]))
+    spans, entries = seating.dishes
+    for entry in entries[spans[dish, 0] : spans[dish, 1]]:
+        k = np.uint32(entry[TOPIC])
+        kept[k] += share[k] * (np.float32(entry[CUSTOMERS]) - d * np.float32(entry[TABLES]))
 
 
 @inlined
 def weigh_phrase(seating: Seating, length: int, scratch: Scratch) -> float:
     """Weighs the phrase in `scratch.path`. Returns the factor that the weights were divided by."""
-    tree, root, weights, result = seating.tree, seating.root, scratch.weights, scratch.result
-    spans, entries = seating.restaurants
+    tree, root, weights, kept = seating.tree, seating.root, scratch.weights, scratch.kept
+    spans, entries = seating.dishes
     factor = 1.0
     for j in range(length - 1, -1, -1):
-        dish, levels = scratch.path[j], 0
+        dish = pair = scratch.path[j]
+        prior = weights if dish >= tree.words else scratch.prior
         while dish >= tree.words:
-            scratch.chain[levels] = dish
-            dish, levels = tree.parent[dish], levels + 1
-        own, prior, total = root.own[dish], weights if levels else scratch.prior, 0.0
-        if levels:
-            # Only the topics of the shallowest restaurant can have customers in a deeper one.
-            first = tree.restaurant[scratch.chain[levels - 1]]
-            for slot in range(spans[first, 0], spans[first, 1]):
-                k = entries[slot, TOPIC]
-                result[k] = own[k] * root.inverse[k] + root.smoothing[k]
-            for level in range(levels - 1, -1, -1):
-                child = scratch.chain[level]
-                descend(seating, tree.restaurant[child], child, result, scratch.inverse)
-            for slot in range(spans[first, 0], spans[first, 1]):
-                k = entries[slot, TOPIC]
-                weights[k] *= result[k] / (own[k] * root.inverse[k] + root.smoothing[k])
+            _pass_level(seating, dish, scratch)
+            pair, dish = dish, tree.parent[dish]
+        own, total = root.own[dish], 0.0
         for at in range(0, len(weights), BLOCK):
             total += weigh_block(weights, prior, own, root.inverse, root.smoothing, at)
+        # A deeper dish has customers only in topics in which its parents have some.
+        for entry in entries[spans[pair, 0] : spans[pair, 1]]:
+            k = np.uint32(entry[TOPIC])
+            weights[k] += kept[k]
+            total += kept[k]
+            kept[k] = 0
         if total < 1e-9:  # a long phrase would underflow single precision
             factor *= total
-            for k in range(len(weights)):
-                weights[k] *= np.float32(1 / total)
+            for topic in range(len(weights)):
+                weights[topic] *= np.float32(1 / total)
     return factor
 
 

@@ -10,14 +10,16 @@ from clintopics.models.interface import Group
 
 
 @contextmanager
-def joined(group: Group, device: torch.device) -> Iterator[None]:
+def joined(group: Group, device: torch.device, *, own_gpus: bool) -> Iterator[None]:
+    """NCCL refuses two processes on one GPU, so it needs `own_gpus`."""
     if group.size == 1:
         yield
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    distributed.init_process_group(backend, group.meeting, world_size=group.size, rank=group.rank)
+    distributed.init_process_group(
+        "nccl" if own_gpus else "gloo", group.meeting, world_size=group.size, rank=group.rank
+    )
     try:
         yield
     finally:

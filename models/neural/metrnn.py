@@ -53,7 +53,10 @@ class Metrnn:
         device = choose_device(runtime.device, runtime.group.rank)
         network = new_network(train, hyperparameters, runtime).to(device)
         model = cls(network)
-        with joined(runtime.group, device):
+        own_gpus = (
+            runtime.device in ("auto", "cuda") and runtime.group.size <= torch.cuda.device_count()
+        )
+        with joined(runtime.group, device, own_gpus=own_gpus):
             follow_first([parameter.data for parameter in network.parameters()], runtime.group)
             torch.manual_seed(runtime.seed + runtime.group.rank)
             history = model._train(train, valid, runtime)

@@ -6,6 +6,7 @@ B lanes, T positions, N of B * T real; V words with the end token, H units, K to
 import math
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -22,7 +23,13 @@ RECOGNITION_TABLE = "recognition.words"
 _CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
 _RECOGNITION_UNITS = 128
 _LEAST_LIFT = 0.02
-_LOGITS_AT_ONCE = {False: 2**22, True: 2**27}  # by whether on a GPU
+# By whether on a GPU, and whether in training. Scoring on a CPU keeps them in its cache.
+_LOGITS_AT_ONCE = {
+    (False, False): 2**20,
+    (False, True): 2**22,
+    (True, False): 2**27,
+    (True, True): 2**27,
+}
 
 
 class Gaussian(NamedTuple):
@@ -199,19 +206,27 @@ class Network(nn.Module):
         return states, torch.stack([hidden[0], cell[0]], 1).detach()
 
     def _generate(self, features: Tensor, targets: Tensor, tables: Tables) -> Tensor:
-        """Eq. 10 as one product, for as many positions at a time as keep the logits small."""
-        mixed = self.training and features.is_cuda and torch.cuda.is_bf16_supported()
+        """Eq. 10 as one product, for as many words at a time as keep the logits small."""
+        mixed = self.training and features.is_cuda
+        mixed = mixed and torch.cuda.is_bf16_supported(including_emulation=False)
 
-        def score(features: Tensor, targets: Tensor) -> Tensor:
+        def logits_of(output: Tensor, bias: Tensor) -> Tensor:
             with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
-                logits = functional.linear(features, tables.output, tables.bias)  # [n, C]
-            return -functional.cross_entropy(logits.float(), targets, reduction="none")
+                return functional.linear(features, output, bias).float()  # [N, some of C]
 
-        size = max(1, _LOGITS_AT_ONCE[features.is_cuda] // len(tables.bias))
-        chunks = list(zip(features.split(size), targets.split(size), strict=True))
-        if len(chunks) > 1 and torch.is_grad_enabled():  # the backward pass computes them again
-            return torch.cat([checkpoint(score, *chunk, use_reentrant=False) for chunk in chunks])
-        return torch.cat([score(*chunk) for chunk in chunks])
+        def log_sum(output: Tensor, bias: Tensor) -> Tensor:
+            logits = logits_of(output, bias)
+            return logits[:, 0] - logits.log_softmax(-1)[:, 0]  # quicker than logsumexp
+
+        size = max(1, _LOGITS_AT_ONCE[features.is_cuda, self.training] // len(features))
+        if size >= len(tables.bias):
+            logits = logits_of(tables.output, tables.bias)
+            return -functional.cross_entropy(logits, targets, reduction="none")
+        # In training, the backward pass computes each chunk again.
+        of_chunk = partial(checkpoint, log_sum, use_reentrant=False) if self.training else log_sum
+        sums = torch.stack(list(map(of_chunk, tables.output.split(size), tables.bias.split(size))))
+        output, bias = tables.output.index_select(0, targets), tables.bias.index_select(0, targets)
+        return (features * output).sum(-1) + bias - sums.logsumexp(0)
 
     def _copy(
         self, generated: Tensor, states: Tensor, keys: Tensor, words: Tensor, step: Step

@@ -33,6 +33,8 @@ def release(run: RunFolder, settings: Settings, status: Status) -> RunFolder:
     )
     run.manifest_file.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
     shutil.rmtree(run.work)
+    for left_by_a_dead_worker in list(run.path.glob("*/*.unfinished")):
+        left_by_a_dead_worker.unlink()
 
     workspace = Workspace(settings.workspace)
     runs = workspace.private_folder("runs")

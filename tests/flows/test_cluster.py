@@ -1,5 +1,6 @@
 """A real Dask scheduler and two worker processes on 127.0.0.1."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -23,10 +24,12 @@ def cluster(ports, tmp_path):
     with ExitStack() as stack:
         log = stack.enter_context((tmp_path / "dask.log").open("wb"))
 
+        loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+
         def start(*arguments):
             local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
             command = [sys.executable, "-m", "dask", *map(str, arguments), *local]
-            process = subprocess.Popen(command, cwd=tmp_path, stdout=log, stderr=log)
+            process = subprocess.Popen(command, cwd=tmp_path, env=loopback, stdout=log, stderr=log)
             stack.callback(process.wait)
             stack.callback(process.kill)
             return process

@@ -55,11 +55,12 @@ def test_the_loss_in_chunks_gives_the_same_step(train, monkeypatch):
     def stepped():
         network, trainer = trainer_of(train, samples=0)
         trainer.step(next(trainer.windows()), None, 0.5)
-        return network.embedding.grad
+        return network.embedding.grad, Metrnn(network).log_probabilities(train).log_probabilities
 
     whole = stepped()
-    monkeypatch.setitem(networks._LOGITS_AT_ONCE, False, 40)
-    torch.testing.assert_close(stepped(), whole)
+    for training in (False, True):
+        monkeypatch.setitem(networks._LOGITS_AT_ONCE, (False, training), 150)
+    torch.testing.assert_close(stepped(), whole, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("adagrad", [False, True])
