@@ -2,8 +2,8 @@
 
     CLINTOPICS_DATA=... python benchmarks/metrnn_speed.py [EPOCHS]
 
-The plain version trains for EPOCHS (2; 0 skips it). The product trains afresh for one, two, ... epochs until
-it does as well. Both start from the same weights, which is not timed.
+The plain version trains for EPOCHS (2; 0 skips it). The product trains afresh for one, two, ...
+epochs until it does as well. Both start from the same weights, which is not timed.
 """
 
 import copy
