@@ -65,7 +65,12 @@ def test_the_demo_runs_with_no_server(command, tmp_path):
         [command, "demo"], cwd=tmp_path, capture_output=True, text=True, timeout=900
     )
     assert result.returncode == 0, result.stderr
-    for expected in ("synthetic notes", "atrial", "test_perplexity", "demo-workspace/latest"):
+    for expected in (
+        "synthetic notes",
+        "catheterization",
+        "test_perplexity",
+        "demo-workspace/latest",
+    ):
         assert expected in result.stdout
     assert "Traceback" not in result.stderr
     assert "ERROR" not in result.stderr
