@@ -3,6 +3,7 @@
 Each returns a new handle on the run's folder; Prefect draws its graph from who receives it.
 """
 
+import logging
 import time
 from collections.abc import Callable
 from functools import partial
@@ -22,6 +23,7 @@ from clintopics.tasks.evaluate.coherence import open_reference
 from clintopics.tasks.guard import guarded
 from clintopics.tasks.ingest import stage as ingestion
 from clintopics.tasks.phrases.stage import find_phrases
+from clintopics.tasks.progress import log
 from clintopics.tasks.publish import stage as publishing
 from clintopics.tasks.publish.tracking import open_experiment
 from clintopics.tasks.train import stage as training
@@ -40,6 +42,8 @@ def _timed(name: str, run: RunFolder, work: Callable[[], None]) -> RunFolder:
 
 
 def check(settings: Settings, *, training: bool) -> None:
+    if not log.level:  # Prefect gives an extra logger its handler, but no level
+        log.setLevel(logging.INFO)
     guarded("check", partial(checks.check_quickly, settings))
     check_cluster(settings)
     if training:
