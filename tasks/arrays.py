@@ -12,6 +12,7 @@ from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.tables import METADATA_PREFIX, UNKNOWN_WORD
 
 UNKNOWN_ID = 0
+HAS_KNOWN_WORD = pl.col("words").list.eval(pl.element() != UNKNOWN_WORD).list.any()
 _LARGEST_DEVIATION = 4.0
 
 
@@ -28,8 +29,7 @@ class Corpus:
         rows = self._run.read("corpus", part).hstack(metadata.get_columns())
         if split:
             # A held-out note without a known word has no score.
-            known = pl.col("words").list.eval(pl.element() != UNKNOWN_WORD).list.any()
-            rows = rows.filter(pl.col("split") == split, known | (split == "train"))
+            rows = rows.filter(pl.col("split") == split, HAS_KNOWN_WORD | (split == "train"))
         words, _ = self.word_ids(rows["words"])
         lengths, note_starts = _flattened(rows["phrase_lengths"])
         blocks = [

@@ -41,9 +41,8 @@ from clintopics.models.notes import Ids, Ints
 T = TypeVar("T")
 
 _PHRASES_A_THREAD = 250_000  # in a batch
-_RESEATED = (
-    16  # one in so many phrases leaves and returns although it stays, so that tables keep mixing
-)
+# One in so many phrases leaves and returns although it stays, so that tables keep mixing.
+_RESEATED = 16
 
 
 class _Lists(NamedTuple):

@@ -27,10 +27,12 @@ _COMMON_SHARE = 0.1  # of the patients
 _OUTSIDE_MENTIONS = 0.95  # of a word's uses
 
 
-def remove_boilerplate(run: RunFolder, shards: list[Shard], settings: Settings) -> None:
+def remove_boilerplate(
+    run: RunFolder, shards: list[Shard], patients: int, settings: Settings
+) -> None:
+    """`patients` is the number in the training split."""
     chosen = settings.corpus
     sizes = sum(over_shards("boilerplate", hash_shard, run, settings, shards), Counter[str]())
-    patients = pl.concat(shard.filter(split="train")["patient"] for _, shard in shards).n_unique()
     templates = find_templates(run, sizes["shared"], patients, chosen)
     find_copies(run, sizes["repeated"])
     counts, words = _write_passages(run, settings, templates), max(sizes["words"], 1)

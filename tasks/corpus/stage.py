@@ -26,7 +26,8 @@ def build_corpus(run: RunFolder, settings: Settings) -> None:
     identities = run.scan_work("identities").collect()
     notes = assign_splits(identities, deduplicate=settings.corpus.deduplicate)
     shards = _shards(run, notes)
-    remove_boilerplate(run, shards, settings)
+    patients = notes.filter(split="train")["patient"].n_unique()
+    remove_boilerplate(run, shards, patients, settings)
 
     rows, outside = 0, Counter[str]()
     for count, words in over_shards("vocabulary", _find_terms, run, settings, shards):
@@ -34,7 +35,6 @@ def build_corpus(run: RunFolder, settings: Settings) -> None:
         outside.update(words)
     vocabulary = Vocabulary(totals(run, rows, len(notes)), settings.corpus)
     _write_corpus(run, settings, shards, vocabulary)
-    patients = notes.filter(split="train")["patient"].n_unique()
     suggest_stop_words(run, run.scan("vocabulary").collect(), outside, patients)
     _encode_metadata(run, notes, settings)
 

@@ -45,8 +45,9 @@ class FieldAudit:
     def warnings(self) -> list[str]:
         faults = []
         if self._is_identifier():
-            faults.append("looks like an identifier, which teaches a model nothing and may expose")
-            faults[-1] += " a patient"
+            faults.append(
+                "looks like an identifier, which teaches a model nothing and may expose a patient"
+            )
         if self._notes > 1 and not self._varies:
             faults.append("is empty" if self._first is None else "is constant")
         if len(self._repeats) >= _FEWEST_NOTES and sum(self._repeats) > 0.8 * len(self._repeats):

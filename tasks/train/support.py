@@ -5,7 +5,7 @@ import polars as pl
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.tables import UNKNOWN_WORD
+from clintopics.tasks.arrays import HAS_KNOWN_WORD
 
 _WORDS_PER_TOPIC = 20
 
@@ -27,8 +27,8 @@ def check_support(run: RunFolder, settings: Settings) -> None:
             "input.text and input.patient, add notes, or lower corpus.min_patients."
         )
 
-    known = pl.col("words").list.eval(pl.element() != UNKNOWN_WORD).list.any()
-    filled = set(run.scan("corpus").filter(known).select("split").unique().collect()["split"])
+    scored = run.scan("corpus").filter(HAS_KNOWN_WORD)
+    filled = set(scored.select("split").unique().collect()["split"])
     for split in ("valid", "test"):
         if split not in filled:
             remedy = (
