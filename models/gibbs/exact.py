@@ -104,17 +104,29 @@ def _resample_phrase(
 
 @kernel
 def sweep(
-    seating: Seating, closing: Closing, tokens: Tokens, scratch: Scratch, state: State
+    seating: Seating,
+    closing: Closing,
+    tokens: Tokens,
+    cells: Ints,
+    stride: int,
+    scratch: Scratch,
+    state: State,
 ) -> float:
-    """Returns the log of each phrase's summed weights, summed."""
+    """Resamples a range of each note: from every `stride`-th of `cells` to the one after it.
+
+    Returns the log of each phrase's summed weights, summed.
+    """
     topics, root, words = tokens.topics, seating.root, seating.tree.words
     log_weight, product = 0.0, 1.0
     for note in range(len(tokens.note_starts) - 1):
-        first, end = tokens.note_starts[note], tokens.note_starts[note + 1]
-        open_note(scratch, topics[first:end])
+        first, end = cells[note * stride], cells[note * stride + 1]
+        if first < end:
+            open_note(scratch, topics[tokens.note_starts[note] : tokens.note_starts[note + 1]])
+        # Looking into another thread's cell would take lines from its cache.
+        coming = tokens.dishes if stride == 1 else tokens.dishes[:end]
         for i in range(first, end):
             dish, old = tokens.dishes[i], topics[i]
-            look_ahead(root, tokens.dishes, topics, i)
+            look_ahead(root, coming, topics, i)
             if dish < words:
                 topics[i], weight = _resample_word(root, closing, dish, old, scratch, state)
             else:

@@ -50,7 +50,7 @@ def new_seating(tree: Tree, counts: Counts, priors: Priors, uses: Ints | None = 
     totals, d, b = dense.sum(axis=0), float(priors.discount[0]), float(priors.concentration[0])
     inverse = (np.arange(padded(topics)) < topics) / (b + totals[:, 0])
     root = Root(
-        dense,
+        aligned(dense, np.int32),
         aligned(dense[..., 0] - d * dense[..., 1]),
         totals,
         aligned(inverse),

@@ -76,8 +76,8 @@ class CpuSampler:
         generator: np.random.Generator,
         threads: int = 1,
     ) -> None:
-        """`topics` holds each phrase's first topic, and is changed in place."""
-        self._corpus, self.topics, tree = corpus, topics, corpus.ngrams.tree
+        """`topics` holds each phrase's first topic, and may be changed in place."""
+        self._corpus, tree = corpus, corpus.ngrams.tree
         self._tokens = exact.Tokens(corpus.dishes, topics, corpus.note_starts)
         self._state, self._sweeps = new_state(generator), 0
         threads = max(
@@ -88,13 +88,15 @@ class CpuSampler:
         ]
         self._threaded = None
         if threads > 1:
-            self._threaded = ThreadedSweep(
-                self._tokens, corpus.word_starts, self._scratches, generator
-            )
+            self._threaded = ThreadedSweep(self._tokens, corpus.ngrams, self._scratches, generator)
         self._uses = corpus.ngrams.uses(corpus.dishes)
         self.seating = new_seating(tree, NO_COUNTS, priors, self._uses)
         exact.seat_all(self.seating, self._tokens, self._scratches[0], self._state)
         self.set_priors(priors)
+
+    @property
+    def topics(self) -> Ids:
+        return self._threaded.topics() if self._threaded else self._tokens.topics
 
     def sweep(self) -> float:
         self._sweeps += 1
@@ -105,10 +107,9 @@ class CpuSampler:
         if self._threaded:
             log_weight = self._threaded(self.seating, self._closing)
         else:
-            scratch = self._scratches[0]
-            log_weight = exact.sweep(
-                self.seating, self._closing, self._tokens, scratch, self._state
-            )
+            whole = self._tokens, self._tokens.note_starts, 1
+            own = self._scratches[0], self._state
+            log_weight = exact.sweep(self.seating, self._closing, *whole, *own)
         return log_weight - self._normaliser
 
     def counts(self) -> Counts:

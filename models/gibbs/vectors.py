@@ -20,9 +20,9 @@ def padded(topics: int) -> int:
     return -(-topics // BLOCK) * BLOCK
 
 
-def aligned(values: NDArray[Any]) -> NDArray[np.float32]:
-    """A copy in which each block is one cache line."""
-    room = np.empty(values.size + BLOCK, np.float32)
+def aligned(values: NDArray[Any], kind: type = np.float32) -> NDArray[Any]:
+    """A copy that starts a cache line, and shares none."""
+    room: NDArray[Any] = np.empty(values.size + 2 * BLOCK, kind)
     start = -room.ctypes.data // room.itemsize % BLOCK
     copy = room[start : start + values.size].reshape(values.shape)
     copy[:] = values
