@@ -2,8 +2,10 @@
 
 import gzip
 import os
+import random
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,17 @@ import numpy as np
 from clintopics.models.notes import Notes
 from clintopics.schemas.loading import load_settings
 from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import CorpusSettings
+from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.clean.stage import clean
 from clintopics.tasks.corpus.stage import build_corpus
 from clintopics.tasks.ingest.stage import ingest
 from clintopics.tasks.phrases.stage import find_phrases
 
-R52_WORDS = 10_000
+PAPER_WORDS = 10_000
+
+Splits = tuple[Notes, Notes, Notes]
+Labelled = list[tuple[str, list[str]]]
 
 
 def data(name: str) -> Path:
@@ -39,25 +46,42 @@ def mtsamples(folder: Path) -> RunFolder:
     return text_stages(folder / "mtsamples", {"input.paths": data("mtsamples/mtsamples.csv.gz")})
 
 
-def r52() -> tuple[Notes, Notes, Notes]:
+def splits(run: RunFolder) -> Splits:
+    train, valid, test = map(Corpus(run).split, ("train", "valid", "test"))
+    return replace(train, min_patients=CorpusSettings().min_patients), valid, test
+
+
+def r52() -> Splits:
     """The files as they are. The test file's odd lines are validation, and its even lines test."""
-    train, rest = (_labelled(data(f"r52/r52-{name}-stemmed.txt.gz")) for name in ("train", "test"))
-    common = Counter(word for _, words in train for word in words).most_common(R52_WORDS - 1)
+    train, rest = _labelled("r52", "train"), _labelled("r52", "test")
+    return _as_splits(train, rest[::2], rest[1::2])
+
+
+def newsgroups() -> Splits:
+    """Both files pooled, shuffled and cut 80/10/10, which gives about the paper's sizes."""
+    pool = _labelled("20ng", "train") + _labelled("20ng", "test")
+    random.Random(0).shuffle(pool)
+    tenth = len(pool) // 10
+    return _as_splits(pool[2 * tenth :], pool[:tenth], pool[tenth : 2 * tenth])
+
+
+def _as_splits(train: Labelled, valid: Labelled, test: Labelled) -> Splits:
+    common = Counter(word for _, words in train for word in words).most_common(PAPER_WORDS - 1)
     ids = {word: number for number, (word, _) in enumerate(common, 1)}
     labels = sorted({label for label, _ in train})
 
-    def as_notes(documents: list[tuple[str, list[str]]]) -> Notes:
+    def as_notes(documents: Labelled) -> Notes:
         x = np.eye(len(labels), dtype=np.float32)[[labels.index(label) for label, _ in documents]]
         notes = [[(ids.get(word, 0),) for word in words] for _, words in documents]
-        return Notes.from_phrases(notes, vocabulary_size=R52_WORDS, metadata=x)
+        return Notes.from_phrases(notes, vocabulary_size=PAPER_WORDS, metadata=x)
 
-    return as_notes(train), as_notes(rest[::2]), as_notes(rest[1::2])
+    return as_notes(train), as_notes(valid), as_notes(test)
 
 
 def word_lists(notes: Notes) -> list[list[int]]:
     return [words.tolist() for words in np.split(notes.words, notes.word_starts[1:-1])]
 
 
-def _labelled(path: Path) -> list[tuple[str, list[str]]]:
-    with gzip.open(path, "rt") as file:
+def _labelled(corpus: str, part: str) -> Labelled:
+    with gzip.open(data(f"{corpus}/{corpus}-{part}-stemmed.txt.gz"), "rt") as file:
         return [(label, text.split()) for label, _, text in (line.partition("\t") for line in file)]

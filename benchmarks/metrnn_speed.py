@@ -21,7 +21,8 @@ from plain_metrnn import train_plainly
 
 from clintopics.models.hyperparameters import MetrnnHyperparameters
 from clintopics.models.interface import Group, Runtime
-from clintopics.models.neural.metrnn import Metrnn, new_network
+from clintopics.models.neural.metrnn import Metrnn
+from clintopics.models.neural.starts import new_network
 from clintopics.models.neural.training import Trainer
 
 THREADS = 2

@@ -1,8 +1,6 @@
 """MeTRNN's training as one would first write it: padded batches of notes in random order, a full
 softmax, and dense AdamW. It trains the product's own weights, by the same loss and schedule."""
 
-import math
-
 import numpy as np
 import torch
 from corpora import word_lists
@@ -10,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from clintopics.models.neural.network import Network
+from clintopics.models.neural.pointer import CONTEXT
 from clintopics.models.notes import Notes
 
 
@@ -71,12 +70,8 @@ def window_loss(
     generated = -functional.cross_entropy(logits, targets[real], reduction="none")
 
     keys, first = torch.cat([earlier, hidden], 1), start - earlier.shape[1]
-    query, sentinel = network.query(dropped).split([hyper.hidden, 1], -1)
-    back = places[:, None] - torch.arange(first, first + keys.shape[1])
-    scores = (query @ keys.mT / math.sqrt(hyper.hidden)).masked_fill(
-        (back < 1) | (back > hyper.pointer), -math.inf
-    )
-    attention = torch.cat([scores, sentinel + math.log(hyper.pointer)], -1).softmax(-1)
+    history = functional.pad(words, (CONTEXT, 0), value=-1)[:, first : here.stop + CONTEXT]
+    attention = network.pointer(dropped, keys, history)
     copied = (attention[..., :-1] * (words[:, None, first : here.stop] == targets[..., None])).sum(
         -1
     )

@@ -64,7 +64,7 @@ def train(run: RunFolder) -> None:
     from clintopics.models.gibbs.tpm import Tpm
     from clintopics.models.hyperparameters import MetrnnHyperparameters, TpmHyperparameters
     from clintopics.models.interface import Group, Runtime
-    from clintopics.models.neural.metrnn import new_network
+    from clintopics.models.neural.starts import new_network
     from clintopics.models.neural.training import Trainer
     from clintopics.tasks.arrays import Corpus
 

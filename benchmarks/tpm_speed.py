@@ -5,7 +5,6 @@ CLINTOPICS_DATA=... python benchmarks/tpm_speed.py FOLDER /tmp/mallet
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -14,22 +13,23 @@ from pathlib import Path
 import numpy as np
 import tomotopy
 from corpora import mtsamples, word_lists
+from mallet import Mallet
 from measuring import in_turns
 
-from clintopics.models.gibbs.lda import word_lda
+from clintopics.models.gibbs.families import first_priors
 from clintopics.models.gibbs.pitman_yor import resample_priors
 from clintopics.models.gibbs.sampler import CpuSampler, Phrases
-from clintopics.models.gibbs.tpm import first_priors
+from clintopics.models.gibbs.start import word_lda
+from clintopics.models.interface import Runtime
 from clintopics.models.notes import Notes
 from clintopics.tasks.arrays import Corpus
 
 BURN_IN, SWEEPS, ROUNDS = 100, 5, 30
-LETTERS = str.maketrans("0123456789", "bcdfghklmn")  # MALLET would drop digits
 
 
 def tpm_sampler(train: Notes, topics: int, threads: int) -> CpuSampler:
     generator = np.random.default_rng(0)
-    lda = word_lda(train, topics, BURN_IN, generator, threads=2, device=None, report=lambda _: None)
+    lda = word_lda(train, topics, BURN_IN, Runtime(threads=2), None)
     first, corpus = lda.topics[train.phrase_starts[:-1]], Phrases.of(train)
     sampler = CpuSampler(corpus, first, first_priors(lda.priors.alpha), generator, threads)
     sweep(sampler, BURN_IN // 4)
@@ -55,18 +55,10 @@ def tomotopy_lda(train: Notes, topics: int) -> tomotopy.LDAModel:
 
 def mallet_seconds(train: Notes, home: Path) -> float:
     """Of one sweep, by MALLET's own clock, which leaves out starting Java and reading."""
-    java = [home / "bin/java", "-cp", f"{home}/class:{home}/lib/mallet-deps.jar"]
+    options = "--input bigrams --use-ngrams true --num-topics 50 --show-topics-interval 0"
     with tempfile.TemporaryDirectory() as folder:
-
-        def run(program: str, options: str) -> str:
-            command = [*java, f"cc.mallet.{program}", *options.split()]
-            return subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.STDOUT)
-
-        notes = (" ".join(f"w{w}" for w in words) for words in word_lists(train) if words)
-        Path(folder, "notes").write_text("".join(f"n x {n.translate(LETTERS)}\n" for n in notes))
-        run("classify.tui.Csv2Vectors", "--input notes --output in --keep-sequence-bigrams")
-        options = "--input in --use-ngrams true --num-topics 50 --show-topics-interval 0"
-        printed = run("topics.tui.Vectors2Topics", f"{options} --num-iterations {BURN_IN}")
+        mallet = Mallet(home, Path(folder), train)
+        printed = mallet.run("topics.tui.Vectors2Topics", f"{options} --num-iterations {BURN_IN}")
     return float(printed.partition("Total time (sec):")[2].split()[0]) / BURN_IN
 
 

@@ -55,7 +55,7 @@ def _evaluated_models(run: RunFolder, settings: Settings) -> list[RunFolder]:
         )
         for model in settings.models
     ]
-    if not settings.cluster or settings.metrnn.processes > 1:  # a group needs its workers free
+    if not settings.cluster or settings.trains_in_groups():  # which need their workers free
         return [score(train(run, settings, name), settings, name) for train, score, name in pairs]
     trained = [train.submit(run, settings, name) for train, _, name in pairs]
     scored = [

@@ -168,4 +168,4 @@ def _contains(outer: Phrase, inner: Phrase) -> bool:
 
 def diversity(topics: Sequence[Sequence[int]]) -> float:
     listed = [word for topic in topics for word in topic]
-    return len(set(listed)) / len(listed)
+    return len(set(listed)) / max(len(listed), 1)

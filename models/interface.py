@@ -3,18 +3,26 @@
 import importlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
+from numpy.typing import NDArray
 
+from clintopics.models.checkpoints import Checkpoint
 from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals
 
 MODEL_FORMAT_VERSION = 1
 
 # Imported on demand: torch and numba each take seconds.
-_CLASSES = {"tpm": "gibbs.tpm.Tpm", "metrnn": "neural.metrnn.Metrnn"}
+_CLASSES = {
+    "tpm": "gibbs.tpm.Tpm",
+    "lda": "gibbs.lda.Lda",
+    "topmine": "gibbs.topmine.Topmine",
+    "tng": "gibbs.tng.Tng",
+    "prodlda": "neural.prodlda.Prodlda",
+} | dict.fromkeys(["metrnn", "rnn", "crnn", "topicrnn"], "neural.metrnn.Metrnn")
 
 
 def _no_report(share: float, remark: str) -> None:
@@ -37,6 +45,22 @@ class Runtime:
     device: str = "cpu"
     group: Group = field(default_factory=Group)
     report: Callable[[float, str], None] = _no_report  # the share done, and a remark
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+
+    def during(self, start: float, end: float) -> Self:
+        """For a step that takes this stretch of the whole."""
+        return replace(
+            self, report=lambda done, text: self.report(start + done * (end - start), text)
+        )
+
+
+@dataclass(frozen=True)
+class Carry:
+    """How a corpus follows from the one that a model was trained on."""
+
+    words: Ints  # [V]: each word's earlier id, or -1
+    metadata: Ints  # [M]: each column's earlier place, or -1
+    fresh: NDArray[np.bool_]  # [training notes]: those that are new or changed
 
 
 @dataclass
@@ -46,6 +70,10 @@ class History:
     device: str = "cpu"
     words_per_second: float = 0.0
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+
+    def restore(self, curves: dict[str, list[list[Any]]]) -> None:
+        """From JSON, which has no tuples."""
+        self.curves = {name: [(p[0], p[1]) for p in points] for name, points in curves.items()}
 
     def add(self, step: int, **values: float) -> None:
         for name, value in values.items():
@@ -71,8 +99,11 @@ class Scored:
         return float(np.exp(-self.log_probabilities.mean()))
 
 
+PhraseWeights = tuple[Sequence[Phrase], Reals]  # and [K, phrases]: a topic's expected uses of each
+
+
 class Model(Protocol):
-    protocol: ClassVar[str]  # perplexities compare only under one protocol
+    protocol: str  # perplexities compare only under one protocol
 
     @classmethod
     def fit(
@@ -83,13 +114,13 @@ class Model(Protocol):
     def log_probabilities(self, notes: Notes) -> Scored: ...
 
     def topic_proportions(self, notes: Notes) -> Reals:
-        """[notes, K], from the whole of each note."""
+        """[notes, K], from the whole of each note. K is 0 in a model without topics."""
 
     def word_weights(self) -> Reals:
         """[K, V]: each topic's expected share of the words, those inside phrases included."""
 
-    def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> Reals:
-        """[K, phrases]: each topic's expected share of these, given their training counts."""
+    def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> PhraseWeights:
+        """Given the corpus's phrases and their training counts. A model may have its own."""
 
     def metadata_weights(self) -> Reals | None:
         """[M, V]: the log-lift that each column of x gives a word; None if x is not used."""
@@ -98,6 +129,20 @@ class Model(Protocol):
 
     @classmethod
     def load(cls, folder: Path, runtime: Runtime) -> Self: ...
+
+
+@runtime_checkable
+class LanguageModel(Protocol):
+    def next_words(self, note: Notes) -> Reals:
+        """[V + 1]: the probability of each word, and last of the end, after one note's words."""
+
+
+@runtime_checkable
+class WarmModel(Protocol):
+    def refit(
+        self, train: Notes, valid: Notes, hyperparameters: Any, runtime: Runtime, carry: Carry
+    ) -> tuple[Model, History]:
+        """A new model that starts from this one, with as many topics."""
 
 
 def model_class(name: str) -> type[Model]:

@@ -1,11 +1,14 @@
 """Which terms a topic or a metadata value shows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
-from clintopics.models.notes import Ints, Reals
+from clintopics.models.notes import Ints, Phrase, Reals
 
 _FREQUENCY_WEIGHT = 0.7
+_FEWEST_USES = 1  # expected in a topic, for a word to belong to it
 
 
 def top_terms(weights: Reals, shown: NDArray[np.bool_], count: int) -> list[tuple[Ints, Reals]]:
@@ -36,6 +39,20 @@ def tilted(logits: Reals, prevalence: Reals, counts: Ints) -> Reals:
     """
     shares = prevalence[:, None] * np.exp(logits - logits.max(axis=0, initial=-np.inf))
     return np.asarray(shares / shares.sum(axis=0) * counts / max(counts.sum(), 1))
+
+
+def tilted_words(logits: Reals, prevalence: Reals, counts: Ints) -> Reals:
+    weights = tilted(logits, prevalence, counts)
+    return np.where(weights * counts.sum() >= _FEWEST_USES, weights, 0)
+
+
+def tilted_phrases(
+    logits: Reals, prevalence: Reals, phrases: Sequence[Phrase], counts: Ints
+) -> Reals:
+    """Expected uses, for a model that knows only words: a phrase takes their mean logit."""
+    means = np.array([logits[:, list(phrase)].mean(axis=1) for phrase in phrases])
+    shares = tilted(means.reshape(len(phrases), len(logits)).T, prevalence, counts)
+    return np.asarray(shares * counts.sum())
 
 
 def lifted_terms(

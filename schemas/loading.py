@@ -8,9 +8,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from clintopics.models.hyperparameters import Hyperparameters
 from clintopics.schemas.errors import SettingsError, suggest
 from clintopics.schemas.secrets import is_address, split_password
 from clintopics.schemas.settings import BUILT_IN_STOP_LISTS, Settings
@@ -49,8 +51,8 @@ def options() -> list[Option]:
             inner = {
                 key: f.description for key, f in type(section).model_fields.items() if not f.exclude
             }
-        elif dataclasses.is_dataclass(section):
-            inner = {f.name: f.metadata["description"] for f in dataclasses.fields(section)}
+        elif isinstance(section, Hyperparameters):
+            inner = {f.name: f.metadata["description"] for f in section.options()}
         else:
             descriptions[name] = field.description
             continue
@@ -85,6 +87,12 @@ def load_settings(
         return Settings.model_validate(_nested(values))
     except ValidationError as error:
         raise SettingsError(" ".join(map(_explain, error.errors()))) from None
+
+
+def as_toml(settings: Settings) -> str:
+    """What `load_settings` reads back, but for the password."""
+    values = flatten(settings.model_dump(mode="json", exclude_none=True))
+    return tomli_w.dumps(_nested({k: value for k, value in values.items() if value is not None}))
 
 
 def parse_override(assignment: str) -> tuple[str, Any]:

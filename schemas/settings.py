@@ -12,18 +12,15 @@ from pydantic import (
     ConfigDict,
     Field,
     SecretStr,
+    ValidationInfo,
+    field_serializer,
     field_validator,
     model_validator,
 )
 
-from clintopics.models.hyperparameters import (
-    METRNN_PROFILES,
-    Hyperparameters,
-    MetrnnHyperparameters,
-    TpmHyperparameters,
-)
+from clintopics.models import hyperparameters as hyper
 
-ModelName = Literal["tpm", "metrnn"]
+ModelName = Literal["tpm", "metrnn", "lda", "topmine", "tng", "prodlda", "rnn", "crnn", "topicrnn"]
 TextStage = Literal["ingest", "clean", "phrases", "corpus"]
 FieldKind = Literal["categorical", "multi-label", "numeric", "vector"]
 Context = Literal["negated", "uncertain", "historical", "relative"]
@@ -252,8 +249,15 @@ class Settings(Section):
     clean: CleanSettings = CleanSettings()
     phrases: PhrasesSettings = PhrasesSettings()
     corpus: CorpusSettings = CorpusSettings()
-    tpm: TpmHyperparameters = TpmHyperparameters()
-    metrnn: MetrnnHyperparameters = MetrnnHyperparameters()
+    tpm: hyper.TpmHyperparameters = hyper.TpmHyperparameters()
+    metrnn: hyper.MetrnnHyperparameters = hyper.MetrnnHyperparameters()
+    lda: hyper.LdaHyperparameters = hyper.LdaHyperparameters()
+    topmine: hyper.TopmineHyperparameters = hyper.TopmineHyperparameters()
+    tng: hyper.TngHyperparameters = hyper.TngHyperparameters()
+    prodlda: hyper.ProdldaHyperparameters = hyper.ProdldaHyperparameters()
+    rnn: hyper.RnnHyperparameters = hyper.RnnHyperparameters()
+    crnn: hyper.CrnnHyperparameters = hyper.CrnnHyperparameters()
+    topicrnn: hyper.TopicrnnHyperparameters = hyper.TopicrnnHyperparameters()
     evaluate: EvaluateSettings = EvaluateSettings()
     tracking: TrackingSettings = TrackingSettings()
 
@@ -264,16 +268,22 @@ class Settings(Section):
             raise ValueError("use auto, cpu, cuda or cuda:N")
         return device
 
-    @field_validator("metrnn", mode="before")
+    @field_validator(*hyper.HYPERPARAMETERS, mode="before")
     @classmethod
-    def _fill_profile(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return {**METRNN_PROFILES.get(str(given.get("profile")), {}), **given}
+    def _fill_profile(cls, given: Any, field: ValidationInfo) -> Any:
+        kind = hyper.HYPERPARAMETERS[str(field.field_name)]
+        return kind.with_profile(given) if isinstance(given, dict) else given
 
-    def hyperparameters(self, model: ModelName) -> Hyperparameters:
-        chosen: Hyperparameters = getattr(self, model)
+    @field_serializer(*hyper.HYPERPARAMETERS)
+    def _used_only(self, chosen: hyper.Hyperparameters) -> dict[str, Any]:
+        return chosen.values()
+
+    def hyperparameters(self, model: ModelName) -> hyper.Hyperparameters:
+        chosen: hyper.Hyperparameters = getattr(self, model)
         return chosen
+
+    def trains_in_groups(self) -> bool:
+        return any(getattr(self.hyperparameters(name), "processes", 1) > 1 for name in self.models)
 
     def thread_count(self) -> int:
         if self.threads:

@@ -25,7 +25,7 @@ class Corpus:
     def part(self, part: str, split: str | None = None) -> tuple[pl.DataFrame, Notes]:
         """A part's rows of `corpus`, and the same notes as arrays."""
         columns = [METADATA_PREFIX + field.name for field in self.encoding.fields]
-        metadata = self._run.read("notes", part, ["note_id", *columns]).drop("note_id")
+        metadata = self._run.read("notes", part, ["patient_id", *columns])
         rows = self._run.read("corpus", part).hstack(metadata.get_columns())
         if split:
             # A held-out note without a known word has no score.
@@ -38,7 +38,10 @@ class Corpus:
         ]
         features = sparse.hstack([sparse.csr_array((len(rows), 0)), *blocks], "csr", np.float32)
         phrase_starts = starts_of(lengths.to_numpy().astype(np.int64))
-        return rows, Notes(words, phrase_starts, note_starts, features, len(self.vocabulary))
+        owner = pl.coalesce("patient_id", pl.col("words").list.join(" "))
+        patients = rows.select(owner.hash().reinterpret(signed=True)).to_series().to_numpy()
+        size = len(self.vocabulary)
+        return rows, Notes(words, phrase_starts, note_starts, features, size, patients)
 
     def split(self, split: str) -> Notes:
         return _joined([self.part(part, split)[1] for part in self._run.parts()])
@@ -86,4 +89,5 @@ def _joined(parts: Sequence[Notes]) -> Notes:
         starts_of(np.concatenate([np.diff(part.note_starts) for part in parts])),
         sparse.vstack([part.metadata for part in parts], "csr"),
         parts[0].vocabulary_size,
+        np.concatenate([part.patients for part in parts if part.patients is not None]),
     )

@@ -62,7 +62,7 @@ def together(
             if len(places) < len(jobs):
                 raise SettingsError(
                     f"{name} needs {len(jobs)} workers, and the cluster has {len(places)}. "
-                    "Start more, or lower metrnn.processes."
+                    "Start more, or lower the model's setting processes."
                 )
             pairs = zip(jobs, places, strict=False)
             futures = [client.submit(call, job, workers=place, pure=False) for job, place in pairs]

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from clintopics.models.gibbs.counts import Counts, Priors
-from clintopics.models.gibbs.sampler import CpuSampler, Phrases
+from clintopics.models.gibbs.sampler import Phrases
 from clintopics.models.gibbs.stirling import closing_for
 from clintopics.models.notes import Ids, Ints
 
@@ -34,14 +34,14 @@ class TorchSampler:
         corpus: Phrases,
         topics: Ids,
         priors: Priors,
-        generator: np.random.Generator,
+        start: Counts,
         *,
         threads: int,
         device: str,
     ) -> None:
         torch.set_num_threads(threads)
         self._corpus, self._device, self._width = corpus, torch.device(device), len(priors.alpha)
-        self._random = torch.Generator(self._device).manual_seed(int(generator.integers(2**63)))
+        self._random = torch.Generator(self._device)
         tree = corpus.ngrams.tree
         self._restaurant, self._parent, self._previous, self._depth = map(
             self._long, (tree.restaurant, tree.parent, tree.previous, tree.depth)
@@ -49,7 +49,6 @@ class TorchSampler:
         self._dishes, self._topics = self._long(corpus.dishes), self._long(topics)
         self._level = self._long(np.array([len(ngram) - 1 for ngram in corpus.ngrams.dishes]))
 
-        start = CpuSampler(corpus, topics, priors, generator).counts()
         self._at_dish = self._dense(start, len(tree.word))
         self._at_restaurant = self._dense(start.by_restaurant(tree), len(tree.depth))
         sizes = self._long(np.diff(corpus.note_starts))
@@ -82,6 +81,9 @@ class TorchSampler:
             for array in (self._closing.scaled, priors.alpha, priors.discount, priors.concentration)
         )
         self._rows = self._long(self._closing.customers)
+
+    def reseed(self, generator: np.random.Generator) -> None:
+        self._random.manual_seed(int(generator.integers(2**63)))
 
     def _steps(self) -> Iterator[_Step]:
         total = len(self._dishes)
@@ -150,8 +152,8 @@ class TorchSampler:
     def _opened(self, dish: Tensor, topic: Tensor, guests: Tensor) -> Tensor:
         customers, tables = self._at_dish[:, dish, topic]
         first: Tensor = (customers == 0).long()
-        if not self.priors.discount[0]:  # LDA, whose tables do not matter
-            return first
+        if not self.priors.discount[0]:  # LDA: a context passes every word on to the root
+            return torch.where(self._parent[dish] < 0, first, guests)
         restaurant = self._restaurant[dish]
         d, b = self._discount[self._depth[restaurant]], self._concentration[self._depth[restaurant]]
         new = (b + d * self._at_restaurant[1, restaurant, topic]) * self._probabilities(

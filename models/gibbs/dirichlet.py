@@ -1,7 +1,8 @@
-"""The notes' side of a topic model: the asymmetric prior α, and θ of unseen notes."""
+"""A topic model's Dirichlet priors, α of the notes and β of LDA's words; and θ of unseen notes."""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import digamma
 
 from clintopics.models.compiled import kernel
 from clintopics.models.gibbs.draws import State, new_state, uniform
@@ -31,6 +32,17 @@ def resample_alpha(
     return alpha.clip(1e-6)
 
 
+def fit_word_prior(concentration: float, topics: Ids, counts: Ids, words: int) -> float:
+    """V times a symmetric β, by Minka's fixed point, from each word's count in each topic."""
+    totals, (sizes, repeats) = np.bincount(topics, counts), np.unique(counts, return_counts=True)
+    for _ in range(10 * _ROUNDS):
+        beta = concentration / words
+        gained = repeats @ (digamma(sizes + beta) - digamma(beta))
+        spent = (digamma(totals + concentration) - digamma(concentration)).sum()
+        concentration = float(np.clip(beta * gained / max(spent, 1e-12), 1e-3, 100.0 * words))
+    return concentration
+
+
 @kernel
 def _count_tables(
     alpha: Reals, topics: Ids, note_starts: Ints, seen: Ints, tables: Ints, state: State
@@ -52,11 +64,55 @@ def infer_proportions(
 
     They draw nothing, so a note's θ does not depend on the notes scored beside it.
     """
-    scaled = np.exp(log_likelihoods - log_likelihoods.max(axis=1, keepdims=True))  # [types, K]
     counts = np.tile(alpha, (len(starts), 1))
     shares = np.empty((int((ends - starts).max(initial=0)), len(alpha)), np.float32)
-    _infer(scaled.clip(1e-20).astype(np.float32), tokens, starts, ends, alpha, shares, counts)
+    _infer(_scaled(log_likelihoods), tokens, starts, ends, alpha, shares, counts)
     return np.asarray(counts / counts.sum(axis=1, keepdims=True))
+
+
+def draw_topics(
+    log_likelihoods: Reals, tokens: Ids, starts: Ints, alpha: Reals, generator: np.random.Generator
+) -> Ids:
+    """A topic for each token, by Gibbs passes over each note under fixed topics."""
+    topics, room = np.zeros(len(tokens), np.int32), np.empty((2, len(alpha)), np.float32)
+    _draw(_scaled(log_likelihoods), tokens, starts, alpha, room, topics, new_state(generator))
+    return topics
+
+
+def _scaled(log_likelihoods: Reals) -> NDArray[np.float32]:
+    """[types, K]"""
+    scaled = np.exp(log_likelihoods - log_likelihoods.max(axis=1, keepdims=True))
+    return np.asarray(scaled.clip(1e-20), np.float32)
+
+
+@kernel
+def _draw(
+    likelihoods: NDArray[np.float32],
+    tokens: Ids,
+    starts: Ints,
+    alpha: Reals,
+    room: NDArray[np.float32],
+    topics: Ids,
+    state: State,
+) -> None:
+    prior, weights = room[0], room[1]
+    for note in range(len(starts) - 1):
+        for k in range(len(prior)):
+            prior[k] = alpha[k]
+        for step in range(_ROUNDS):
+            for i in range(starts[note], starts[note + 1]):
+                if step:
+                    prior[topics[i]] = max(prior[topics[i]] - 1, alpha[topics[i]])
+                total, likelihood = np.float32(0), likelihoods[tokens[i]]
+                for k in range(len(prior)):
+                    weights[k] = prior[k] * likelihood[k]
+                    total += weights[k]
+                left, topic = uniform(state) * total - weights[0], 0
+                while left >= 0 and topic < len(prior) - 1:
+                    topic += 1
+                    left -= weights[topic]
+                topics[i] = topic
+                prior[topic] += 1
 
 
 @kernel

@@ -62,11 +62,14 @@ class Sampler(Protocol):
 
     def set_priors(self, priors: Priors) -> None: ...
 
+    def reseed(self, generator: np.random.Generator) -> None: ...
+
 
 class CpuSampler:
     """Exact on one thread."""
 
     _closing: Closing
+    _sweeps: int
 
     def __init__(
         self,
@@ -75,11 +78,13 @@ class CpuSampler:
         priors: Priors,
         generator: np.random.Generator,
         threads: int = 1,
+        counts: Counts = NO_COUNTS,
     ) -> None:
-        """`topics` holds each phrase's first topic, and may be changed in place."""
+        """`topics` holds each phrase's first topic, and may be changed in place. Without the
+        `counts` that go with them, the phrases are seated."""
         self._corpus, tree = corpus, corpus.ngrams.tree
         self._tokens = exact.Tokens(corpus.dishes, topics, corpus.note_starts)
-        self._state, self._sweeps = new_state(generator), 0
+        self._state = new_state(generator)
         threads = max(
             1, min(threads, _MOST_THREADS, int(corpus.word_starts[-1]) // _FEWEST_WORDS_A_THREAD)
         )
@@ -90,8 +95,9 @@ class CpuSampler:
         if threads > 1:
             self._threaded = ThreadedSweep(self._tokens, corpus.ngrams, self._scratches, generator)
         self._uses = corpus.ngrams.uses(corpus.dishes)
-        self.seating = new_seating(tree, NO_COUNTS, priors, self._uses)
-        exact.seat_all(self.seating, self._tokens, self._scratches[0], self._state)
+        self.seating = new_seating(tree, counts, priors, self._uses)
+        if not len(counts.node):
+            exact.seat_all(self.seating, self._tokens, self._scratches[0], self._state)
         self.set_priors(priors)
 
     @property
@@ -117,10 +123,15 @@ class CpuSampler:
 
     def set_priors(self, priors: Priors) -> None:
         self.priors, self._normaliser = priors, self._corpus.log_normaliser(priors)
+        self._sweeps = 0
         self.seating = new_seating(self.seating.tree, self.counts(), priors, self._uses)
         self._closing = closing_for(priors.discount, *self._largest())
         for scratch in self._scratches:
             scratch.alpha[: len(priors.alpha)] = priors.alpha
+
+    def reseed(self, generator: np.random.Generator) -> None:
+        for state in self._threaded.states if self._threaded else [self._state]:
+            state[:] = new_state(generator)
 
     def _largest(self) -> tuple[int, int]:
         """The most customers and tables of any dish."""
@@ -148,10 +159,15 @@ def new_sampler(
     *,
     threads: int,
     device: str | None,
+    counts: Counts = NO_COUNTS,
 ) -> Sampler:
     """`device` is torch's; None is the compiled sampler."""
     if device is None:
-        return CpuSampler(corpus, topics, priors, generator, threads)
+        return CpuSampler(corpus, topics, priors, generator, threads, counts)
     from clintopics.models.gibbs.batched import TorchSampler  # imports torch
 
-    return TorchSampler(corpus, topics, priors, generator, threads=threads, device=device)
+    if not len(counts.node):
+        counts = CpuSampler(corpus, topics, priors, generator).counts()
+    sampler = TorchSampler(corpus, topics, priors, counts, threads=threads, device=device)
+    sampler.reseed(generator)
+    return sampler

@@ -29,6 +29,8 @@ class Closing(NamedTuple):
 
 def closing_for(discounts: Reals, customers: int, tables: int) -> Closing:
     """For a seating whose largest dishes have these counts, and may double."""
+    if not discounts.any():  # LDA's dishes have one table, or one for each customer
+        tables = 1
     return closing_table(discounts, 2 * customers + 64, 2 * tables + 64)
 
 

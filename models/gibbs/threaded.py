@@ -39,7 +39,7 @@ class ThreadedSweep:
         generator: np.random.Generator,
     ) -> None:
         threads, sizes = len(scratches), np.diff(tokens.note_starts)
-        self._scratches, self._states = scratches, [new_state(generator) for _ in scratches]
+        self._scratches, self.states = scratches, [new_state(generator) for _ in scratches]
         uses = np.bincount(tokens.dishes, minlength=len(ngrams.dishes))
         self._owners, of_dish = share_out(ngrams, uses, threads)
 
@@ -85,7 +85,7 @@ class ThreadedSweep:
         threads = len(self._turns)
         first, end = self._turns[(thread + turn) % threads]
         cells = self._cells[first * (threads + 1) + thread :]
-        tokens, own = self._notes(first, end), (self._scratches[thread], self._states[thread])
+        tokens, own = self._notes(first, end), (self._scratches[thread], self.states[thread])
         return exact.sweep(seating, closing, tokens, cells, threads + 1, *own)
 
     def _draw(self, closing: Closing, pieces: Ints, seating: Seating, thread: int) -> float:
@@ -93,11 +93,11 @@ class ThreadedSweep:
         self._moved[thread] = 0
         moves = frozen.Lists(self._moves[thread], self._moved[thread])
         notes = self._notes(first, end), self._firsts[first:end], self._owners
-        scratch, state = self._scratches[thread], self._states[thread]
+        scratch, state = self._scratches[thread], self.states[thread]
         return frozen.draw(seating, closing, *notes, scratch, moves, state)
 
     def _move(self, closing: Closing, seating: Seating, thread: int) -> None:
-        rows, state = self._bookings.rows[thread], self._states[thread]
+        rows, state = self._bookings.rows[thread], self.states[thread]
         self._bookings.sizes[thread] = frozen.move(
             seating, closing, self._moves, self._moved, thread, rows, state
         )

@@ -3,114 +3,93 @@
 He, "Extracting Topical Phrases from Clinical Documents", AAAI 2016.
 """
 
-import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
 from clintopics.models.gibbs.counts import Counts, Priors
-from clintopics.models.gibbs.dirichlet import infer_proportions, resample_alpha
-from clintopics.models.gibbs.lda import word_lda
-from clintopics.models.gibbs.pitman_yor import resample_priors
+from clintopics.models.gibbs.dirichlet import draw_topics, infer_proportions
+from clintopics.models.gibbs.families import PITMAN_YOR, Seated
+from clintopics.models.gibbs.fitting import Fitting
 from clintopics.models.gibbs.prediction import Predictions, predict
 from clintopics.models.gibbs.restaurants import new_seating
-from clintopics.models.gibbs.sampler import Phrases, new_sampler, sampling_device
-from clintopics.models.gibbs.tree import DEEPEST, Ngrams
+from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import (
+    Carry,
     History,
+    PhraseWeights,
     Runtime,
     Scored,
     read_description,
     write_description,
 )
-from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals, starts_of
-
-_ROUND = 50  # sweeps between draws of the hyperparameters
-_LDA_SWEEP_COST = 0.7  # of a TPM sweep; for the time left
-_FIRST_DISCOUNT, _FIRST_CONCENTRATION = 0.5, 10.0
+from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals, spans, starts_of
 
 
 class Tpm:
+    """LDA and PhraseLDA are special cases, which cut the notes in their own way."""
+
+    name = "tpm"
     protocol = "completion-of-phrases"
 
-    def __init__(self, ngrams: Ngrams, counts: Counts, priors: Priors) -> None:
-        self.ngrams, self.counts, self.priors = ngrams, counts, priors
+    def __init__(self, ngrams: Ngrams, counts: Counts, priors: Priors, **own: Any) -> None:
+        """`own` are a special case's arrays, which are saved too."""
+        self.ngrams, self.counts, self.priors, self._own = ngrams, counts, priors, own
         self._seating = new_seating(ngrams.tree, counts, priors)
 
     @classmethod
     def fit(
-        cls, train: Notes, valid: Notes, hyperparameters: TpmHyperparameters, runtime: Runtime
+        cls, train: Notes, valid: Notes, hyperparameters: Any, runtime: Runtime
     ) -> tuple[Self, History]:
-        most, start = hyperparameters.iterations, hyperparameters.start_iterations
-        start_cost = _LDA_SWEEP_COST * start
-        generator = np.random.default_rng(runtime.seed)
-        device = sampling_device(hyperparameters.backend, runtime.device, len(train.words))
+        return Fitting(cls, PITMAN_YOR, train, valid, hyperparameters, runtime).cold()
 
-        def report(sweep: int) -> None:
-            runtime.report(_LDA_SWEEP_COST * sweep / (start_cost + most), "starting from word LDA")
+    def refit(
+        self,
+        train: Notes,
+        valid: Notes,
+        hyperparameters: TpmHyperparameters,
+        runtime: Runtime,
+        carry: Carry,
+    ) -> tuple[Self, History]:
+        """Each phrase's first topic is drawn under this model, so no state of a note is kept."""
 
-        # Phrases stick to their first topic, so each starts where word LDA put one of its words.
-        count, threads = hyperparameters.topic_count(len(train.words)), runtime.threads
-        lda = word_lda(
-            train, count, start, generator, threads=threads, device=device, report=report
-        )
-        topics = lda.topics[generator.integers(train.phrase_starts[:-1], train.phrase_starts[1:])]
-        corpus, priors = Phrases.of(train), first_priors(lda.priors.alpha)
-        del lda
-        sampler = new_sampler(corpus, topics, priors, generator, threads=threads, device=device)
+        def start(generator: np.random.Generator) -> Seated:
+            phrases, numbers = train.distinct_phrases()
+            earlier, alpha = carry.words.clip(0).tolist(), self.priors.alpha
+            known = [tuple(earlier[word] for word in phrase) for phrase in phrases]
+            found = predict(self._seating, self.ngrams, known, len(alpha))
+            found.probabilities[carry.words[np.concatenate(phrases)] < 0] = 1
+            topics = draw_topics(found.whole(), numbers, train.note_starts, alpha, generator)
+            return Seated(topics, self.priors)
 
-        history = History(device=device or "cpu")
-        likelihoods: list[float] = []
-        seconds: list[float] = []
-        for sweep in range(1, most + 1):
-            started = time.perf_counter()
-            likelihoods.append(sampler.sweep() / len(train.words))
-            seconds.append(time.perf_counter() - started)
-            runtime.report((start_cost + sweep) / (start_cost + most), f"sweep {sweep}")
-            if sweep % _ROUND == 0 or sweep == most:
-                counts = sampler.counts()
-                alpha = resample_alpha(priors.alpha, sampler.topics, corpus.note_starts, generator)
-                priors = resample_priors(
-                    corpus.ngrams.tree, counts, replace(priors, alpha=alpha), generator
-                )
-                sampler.set_priors(priors)
-                model = cls(corpus.ngrams, counts, priors)
-                history.add(
-                    sweep,
-                    train_log_likelihood=float(np.mean(likelihoods[-_ROUND:])),
-                    valid_perplexity=model.log_probabilities(valid).perplexity(),
-                )
-                if _levelled_off(likelihoods, hyperparameters.tolerance):
-                    break
-        # The first sweep's time may be the compiler's.
-        history.words_per_second = len(train.words) / float(np.mean(seconds[1:] or seconds))
-        return model, history
+        fitting = Fitting(type(self), PITMAN_YOR, train, valid, hyperparameters, runtime)
+        return fitting.warm(start, carry.fresh, hyperparameters.warm_iterations)
+
+    def cut(self, notes: Notes) -> Notes:
+        """Into the phrases that each take one topic."""
+        return notes
 
     def log_probabilities(self, notes: Notes) -> Scored:
         """Document completion: θ from the first half of a note's phrases scores the second."""
-        predictions, numbers = self._predictions(notes)
-        starts, ends = notes.note_starts[:-1], notes.note_starts[1:]
-        halves = (starts + ends) // 2
-        theta = infer_proportions(predictions.whole(), numbers, starts, halves, self.priors.alpha)
-        firsts, sizes = (
-            notes.phrase_starts[halves],
-            notes.phrase_starts[ends] - notes.phrase_starts[halves],
+        halves = self.cut(notes.halved())
+        predictions, numbers = self._predictions(halves)
+        starts, middles, ends = (
+            np.ascontiguousarray(halves.note_starts[first : first + 2 * len(notes) : 2])
+            for first in range(3)
         )
-        scored = starts_of(sizes)
-        places = np.repeat(firsts - scored[:-1], sizes) + np.arange(scored[-1])
-        return Scored(
-            notes.words[places],
-            predictions.scores(theta, numbers, halves, ends, scored[-1]),
-            scored,
-        )
+        theta = infer_proportions(predictions.whole(), numbers, starts, middles, self.priors.alpha)
+        firsts, lasts = halves.phrase_starts[middles], halves.phrase_starts[ends]
+        scored = starts_of(lasts - firsts)
+        scores = predictions.scores(theta, numbers, middles, ends, scored[-1])
+        return Scored(notes.words[spans(firsts, lasts)], scores, scored)
 
     def topic_proportions(self, notes: Notes) -> Reals:
+        notes = self.cut(notes)
         predictions, numbers = self._predictions(notes)
         starts = notes.note_starts
         return infer_proportions(
@@ -123,13 +102,13 @@ class Tpm:
         counts = sparse.coo_array((uses.data, (tree.word[uses.row], uses.col)), shape).toarray()
         return np.asarray(counts.T / counts.sum())
 
-    def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> Reals:
+    def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> PhraseWeights:
         """From the phrases that end at each dish: the model itself has no end-of-phrase event."""
         uses = self._word_uses()
         whole = (uses - _passed_up(uses, self.ngrams.tree.previous)).tocsr()
-        rows = np.array([self.ngrams.dishes[phrase] for phrase in phrases], np.int64)
-        weights = whole[rows].toarray().T
-        return np.asarray(weights / max(weights.sum(), 1))
+        words, ngrams = self.ngrams.tree.words, list(self.ngrams.dishes)
+        rows = words + np.flatnonzero(whole[words:].sum(axis=1))
+        return [ngrams[row] for row in rows], whole[rows].toarray().T
 
     def metadata_weights(self) -> None:
         return None
@@ -141,8 +120,8 @@ class Tpm:
 
     def save(self, folder: Path) -> None:
         tree, priors = self.ngrams.tree, {k: v.tolist() for k, v in vars(self.priors).items()}
-        write_description(folder, {"model": "tpm", **priors})
-        arrays = {"previous": tree.previous, "word": tree.word, **vars(self.counts)}
+        write_description(folder, {"model": self.name, **priors})
+        arrays = {"previous": tree.previous, "word": tree.word, **vars(self.counts), **self._own}
         save_file(arrays, folder / "weights.safetensors")
 
     @classmethod
@@ -150,7 +129,8 @@ class Tpm:
         description, arrays = read_description(folder), load_file(folder / "weights.safetensors")
         priors = (np.array(description[name]) for name in ("alpha", "discount", "concentration"))
         ngrams = Ngrams.from_links(arrays.pop("previous"), arrays.pop("word"))
-        return cls(ngrams, Counts(**arrays), Priors(*priors))
+        counts = Counts(*map(arrays.pop, ("node", "topic", "customers", "tables")))
+        return cls(ngrams, counts, Priors(*priors), **arrays)
 
     def _predictions(self, notes: Notes) -> tuple[Predictions, Ids]:
         phrases, numbers = notes.distinct_phrases()
@@ -166,21 +146,9 @@ class Tpm:
         return (customers - _passed_up(tables, self.ngrams.tree.parent)).tocoo()
 
 
-def first_priors(alpha: Reals) -> Priors:
-    depths = DEEPEST + 1
-    return Priors(alpha, np.full(depths, _FIRST_DISCOUNT), np.full(depths, _FIRST_CONCENTRATION))
-
-
 def _passed_up(values: sparse.coo_array, above: Ids) -> sparse.coo_array:
     """Each dish's row, added to that of the dish above it."""
     rows = above[values.row]
     return sparse.coo_array(
         (values.data[rows >= 0], (rows[rows >= 0], values.col[rows >= 0])), values.shape
     )
-
-
-def _levelled_off(likelihoods: list[float], tolerance: float) -> bool:
-    if not tolerance or len(likelihoods) < 3 * _ROUND:
-        return False
-    gain = np.mean(likelihoods[-_ROUND:]) - np.mean(likelihoods[-2 * _ROUND : -_ROUND])
-    return bool(gain < tolerance)

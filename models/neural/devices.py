@@ -2,6 +2,8 @@
 
 import torch
 
+from clintopics.models.notes import Reals
+
 
 def choose_device(setting: str, rank: int = 0) -> torch.device:
     """`auto` is a GPU if there is one; a group's processes take turns at them.
@@ -16,3 +18,7 @@ def choose_device(setting: str, rank: int = 0) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise LookupError(f"torch {torch.__version__} sees {torch.cuda.device_count()} GPU(s)")
     return device
+
+
+def as_array(values: torch.Tensor) -> Reals:
+    return values.detach().cpu().double().numpy()

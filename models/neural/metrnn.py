@@ -1,42 +1,45 @@
 """MeTRNN: a recurrent language model whose output is biased by topics and metadata.
 
 Qin et al., "Supervised Topic Compositional Neural Language Model for Clinical Narrative
-Understanding", IEEE BigData 2019.
+Understanding", IEEE BigData 2019. Its baselines are the same class, wired otherwise.
 """
 
-import copy
-import time
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from clintopics.models.gibbs.lda import word_lda
-from clintopics.models.gibbs.sampler import sampling_device
-from clintopics.models.hyperparameters import MetrnnHyperparameters
+from clintopics.models.hyperparameters import (
+    HYPERPARAMETERS,
+    MetrnnHyperparameters,
+)
 from clintopics.models.interface import (
+    Carry,
     History,
+    PhraseWeights,
     Runtime,
     Scored,
     read_description,
     write_description,
 )
-from clintopics.models.neural.devices import choose_device
-from clintopics.models.neural.group import follow_first, joined
-from clintopics.models.neural.network import Network
-from clintopics.models.neural.steps import step_of
+from clintopics.models.neural.devices import as_array, choose_device
+from clintopics.models.neural.epochs import train_epochs
+from clintopics.models.neural.group import joined
+from clintopics.models.neural.network import Network, Reading
+from clintopics.models.neural.starts import grown_network, new_network, seat_newcomer
+from clintopics.models.neural.steps import Step, Tables, step_of
 from clintopics.models.neural.training import Trainer
-from clintopics.models.neural.windows import batches, on_device, windows
+from clintopics.models.neural.windows import Window, batches, on_device, windows
 from clintopics.models.notes import Ints, Notes, Phrase, Reals, starts_of
-from clintopics.models.ranking import tilted
+from clintopics.models.ranking import tilted_phrases, tilted_words
 
 _SCORING_LANES = 32
-_FEWEST_USES = 1  # expected in a topic, for a word to belong to it
 
 
 class Metrnn:
@@ -50,97 +53,111 @@ class Metrnn:
         cls, train: Notes, valid: Notes, hyperparameters: MetrnnHyperparameters, runtime: Runtime
     ) -> tuple[Self, History]:
         torch.set_num_threads(runtime.threads)
-        device = choose_device(runtime.device, runtime.group.rank)
-        network = new_network(train, hyperparameters, runtime).to(device)
-        model = cls(network)
-        own_gpus = (
-            runtime.device in ("auto", "cuda") and runtime.group.size <= torch.cuda.device_count()
-        )
-        with joined(runtime.group, device, own_gpus=own_gpus):
-            follow_first([parameter.data for parameter in network.parameters()], runtime.group)
-            torch.manual_seed(runtime.seed + runtime.group.rank)
-            history = model._train(train, valid, runtime)
-        network.prevalence.copy_(torch.from_numpy(model.topic_proportions(train).mean(axis=0)))
-        return model, history
+        train = _as_seen(train, hyperparameters)
+        model = cls(new_network(train, hyperparameters, runtime))
+        return model, model._train(train, valid, runtime, None)
 
-    def _train(self, train: Notes, valid: Notes, runtime: Runtime) -> History:
-        network, device = self.network, self.network.bias.device
-        trainer = Trainer(network, train, np.random.default_rng(runtime.seed), runtime.group)
-        history = History(device=str(device))
-        best, best_epoch, best_weights, seconds = np.inf, 0, {}, 0.0
-        for epoch in range(1, network.hyper.epochs + 1):
-            remark = f"epoch {epoch}" + (f", perplexity {best:.1f}" if best_epoch else "")
-            started = time.perf_counter()
-            losses = _epoch_that_fits(trainer, epoch, runtime, remark)
-            seconds += time.perf_counter() - started
-            agreed = torch.tensor(
-                self.log_probabilities(valid).perplexity(), dtype=torch.float64, device=device
+    def refit(
+        self,
+        train: Notes,
+        valid: Notes,
+        hyperparameters: MetrnnHyperparameters,
+        runtime: Runtime,
+        carry: Carry,
+    ) -> tuple[Self, History]:
+        torch.set_num_threads(runtime.threads)
+        train = _as_seen(train, hyperparameters)
+        model = type(self)(grown_network(self.network, train, hyperparameters, runtime, carry))
+        seat_newcomer(model.network, model.word_weights(), train, carry.fresh)
+        return model, model._train(train, valid, runtime, carry.fresh)
+
+    def _train(
+        self, train: Notes, valid: Notes, runtime: Runtime, fresh: NDArray[np.bool_] | None
+    ) -> History:
+        group = runtime.group
+        network = self.network.to(choose_device(runtime.device, group.rank))
+        own_gpus = runtime.device in ("auto", "cuda") and group.size <= torch.cuda.device_count()
+        with joined(group, network.bias.device, own_gpus=own_gpus):
+            torch.manual_seed(runtime.seed)
+            trainer = Trainer(network, train, np.random.default_rng(runtime.seed), group, fresh)
+            history = train_epochs(
+                network, trainer, lambda: self.log_probabilities(valid).perplexity(), runtime
             )
-            follow_first([agreed], runtime.group)  # so that all stop together
-            history.add(epoch, valid_perplexity=float(agreed), **losses)
-            if agreed < best:
-                best, best_epoch = float(agreed), epoch
-                best_weights = copy.deepcopy(network.state_dict())
-            elif epoch - best_epoch >= network.hyper.patience:
-                break
-        history.words_per_second = len(train.words) * epoch / seconds
-        network.load_state_dict(best_weights)
+        network.prevalence.copy_(torch.from_numpy(self.topic_proportions(train).mean(axis=0)))
         return history
 
     @torch.no_grad()
     def log_probabilities(self, notes: Notes, *, mean_theta: bool = False) -> Scored:
         """Each word's from the words before it and x. `mean_theta` fixes θ at the corpus's mean."""
-        network = self.network.eval()
-        device, tables = network.bias.device, network.tables()
         sizes = np.diff(notes.word_starts) + 1
-        scores, memory = np.empty(sizes.sum()), None
-        theta = network.prevalence if mean_theta else None
-        for batch in self._batches(notes):
-            for window in windows(notes, batch, network.hyper.window):
-                own = tables.narrowed(on_device(window.words, device))
-                reading = network(step_of(window, None, device), own, memory, theta=theta)
-                scores[window.slots[window.real]] = _array(reading.log_probabilities)
-                memory = reading.memory
+        scores = np.empty(sizes.sum())
+        theta = self.network.prevalence if mean_theta else None
+        for window, reading, step, tables in self._read(notes, theta):
+            found = self.network.log_probabilities(reading, step, tables)
+            scores[window.slots[window.real]] = as_array(found)
         words = np.insert(notes.words, notes.word_starts[1:], notes.vocabulary_size)
         return Scored(words, scores, starts_of(sizes))
+
+    @torch.no_grad()
+    def next_words(self, note: Notes) -> Reals:
+        *_, (window, reading, _, tables) = self._read(note, None)
+        chances = as_array((tables.output @ reading.features[0, -1] + tables.bias).softmax(-1))
+        if reading.attention is not None:
+            attention = as_array(reading.attention[0, -1])
+            chances *= attention[-1]
+            np.add.at(chances, window.words[reading.copied[0].cpu().numpy()], attention[:-1])
+        return chances
 
     @torch.no_grad()
     def topic_proportions(self, notes: Notes) -> Reals:
         recognition, device = self.network.eval().recognition, self.network.bias.device
         logits = np.empty((len(notes), len(self.network.prevalence)))
+        if recognition is None:
+            return logits
         for batch in self._batches(notes):
             window = next(windows(notes, batch, 1))
             words, bags, x = (
                 on_device(a, device) for a in (window.words, window.bags, window.metadata)
             )
-            logits[batch] = _array(recognition.whole(bags, recognition.words[words], x).mean[:, 0])
-        return _array(torch.from_numpy(logits).softmax(-1))
+            logits[batch] = as_array(
+                recognition.whole(bags, recognition.words[words], x).mean[:, 0]
+            )
+        return as_array(torch.from_numpy(logits).softmax(-1))
+
+    def _read(
+        self, notes: Notes, theta: Tensor | None
+    ) -> Iterator[tuple[Window, Reading, Step, Tables]]:
+        network, notes = self.network.eval(), _as_seen(notes, self.network.hyper)
+        device, memory = network.bias.device, None
+        whole = network.tables(network.word_counts[:0])
+        for batch in self._batches(notes):
+            for window in windows(notes, batch, network.hyper.window):
+                rows = network.recognition_rows(on_device(window.words, device))
+                step, tables = step_of(window, None, device), whole._replace(recognition=rows)
+                reading = network(step, tables, memory, theta=theta)
+                memory = reading.memory
+                yield window, reading, step, tables
 
     def _batches(self, notes: Notes) -> list[Ints]:
         order, length = np.arange(len(notes)), self.network.hyper.window
         return batches(notes, order, lanes=_SCORING_LANES, length=length)
 
     def word_weights(self) -> Reals:
-        counts = self.network.word_counts[:-1].cpu().numpy()
-        weights = tilted(self._topic_logits(), _array(self.network.prevalence), counts)
-        return np.where(weights * counts.sum() >= _FEWEST_USES, weights, 0)
+        return tilted_words(*self._topics(), self.network.word_counts[:-1].cpu().numpy())
 
-    def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> Reals:
-        """The network knows only words, so a phrase takes the mean of its words' weights."""
-        logits = self._topic_logits()
-        means = np.array([logits[:, list(phrase)].mean(axis=1) for phrase in phrases])
-        return tilted(means.reshape(-1, len(logits)).T, _array(self.network.prevalence), counts)
+    def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> PhraseWeights:
+        return phrases, tilted_phrases(*self._topics(), phrases, counts)
 
-    def metadata_weights(self) -> Reals:
-        return self._log_lifts(self.network.metadata_words)
+    def metadata_weights(self) -> Reals | None:
+        network = self.network
+        return self._log_lifts(network.metadata_words) if network.wiring.metadata else None
 
     def save(self, folder: Path) -> None:
         network = self.network
         (words, metadata), topics = network.metadata_words.shape, len(network.prevalence)
         sizes = {"words": words, "metadata": metadata, "topics": topics}
-        write_description(
-            folder, {"model": "metrnn", "sizes": sizes, "hyperparameters": asdict(network.hyper)}
-        )
+        name, values = network.hyper.name, network.hyper.values()
+        write_description(folder, {"model": name, "sizes": sizes, "hyperparameters": values})
         weights = {name: value.cpu().clone() for name, value in network.state_dict().items()}
         save_file(weights, folder / "weights.safetensors")
 
@@ -148,56 +165,22 @@ class Metrnn:
     def load(cls, folder: Path, runtime: Runtime) -> Self:
         torch.set_num_threads(runtime.threads)
         description = read_description(folder)
-        hyperparameters = MetrnnHyperparameters(**description["hyperparameters"])
+        hyperparameters = HYPERPARAMETERS[description["model"]](**description["hyperparameters"])
+        assert isinstance(hyperparameters, MetrnnHyperparameters)
         network = Network(**description["sizes"], hyper=hyperparameters)
         network.load_state_dict(load_file(folder / "weights.safetensors"))
         return cls(network.to(choose_device(runtime.device)))
 
-    def _topic_logits(self) -> Reals:
-        return self._log_lifts(self.network.topic_words)
+    def _topics(self) -> tuple[Reals, Reals]:
+        """Their logits and prevalence."""
+        return self._log_lifts(self.network.topic_words), as_array(self.network.prevalence)
 
     def _log_lifts(self, weights: Tensor) -> Reals:
         """A constant added to all words' weights changes no probability, so it is taken out."""
         shifts = (weights.T + self.network.log_frequencies()).logsumexp(1, keepdim=True)
-        return _array((weights.T - shifts)[:, :-1])
+        return as_array((weights.T - shifts)[:, :-1])
 
 
-def new_network(train: Notes, hyperparameters: MetrnnHyperparameters, runtime: Runtime) -> Network:
-    torch.manual_seed(runtime.seed)
-    topics = hyperparameters.topic_count(len(train.words))
-    network = Network(train.vocabulary_size + 1, train.metadata.shape[1], topics, hyperparameters)
-    network.word_counts.copy_(torch.from_numpy(np.append(train.word_counts(), len(train))))
-    network.bias.data.copy_(network.log_frequencies())
-    if hyperparameters.start_iterations:
-        # From random weights, a few topics take all the notes and the rest never recover.
-        counts = word_lda(
-            train,
-            topics,
-            hyperparameters.start_iterations,
-            np.random.default_rng(runtime.seed),
-            threads=runtime.threads,
-            device=sampling_device("auto", runtime.device, len(train.words)),
-            report=lambda _: runtime.report(0, "starting from word LDA"),
-        ).counts()
-        word_topics = np.zeros((train.vocabulary_size + 1, topics), np.float32)
-        word_topics[counts.node, counts.topic] = counts.customers
-        network.start_from(torch.from_numpy(word_topics))
-    return network
-
-
-def _epoch_that_fits(
-    trainer: Trainer, epoch: int, runtime: Runtime, remark: str
-) -> dict[str, float]:
-    """Starts the epoch again with half the batch when the GPU's memory runs out."""
-    while True:
-        try:
-            return trainer.epoch(epoch, runtime.report, remark)
-        except torch.OutOfMemoryError:
-            if trainer.lanes == 1 or runtime.group.size > 1:  # the others would wait for ever
-                raise MemoryError from None
-        trainer.lanes //= 2
-        torch.cuda.empty_cache()
-
-
-def _array(values: Tensor) -> Reals:
-    return values.detach().cpu().double().numpy()
+def _as_seen(notes: Notes, hyperparameters: MetrnnHyperparameters) -> Notes:
+    unseen = not hyperparameters.wiring().metadata
+    return replace(notes, metadata=notes.metadata[:, :0]) if unseen else notes

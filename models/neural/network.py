@@ -1,104 +1,35 @@
-"""MeTRNN's networks: recognition (Eq. 9), prior (Eq. 8) and generation (Eq. 10).
+"""The network of every recurrent model: MeTRNN's generation (Eq. 10), with switches.
 
 B lanes, T positions, N of B * T real; V words with the end token, H units, K topics, M metadata.
+A model without topics or metadata has K or M of 0.
 """
 
-import math
 from collections.abc import Mapping
-from contextlib import nullcontext
-from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
 
 from clintopics.models.hyperparameters import MetrnnHyperparameters
+from clintopics.models.neural import softmax
+from clintopics.models.neural.pointer import CONTEXT, Pointer
+from clintopics.models.neural.recognition import UNITS, Gaussian, Prior, Recognition
 from clintopics.models.neural.steps import Memory, Step, Tables
 
 OUTPUT_TABLES = ("embedding", "hidden_words", "topic_words", "metadata_words", "bias")
 RECOGNITION_TABLE = "recognition.words"
 
 _CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
-_RECOGNITION_UNITS = 128
 _LEAST_LIFT = 0.02
-# By whether on a GPU, and whether in training. Scoring on a CPU keeps them in its cache.
-_LOGITS_AT_ONCE = {
-    (False, False): 2**20,
-    (False, True): 2**22,
-    (True, False): 2**27,
-    (True, True): 2**27,
-}
-
-
-class Gaussian(NamedTuple):
-    """Over the logits of θ."""
-
-    mean: Tensor  # [..., K]
-    log_deviation: Tensor
-
-    def divergence(self, other: "Gaussian") -> Tensor:
-        spread = self.log_deviation - other.log_deviation
-        shift = (self.mean - other.mean) / other.log_deviation.exp()
-        return (((2 * spread).exp() + shift**2 - 1) / 2 - spread).sum(-1)
-
-    def theta(self, *, sample: bool) -> Tensor:
-        noise = torch.randn_like(self.mean) * self.log_deviation.exp() if sample else 0
-        return (self.mean + noise).softmax(-1)
 
 
 class Reading(NamedTuple):
-    log_probabilities: Tensor  # [N]
+    features: Tensor  # [B, T, H + K + M]
     posterior: Gaussian  # [B, T or 1, K]
+    attention: Tensor | None  # [B, T, S + 1]: the pointer's, on `copied` and the softmax
+    copied: Tensor  # [B, S], into U
     memory: Memory
-
-
-class Recognition(nn.Module):
-    """q(θ | bag of words, x): two hidden layers, of which the first is linear in the bag."""
-
-    def __init__(self, words: int, metadata: int, topics: int) -> None:
-        super().__init__()
-        self.words = nn.Parameter(torch.randn(words, _RECOGNITION_UNITS))
-        self.metadata = nn.Parameter(torch.randn(metadata, _RECOGNITION_UNITS) * 0.02)
-        self.layers = nn.Sequential(
-            nn.Linear(_RECOGNITION_UNITS, _RECOGNITION_UNITS),
-            nn.GELU(),
-            nn.Linear(_RECOGNITION_UNITS, 2 * topics),
-        )
-        self.bias = nn.Parameter(torch.zeros(_RECOGNITION_UNITS))
-
-    def whole(self, bags: Tensor, rows: Tensor, metadata: Tensor) -> Gaussian:
-        """`rows` are those of `words` that the columns of `bags` stand for."""
-        return self._posterior((bags @ rows)[:, None], bags.sum(-1, keepdim=True), metadata)
-
-    def prefixes(self, bags: Tensor, rows: Tensor, step: Step) -> Gaussian:
-        """For each position, from `bags` and the step's earlier targets."""
-        added = functional.embedding(step.own_targets[:, :-1], rows)
-        before = bags @ rows if step.offset else rows.new_zeros(len(bags), rows.shape[1])
-        sums = torch.cat([before[:, None], added], 1).cumsum(1)  # [B, T, R]
-        lengths = torch.arange(step.offset, step.offset + sums.shape[1], device=sums.device)
-        return self._posterior(sums, lengths, step.metadata)
-
-    def _posterior(self, sums: Tensor, lengths: Tensor, metadata: Tensor) -> Gaussian:
-        first = sums / lengths.clamp_min(1)[..., None] + (metadata @ self.metadata)[:, None]
-        mean, log_deviation = self.layers(functional.gelu(first + self.bias)).chunk(2, -1)
-        return Gaussian(mean, (log_deviation - 1).clamp(-8, 4))
-
-
-class Prior(nn.Module):
-    """p(θ | x): the Laplace approximation of Dirichlet(α), shifted by a network of x."""
-
-    def __init__(self, metadata: int, topics: int, alpha: float) -> None:
-        super().__init__()
-        self.hidden = nn.Parameter(torch.randn(metadata, _RECOGNITION_UNITS) * 0.5)
-        self.shift = nn.Parameter(torch.zeros(_RECOGNITION_UNITS, topics))
-        # Eq. 8 for a symmetric α, whose mean is zero. One topic would have no variance at all.
-        self.log_deviation = math.log(max(1 - 1 / topics, 0.5) / alpha) / 2
-
-    def forward(self, metadata: Tensor) -> Gaussian:
-        mean = (torch.tanh(metadata @ self.hidden) @ self.shift)[:, None]  # [B, 1, K]
-        return Gaussian(mean, torch.full_like(mean, self.log_deviation))
 
 
 class Network(nn.Module):
@@ -109,10 +40,13 @@ class Network(nn.Module):
         self, words: int, metadata: int, topics: int, hyper: MetrnnHyperparameters
     ) -> None:
         super().__init__()
-        self.hyper = hyper
-        units = hyper.hidden
+        self.hyper, self.wiring, units = hyper, hyper.wiring(), hyper.hidden
+        learned, context = (
+            self.wiring.theta == "learned",
+            self.wiring.into_cell * (topics + metadata),
+        )
         self.embedding = nn.Parameter(torch.empty(words, units).uniform_(-0.1, 0.1))
-        self.cell = _CELLS[hyper.cell](units, units, batch_first=True)
+        self.cell = _CELLS[hyper.cell](units + context, units, batch_first=True)
         self.hidden_words = None if hyper.tied else nn.Parameter(self.embedding.data.flip(0))  # W_h
         self.topic_words = nn.Parameter(torch.randn(words, topics) * 0.1)  # W_θ
         self.metadata_words = nn.Parameter(torch.zeros(words, metadata))  # W_m
@@ -120,11 +54,13 @@ class Network(nn.Module):
         # The bag-of-words losses fix the scale of W_θ and W_m, so Eq. 10 learns how much to take.
         gain = 0.3 if hyper.bag_weight else 1.0
         self.gains = nn.Parameter(torch.full((2,), gain), requires_grad=bool(hyper.bag_weight))
-        self.recognition = Recognition(words, metadata, topics)
-        self.prior = Prior(metadata, topics, hyper.alpha)
-        self.query = nn.Linear(units, units + 1) if hyper.pointer else None  # and the sentinel
+        self.recognition = Recognition(words, metadata * learned, topics) if topics else None
+        if self.recognition:
+            self.recognition.requires_grad_(learned)
+        self.prior = Prior(metadata, topics, hyper.alpha) if learned else None
+        self.pointer = Pointer(units, hyper.pointer, echo=hyper.echo) if hyper.pointer else None
         self.register_buffer("word_counts", torch.zeros(words, dtype=torch.int64))
-        self.register_buffer("prevalence", torch.full((topics,), 1 / topics))
+        self.register_buffer("prevalence", torch.full((topics,), 1 / max(topics, 1)))
 
     def log_frequencies(self) -> Tensor:
         return ((self.word_counts + 1) / (self.word_counts + 1).sum()).log()
@@ -132,18 +68,30 @@ class Network(nn.Module):
     @torch.no_grad()
     def start_from(self, word_topics: Tensor) -> None:
         """Takes topics from counts [V, K], and has the recognition network see words by topic."""
-        frequencies = self.log_frequencies().exp()[:, None]
-        topics = word_topics / word_topics.sum(0).clamp_min(1)
-        self.topic_words.copy_((topics / frequencies + _LEAST_LIFT).log())
+        assert self.recognition
+        for topic, counts in enumerate(word_topics.T):
+            self.set_topic(topic, counts)
         shares = word_topics / word_topics.sum(1, keepdim=True).clamp_min(1)
-        self.recognition.words.copy_(shares @ torch.randn(shares.shape[1], _RECOGNITION_UNITS) * 3)
+        self.recognition.words.copy_(shares @ torch.randn(shares.shape[1], UNITS) * 3)
 
-    def tables(self, taken: Mapping[str, Tensor] | None = None) -> Tables:
-        """Whole, or made of the rows `taken` from each parameter."""
+    @torch.no_grad()
+    def set_topic(self, topic: int, counts: Tensor) -> None:
+        lifts = counts / counts.sum().clamp_min(1e-12) / self.log_frequencies().exp()
+        self.topic_words[:, topic] = (lifts + _LEAST_LIFT).log()
+
+    def tables(self, own: Tensor, taken: Mapping[str, Tensor] | None = None) -> Tables:
+        """Whole, or made of the rows `taken` from each parameter. `own` are the batch's words."""
         rows: Mapping[str, Tensor] = taken or dict(self.named_parameters())
         embedding, topics, metadata = rows["embedding"], rows["topic_words"], rows["metadata_words"]
         output = torch.cat([rows.get("hidden_words", embedding), topics, metadata], 1)
-        return Tables(embedding, topics, metadata, output, rows["bias"], rows[RECOGNITION_TABLE])
+        seen = (taken or {}).get(RECOGNITION_TABLE)
+        seen = self.recognition_rows(own) if seen is None else seen
+        return Tables(embedding, topics, metadata, output, rows["bias"], seen)
+
+    def recognition_rows(self, own: Tensor) -> Tensor:
+        return (self.recognition.words if self.recognition else self.topic_words).index_select(
+            0, own
+        )
 
     def forward(
         self,
@@ -157,35 +105,61 @@ class Network(nn.Module):
         """Causal by default. Training may show the recognition network the `whole` note, and a
         fixed `theta` [K] shows what θ is worth."""
         memory = self._carried(memory, step)
-        states, cell = self._states(step, tables, memory)  # [B, T, H]
-        if whole:
+        if not self.recognition:
+            posterior = Gaussian(*step.bags.new_zeros(2, len(step.bags), 1, 0))
+        elif whole:
             posterior = self.recognition.whole(step.bags, tables.recognition, step.metadata)
         else:
             posterior = self.recognition.prefixes(memory.bag, tables.recognition, step)
-        theta = posterior.theta(sample=self.training) if theta is None else theta
+        if theta is None:
+            theta = posterior.theta(sample=self.training and self.prior is not None)
+        context = [part.expand(*step.inputs.shape, -1) for part in (theta, step.metadata[:, None])]
 
+        states, cell = self._states(step, tables, memory, context)  # [B, T, H]
         dropped = self._dropout(states)
-        biases = self.gains[0] * theta, self.gains[1] * step.metadata[:, None]
-        features = torch.cat(
-            [dropped, *(bias.expand(*states.shape[:2], -1) for bias in biases)], -1
-        )
-        generated = self._generate(step.at_real(features), step.at_real(step.targets), tables)
+        biases = (gain * part for gain, part in zip(self.gains, context, strict=True))
+        features = torch.cat([dropped, *biases], -1)
 
-        keys = torch.cat([memory.states, states], 1)  # [B, remembered + T, H]
+        keys = torch.cat([memory.states, states], 1)  # [B, S, H]
         words = torch.cat([memory.words, step.own_targets], 1)
-        scores = self._copy(generated, dropped, keys, words, step) if self.query else generated
-
+        attention = self.pointer(dropped, keys, words) if self.pointer else None
         bag = memory.bag.scatter_add(1, step.own_targets, torch.ones_like(step.own_targets).float())
         recent = slice(max(0, keys.shape[1] - self.hyper.pointer), None)
-        return Reading(
-            scores, posterior, Memory(cell, bag, keys[:, recent].detach(), words[:, recent])
+        memory = Memory(cell, bag, keys[:, recent].detach(), words[:, recent])
+        return Reading(features, posterior, attention, words[:, CONTEXT:], memory)
+
+    def log_probabilities(self, reading: Reading, step: Step, tables: Tables) -> Tensor:
+        """[N]"""
+        features, targets = step.at_real(reading.features), step.at_real(step.targets)
+        generated = softmax.log_probabilities(
+            features, tables.output, tables.bias, targets, training=self.training
         )
+        if reading.attention is None:
+            return generated
+        right = reading.copied[:, None] == step.own_targets[..., None]
+        shares = (reading.attention[..., :-1] * right).sum(-1), reading.attention[..., -1]
+        by_copying, gate = (step.at_real(share).clamp_min(1e-30).log() for share in shares)
+        return torch.logaddexp(gate + generated, by_copying)
+
+    def log_likelihood(self, reading: Reading, step: Step, tables: Tables) -> Tensor:
+        """The sum of those, which a CPU can have sooner under a full softmax alone."""
+        features = reading.features
+        if self.pointer or self.hyper.samples or not features.is_cpu:
+            return self.log_probabilities(reading, step, tables).sum()
+        varying = self.hyper.hidden + len(self.prevalence) * (reading.posterior.mean.shape[1] > 1)
+        output, constant = tables.output.tensor_split([varying], 1)
+        bias = functional.linear(features[:, 0, varying:], constant, tables.bias)
+        real = torch.zeros(step.targets.numel()).index_fill(0, step.real, 1).view_as(step.targets)
+        total: Tensor = softmax.SummedLogProbability.apply(
+            features[..., :varying], output.contiguous(), bias, step.targets, real
+        )
+        return total
 
     def _carried(self, memory: Memory | None, step: Step) -> Memory:
         lanes, units, zeros = len(step.bags), self.hyper.hidden, step.bags.new_zeros
         if memory and step.offset:
             return Memory(*(part[:lanes] for part in memory))
-        no_words = step.targets[:, :0]
+        no_words = step.targets.new_full((lanes, CONTEXT), -1)
         return Memory(
             zeros(lanes, 2, units), zeros(step.bags.shape), zeros(lanes, 0, units), no_words
         )
@@ -196,52 +170,15 @@ class Network(nn.Module):
             return values
         return values * torch.rand_like(values).ge_(self.hyper.dropout).div_(1 - self.hyper.dropout)
 
-    def _states(self, step: Step, tables: Tables, memory: Memory) -> tuple[Tensor, Tensor]:
+    def _states(
+        self, step: Step, tables: Tables, memory: Memory, context: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
         embedded = self._dropout(functional.embedding(step.inputs, tables.embedding))
+        if self.wiring.into_cell:  # Eq. 2
+            embedded = torch.cat([embedded, *context], -1)
         hidden, cell = (part[None].contiguous() for part in memory.cell.unbind(1))
         if isinstance(self.cell, nn.LSTM):
             states, (hidden, cell) = self.cell(embedded, (hidden, cell))
         else:
             states, hidden = self.cell(embedded, hidden)
         return states, torch.stack([hidden[0], cell[0]], 1).detach()
-
-    def _generate(self, features: Tensor, targets: Tensor, tables: Tables) -> Tensor:
-        """Eq. 10 as one product, for as many words at a time as keep the logits small."""
-        mixed = self.training and features.is_cuda
-        mixed = mixed and torch.cuda.is_bf16_supported(including_emulation=False)
-
-        def logits_of(output: Tensor, bias: Tensor) -> Tensor:
-            with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
-                return functional.linear(features, output, bias).float()  # [N, some of C]
-
-        def log_sum(output: Tensor, bias: Tensor) -> Tensor:
-            logits = logits_of(output, bias)
-            return logits[:, 0] - logits.log_softmax(-1)[:, 0]  # quicker than logsumexp
-
-        size = max(1, _LOGITS_AT_ONCE[features.is_cuda, self.training] // len(features))
-        if size >= len(tables.bias):
-            logits = logits_of(tables.output, tables.bias)
-            return -functional.cross_entropy(logits, targets, reduction="none")
-        # In training, the backward pass computes each chunk again.
-        of_chunk = partial(checkpoint, log_sum, use_reentrant=False) if self.training else log_sum
-        sums = torch.stack(list(map(of_chunk, tables.output.split(size), tables.bias.split(size))))
-        output, bias = tables.output.index_select(0, targets), tables.bias.index_select(0, targets)
-        return (features * output).sum(-1) + bias - sums.logsumexp(0)
-
-    def _copy(
-        self, generated: Tensor, states: Tensor, keys: Tensor, words: Tensor, step: Step
-    ) -> Tensor:
-        """A pointer sentinel mixture (Merity et al. 2017): attention over earlier states copies
-        the words that followed them, and what the sentinel gets goes to Eq. 10."""
-        assert self.query is not None
-        query, sentinel = self.query(states).split([states.shape[-1], 1], -1)
-        span, places = self.hyper.pointer, torch.arange(keys.shape[1], device=keys.device)
-        back = places[-states.shape[1] :, None] - places  # [T, remembered + T]: how far before
-        hidden = torch.where((back > 0) & (back <= span), 0.0, -math.inf)
-        scores = torch.baddbmm(hidden, query, keys.mT, alpha=1 / math.sqrt(keys.shape[-1]))
-        attention = torch.cat([scores, sentinel + math.log(span)], -1).softmax(-1)
-        copied = (attention[..., :-1] * (words[:, None] == step.own_targets[..., None])).sum(-1)
-        by_copying, gate = (
-            step.at_real(p).clamp_min(1e-30).log() for p in (copied, attention[..., -1])
-        )
-        return torch.logaddexp(gate + generated, by_copying)

@@ -1,6 +1,7 @@
 """Updates only the rows of the vocabulary that a step touched."""
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -46,6 +47,15 @@ class RowOptimizer:
         for column, value in enumerate((self._steps, self._shrunk)):
             self._touched[:, column].index_fill_(0, self._rows, value)
         self._shrunk += rate * self._decay
+
+    def state(self) -> dict[str, Tensor]:
+        clock = torch.tensor([self._steps, self._shrunk], dtype=torch.float64)
+        return {"squares": self._squares, "touched": self._touched, "clock": clock}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        self._squares.copy_(state["squares"])
+        self._touched.copy_(state["touched"])
+        self._steps, self._shrunk = int(state["clock"][0]), float(state["clock"][1])
 
     def catch_up(self) -> None:
         """Before the table is read whole."""

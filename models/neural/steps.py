@@ -3,7 +3,7 @@
 The softmax runs over C words: all V, or a step's candidates. U are the words of the batch's notes.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -37,10 +37,6 @@ class Tables(NamedTuple):
     bias: Tensor  # [C]
     recognition: Tensor  # [U, R]
 
-    def narrowed(self, words: Tensor) -> Self:
-        """From a row for every word in `recognition`."""
-        return self._replace(recognition=self.recognition.index_select(0, words))
-
 
 class Memory(NamedTuple):
     """What the lanes remember of their notes between windows."""
@@ -48,7 +44,7 @@ class Memory(NamedTuple):
     cell: Tensor  # [B, 2, H]: the hidden state, and an LSTM's cell
     bag: Tensor  # [B, U]: counts of the earlier words
     states: Tensor  # [B, at most pointer, H]: the last hidden states
-    words: Tensor  # [B, likewise]: the word that followed each, into U
+    words: Tensor  # the word that followed each, after those before the first; into U
 
 
 def step_of(window: Window, candidates: Ints | None, device: torch.device) -> Step:

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 import polars as pl
-import tomli_w
 from filelock import FileLock
 
 from clintopics.results import Run
 from clintopics.schemas.errors import InputError, SettingsError
-from clintopics.schemas.loading import DEFAULT_FILE, flatten, load_settings
+from clintopics.schemas.loading import DEFAULT_FILE, as_toml, flatten, load_settings
 from clintopics.schemas.settings import Settings, TextStage
 from clintopics.schemas.workspace import FRAME_FILE, Workspace
 
@@ -91,8 +90,7 @@ def run_flow(settings: Settings, until: TextStage | None = None) -> Run:
     connect()
     with _handover(settings) as folder, _password_for_libpq(settings):
         config = folder / DEFAULT_FILE
-        values = settings.model_dump(mode="json", exclude_none=True)
-        config.write_text(tomli_w.dumps(values), encoding="utf-8")
+        config.write_text(as_toml(settings), encoding="utf-8")
         return Run(Path(pipeline(config=str(config), until=until)))
 
 

@@ -52,8 +52,9 @@ def _evaluate(run: RunFolder, settings: Settings, name: ModelName, facts: ModelF
     for metric, scores in coherence.by_topic.items():
         if live := [score for score in scores if score is not None]:
             metrics[metric] = fmean(live)
-    metrics["topic_diversity"] = coherence.diversity
-    metrics["dead_topics"] = coherence.by_topic["npmi"].count(None)
+    if topics:
+        metrics["topic_diversity"] = coherence.diversity
+        metrics["dead_topics"] = coherence.by_topic["npmi"].count(None)
     metrics |= facts.metrics
     for metric, value in metrics.items():
         if not math.isfinite(value):

@@ -12,7 +12,7 @@ from clintopics.models.interface import Model
 from clintopics.models.notes import Phrase, Reals
 from clintopics.models.ranking import lifted_terms, top_terms
 from clintopics.schemas.features import FieldEncoding
-from clintopics.tasks.arrays import Corpus
+from clintopics.tasks.arrays import UNKNOWN_ID, Corpus
 
 _LABEL_TERMS = 3
 _LABEL_PHRASE_SHARE = 0.1  # of the top word's weight, for a phrase to name its topic
@@ -62,10 +62,12 @@ def topic_terms(corpus: Corpus, phrases: pl.DataFrame, model: Model, count: int)
         ]
 
     single: list[Phrase] = [(word,) for word in range(len(words))]
-    phrase_share = counts.sum() / vocabulary["count"].sum()
-    phrase_weights = model.phrase_weights(known, counts) * phrase_share
+    own, uses = model.phrase_weights(known, counts)
+    written = dict(zip(known, phrases["label"], strict=True))
+    names = [written.get(phrase) or " ".join(labels[word] for word in phrase) for phrase in own]
+    readable = np.array([UNKNOWN_ID not in phrase for phrase in own], bool)
     by_word = listed(model.word_weights(), vocabulary["shown"].to_numpy(), single, labels)
-    by_phrase = listed(phrase_weights, True, known, phrases["label"].to_list())
+    by_phrase = listed(uses / vocabulary["count"].sum(), readable, list(own), names)
     return [Topic(*lists) for lists in zip(by_word, by_phrase, strict=True)]
 
 

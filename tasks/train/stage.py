@@ -28,7 +28,8 @@ def train(run: RunFolder, settings: Settings, name: ModelName) -> None:
 def _fit(run: RunFolder, settings: Settings, job: tuple[ModelName, Group]) -> ModelFacts:
     name, group = job
     corpus, hyperparameters = Corpus(run), settings.hyperparameters(name)
-    notes, valid = corpus.split("train"), corpus.split("valid")
+    notes = replace(corpus.split("train"), min_patients=settings.corpus.min_patients)
+    valid = corpus.split("valid")
     runtime = replace(model_runtime(settings), group=group)
     if not settings.cluster:
         runtime = replace(runtime, threads=max(1, runtime.threads // group.size))

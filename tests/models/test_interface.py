@@ -1,18 +1,34 @@
 """What holds for every model."""
 
 import json
+from functools import cache, partial
 
 import numpy as np
 import pytest
 
-from clintopics.models.hyperparameters import MetrnnHyperparameters, TpmHyperparameters
+from clintopics.models.checkpoints import Checkpoint
+from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.models.interface import History, Runtime, model_class
 from clintopics.models.notes import Notes
 
-MODELS = {
-    "tpm": TpmHyperparameters(topics=3, iterations=55, start_iterations=5),
-    "metrnn": MetrnnHyperparameters(topics=3, hidden=8, epochs=2, samples=4),
+SAMPLED = {"topics": 3, "iterations": 55}
+RECURRENT = {"topics": 3, "hidden": 8, "epochs": 2, "samples": 4, "start_iterations": 5}
+TOPIC_MODELS = {
+    "tpm": SAMPLED | {"start_iterations": 5},
+    "lda": SAMPLED,
+    "lda on phrases": SAMPLED | {"unit": "phrase"},
+    "topmine": SAMPLED,
+    "topmine on our phrases": SAMPLED | {"mine": False},
+    "tng": SAMPLED | {"unigram_prior": 100},  # or the bigrams of twelve words need no topics
+    "prodlda": {"topics": 3, "epochs": 40},
 }
+MODELS = TOPIC_MODELS | dict.fromkeys(["metrnn", "rnn"], RECURRENT)
+
+
+def fitted(case, train, valid, seed=0, **runtime):
+    name = case.split()[0]
+    settings = HYPERPARAMETERS[name](**MODELS[case])
+    return model_class(name).fit(train, valid, settings, Runtime(seed, 2, **runtime))[0]
 
 
 def outputs(model, notes):
@@ -20,7 +36,7 @@ def outputs(model, notes):
         model.log_probabilities(notes).log_probabilities,
         model.topic_proportions(notes),
         model.word_weights(),
-        model.phrase_weights([(0, 1, 2)], np.array([5])),
+        model.phrase_weights([(0, 1, 2)], np.array([5]))[1],
     ]
 
 
@@ -30,8 +46,7 @@ def same(first, second):
 
 @pytest.fixture(scope="module", params=MODELS)
 def fit(request, train, valid):
-    settings = MODELS[request.param]
-    return lambda seed: model_class(request.param).fit(train, valid, settings, Runtime(seed, 2))[0]
+    return cache(partial(fitted, request.param, train, valid))
 
 
 def test_a_reloaded_model_gives_the_same_results(fit, valid, tmp_path):
@@ -42,8 +57,24 @@ def test_a_reloaded_model_gives_the_same_results(fit, valid, tmp_path):
 
 
 def test_the_seed_decides_the_model(fit, valid):
-    assert same(outputs(fit(0), valid), outputs(fit(0), valid))
+    assert same(outputs(fit(0), valid), outputs(fit(seed=0), valid))
     assert not same(outputs(fit(0), valid), outputs(fit(1), valid))
+
+
+@pytest.mark.parametrize("case", [case for case in MODELS if case != "prodlda"])
+def test_training_that_resumes_ends_as_if_it_had_not_stopped(case, train, valid, tmp_path):
+    def die_late(share, remark):
+        if remark.startswith(("sweep 53", "epoch 2")):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fitted(case, train, valid, checkpoint=Checkpoint(tmp_path), report=die_late)
+    remarks = []
+    resumed = fitted(
+        case, train, valid, checkpoint=Checkpoint(tmp_path), report=lambda _, r: remarks.append(r)
+    )
+    assert remarks[0].startswith(("sweep 51", "epoch 2"))
+    assert same(outputs(resumed, valid), outputs(fitted(case, train, valid), valid))
 
 
 def test_a_later_format_is_refused(fit, tmp_path):
@@ -61,7 +92,30 @@ def test_the_smallest_inputs_get_finite_results(fit, notes):
     arrays = Notes.from_phrases(notes, vocabulary_size=12, metadata=metadata)
     scores, proportions, *_ = outputs(fit(0), arrays)
     assert np.isfinite(scores).all()
-    np.testing.assert_allclose(proportions.sum(axis=1), np.ones(len(notes)))
+    np.testing.assert_allclose(proportions.sum(axis=1), min(proportions.shape[1], 1))
+
+
+@pytest.mark.parametrize("case", TOPIC_MODELS)
+def test_topic_models_find_the_themes_and_complete_the_same_words(case, train, valid):
+    model, second_halves = fitted(case, train, valid), np.arange(len(valid)) * 2 + 1
+    scored = model.log_probabilities(valid)
+    np.testing.assert_array_equal(scored.words, valid.halved().chosen(second_halves).words)
+    assert scored.perplexity() < 8
+    weights = model.word_weights()
+    assert np.maximum(weights[:, :6].sum(axis=1), weights[:, 6:].sum(axis=1)).sum() > 0.9
+    phrases, uses = model.phrase_weights([(0, 1, 2)], np.array([100]))
+    assert weights[uses[:, phrases.index((0, 1, 2))].argmax()].argmax() < 6
+
+
+@pytest.mark.parametrize("case", [case for case in TOPIC_MODELS if case != "topmine"])
+def test_a_completions_probabilities_sum_to_one(case, train, valid):
+    """Mined phrases are left out: their boundaries depend on the word that is scored."""
+    lasts = [(word,) for word in range(12)]
+    lasts += [(0, 1, 2), (6, 7, 8)] if case == "lda on phrases" else []
+    notes = Notes.from_phrases([[(3,), (4,), (0,), last] for last in lasts], vocabulary_size=12)
+    scored = fitted(case, train, valid).log_probabilities(notes)
+    both = scored.per_note(scored.log_probabilities)
+    assert np.exp(both - scored.log_probabilities[0]).sum() == pytest.approx(1, abs=1e-4)
 
 
 def test_a_curve_that_is_not_finite_fails_training():

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+from clintopics.models.checkpoints import Checkpoint
 from clintopics.models.gibbs import sampler as samplers
+from clintopics.models.gibbs.families import first_priors
 from clintopics.models.gibbs.pitman_yor import resample_priors
 from clintopics.models.gibbs.restaurants import new_seating
 from clintopics.models.gibbs.sparse import rows_of
-from clintopics.models.gibbs.tpm import Tpm, first_priors
+from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.notes import Notes
@@ -104,6 +106,21 @@ def test_each_fits_as_well_as_the_exact_sampler(threads, device, tmp_path):
         return perplexity, history.curves["train_log_likelihood"][-1][1]
 
     assert fitted(threads, device) == pytest.approx(fitted(1, None), rel=0.03)
+
+
+@pytest.mark.parametrize(("threads", "backend"), [(3, "numba"), (1, "torch")])
+def test_each_resumes_as_if_it_had_not_stopped(threads, backend, tmp_path):
+    train = Notes.from_phrases(draw(40, 1), vocabulary_size=V)
+
+    def tables(sweeps, folder):
+        settings = TpmHyperparameters(
+            topics=4, iterations=sweeps, start_iterations=2, backend=backend
+        )
+        runtime = Runtime(threads=threads, checkpoint=Checkpoint(folder))
+        return Tpm.fit(train, train, settings, runtime)[0].counts.tables.tolist()
+
+    tables(50, tmp_path)
+    assert tables(55, tmp_path) == tables(55, None)
 
 
 def test_auto_takes_a_gpu_only_for_a_large_corpus(monkeypatch):

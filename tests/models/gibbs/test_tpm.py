@@ -64,8 +64,9 @@ def test_term_weights_add_up_to_the_training_counts(model, train):
     weights = model.word_weights()
     np.testing.assert_allclose(weights.sum(axis=0) * len(train.words), train.word_counts())
     phrases, numbers = train.distinct_phrases()
-    by_phrase = model.phrase_weights(phrases, np.bincount(numbers)).sum(axis=0)
-    np.testing.assert_allclose(by_phrase * len(numbers), np.bincount(numbers))
+    longer = {p: n for p, n in zip(phrases, np.bincount(numbers), strict=True) if len(p) > 1}
+    own, uses = model.phrase_weights([], np.zeros(0))
+    assert dict(zip(own, uses.sum(axis=0), strict=True)) == longer
 
 
 def test_training_stops_when_the_likelihood_levels_off(train, valid):

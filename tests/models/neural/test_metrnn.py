@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 import torch
 
-from clintopics.models.hyperparameters import METRNN_PROFILES, MetrnnHyperparameters
+from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.models.interface import Runtime
 from clintopics.models.neural.devices import choose_device
 from clintopics.models.neural.metrnn import Metrnn
-from clintopics.models.neural.network import Gaussian, Network, Prior
+from clintopics.models.neural.network import Network
+from clintopics.models.neural.prodlda import Prodlda
+from clintopics.models.neural.recognition import Gaussian, Prior
 from clintopics.models.neural.steps import step_of
 from clintopics.models.neural.windows import windows
 from clintopics.models.notes import Notes
@@ -18,10 +20,26 @@ V = 12
 NOTE = [0, 1, 2, 3, 4, 3, 0, 1, 2, 5, 3, 4, 4]  # longer than the windows and the pointer's reach
 
 
-def settings(profile="default", **changes):
+def settings(profile="default", name="metrnn", **changes):
     small = {"topics": 3, "hidden": 8, "epochs": 3, "window": 4, "batch_size": 8}
     small |= {"pointer": 6, "samples": 4} if profile == "default" else {}
-    return MetrnnHyperparameters(**METRNN_PROFILES[profile] | small | changes, profile=profile)
+    kind = HYPERPARAMETERS[name]
+    return kind(**kind.with_profile(small | changes | {"profile": profile}))
+
+
+TABLE_II = [
+    *({"name": n, "cell": c} for n in ("rnn", "topicrnn", "metrnn") for c in ("gru", "lstm")),
+    *(
+        {"name": "crnn", "cell": cell, "features": features}
+        for cell in ("rnn", "gru", "lstm")
+        for features in ("topics", "metadata", "both")
+    ),
+]
+VARIANTS = [
+    *({"profile": "paper"} | method for method in TABLE_II),
+    *({"name": name} for name in ("metrnn", "rnn", "topicrnn", "crnn")),
+    {"cell": "rnn", "echo": False},
+]
 
 
 def notes_of(*notes, x=(1, 0)):
@@ -35,14 +53,14 @@ def scores(model, *notes, **options):
     return np.split(scored.log_probabilities, scored.note_starts[1:-1])
 
 
-@pytest.fixture(
-    scope="module",
-    params=[(profile, cell) for profile in METRNN_PROFILES for cell in ("lstm", "gru", "rnn")],
-    ids="-".join,
-)
+@pytest.fixture(scope="module", params=VARIANTS, ids=lambda v: "-".join(map(str, v.values())))
 def model(request, train, valid):
-    profile, cell = request.param
-    return Metrnn.fit(train, valid, settings(profile, cell=cell), Runtime())[0]
+    return Metrnn.fit(train, valid, settings(**request.param), Runtime())[0]
+
+
+@pytest.fixture(scope="module")
+def metrnn(train, valid):
+    return Metrnn.fit(train, valid, settings(), Runtime())[0]
 
 
 def test_later_words_never_change_an_earlier_probability(model):
@@ -57,21 +75,41 @@ def test_later_words_never_change_an_earlier_probability(model):
 def test_each_distribution_sums_to_one(model, length):
     prefix = NOTE[:length]
     ended_or_continued = scores(model, prefix, *([*prefix, word] for word in range(V)))
-    assert sum(np.exp(note[length]) for note in ended_or_continued) == pytest.approx(1, abs=1e-5)
+    end, *words = (np.exp(note[length]) for note in ended_or_continued)
+    assert end + sum(words) == pytest.approx(1, abs=1e-5)
+    np.testing.assert_allclose(model.next_words(notes_of(prefix)), [*words, end], atol=1e-5)
 
 
 def test_a_score_depends_on_neither_the_other_notes_nor_the_window(model):
     (alone,) = scores(model, NOTE)
     others = [[7, 8] * size for size in range(3, 45)]  # more than there are lanes
     np.testing.assert_allclose(scores(model, *others, NOTE)[-1], alone, atol=1e-5)
-    wide = Network(V + 1, 2, 3, replace(model.network.hyper, window=50))
-    wide.load_state_dict(model.network.state_dict())
-    np.testing.assert_allclose(scores(Metrnn(wide), NOTE)[0], alone, atol=1e-5)
+    wide = copy.deepcopy(model)
+    wide.network.hyper = replace(wide.network.hyper, window=50)
+    np.testing.assert_allclose(scores(wide, NOTE)[0], alone, atol=1e-5)
 
 
-def test_training_learns_the_themes_and_the_metadata(model, valid):
-    assert model.log_probabilities(valid).perplexity() < 8
-    assert scores(model, [3])[0][0] > scores(model, [3], x=(0, 1))[0][0]
+def test_training_learns_the_themes_and_only_the_metadata_that_it_is_given(model, valid):
+    assert model.log_probabilities(valid).perplexity() < 9
+    gain = scores(model, [3])[0][0] - scores(model, [3], x=(0, 1))[0][0]
+    assert gain > 0 if model.network.wiring.metadata else gain == 0
+    assert (model.metadata_weights() is not None) == model.network.wiring.metadata
+
+
+def test_only_a_crnn_feeds_its_features_into_the_cell(model):
+    unbiased = copy.deepcopy(model)
+    unbiased.network.gains.data.zero_()
+    first, second = (scores(unbiased, NOTE, x=x)[0] for x in ((1, 0), (0, 1)))
+    hyper = model.network.hyper
+    assert (first != second).any() == (hyper.name == "crnn" and hyper.features != "topics")
+
+
+def test_a_crnn_takes_prodldas_topics_unchanged(train, valid):
+    crnn = Metrnn.fit(train, valid, settings(name="crnn"), Runtime())[0]
+    prodlda = Prodlda.fit(train, valid, HYPERPARAMETERS["prodlda"](topics=3), Runtime())[0]
+    np.testing.assert_allclose(
+        crnn.topic_proportions(valid), prodlda.topic_proportions(valid), atol=1e-5
+    )
 
 
 def test_a_network_of_zeros_scores_the_vocabulary_with_its_end_token(valid):
@@ -125,19 +163,19 @@ def test_a_model_trained_on_a_gpu_scores_alike_on_the_cpu(train, valid, tmp_path
     assert on_cpu == pytest.approx(model.log_probabilities(valid).perplexity(), rel=1e-3)
 
 
-def test_theta_of_the_last_prefix_is_that_of_the_whole_note(model):
-    notes, memory, network = notes_of(NOTE), None, model.network.eval()
+def test_theta_of_the_last_prefix_is_that_of_the_whole_note(metrnn):
+    notes, memory, network = notes_of(NOTE), None, metrnn.network.eval()
     for window in windows(notes, np.arange(1), 4):
-        tables = network.tables().narrowed(torch.from_numpy(window.words))
+        tables = network.tables(torch.from_numpy(window.words))
         reading = network(step_of(window, None, torch.device("cpu")), tables, memory)
         memory = reading.memory
     theta = reading.posterior.theta(sample=False)[0, -1].detach()
-    np.testing.assert_allclose(theta, model.topic_proportions(notes)[0], atol=1e-5)
+    np.testing.assert_allclose(theta, metrnn.topic_proportions(notes)[0], atol=1e-5)
 
 
-def test_what_is_shown_ignores_a_constant_on_all_words(model):
-    shifted = copy.deepcopy(model)
+def test_what_is_shown_ignores_a_constant_on_all_words(metrnn):
+    shifted = copy.deepcopy(metrnn)
     shifted.network.topic_words.data[:, 0] += 2
     shifted.network.metadata_words.data[:, 0] += 2
-    np.testing.assert_allclose(shifted.word_weights(), model.word_weights(), atol=1e-5)
-    np.testing.assert_allclose(shifted.metadata_weights(), model.metadata_weights(), atol=1e-5)
+    np.testing.assert_allclose(shifted.word_weights(), metrnn.word_weights(), atol=1e-5)
+    np.testing.assert_allclose(shifted.metadata_weights(), metrnn.metadata_weights(), atol=1e-5)

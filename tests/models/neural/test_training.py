@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from clintopics.models.hyperparameters import MetrnnHyperparameters
+from clintopics.models.hyperparameters import CrnnHyperparameters, MetrnnHyperparameters
 from clintopics.models.interface import Group, Runtime
-from clintopics.models.neural import network as networks
-from clintopics.models.neural.metrnn import Metrnn, new_network
+from clintopics.models.neural import softmax
+from clintopics.models.neural.metrnn import Metrnn
 from clintopics.models.neural.rows import RowOptimizer
+from clintopics.models.neural.starts import new_network
+from clintopics.models.neural.steps import step_of
 from clintopics.models.neural.training import Trainer
 from clintopics.models.neural.windows import batches, windows
 
@@ -59,8 +61,29 @@ def test_the_loss_in_chunks_gives_the_same_step(train, monkeypatch):
 
     whole = stepped()
     for training in (False, True):
-        monkeypatch.setitem(networks._LOGITS_AT_ONCE, (False, training), 150)
+        monkeypatch.setitem(softmax._LOGITS_AT_ONCE, (False, training), 150)
     torch.testing.assert_close(stepped(), whole, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [MetrnnHyperparameters, CrnnHyperparameters])
+@pytest.mark.parametrize("at_once", [300, 2**22])
+def test_the_summed_loss_has_the_gradient_of_the_plain_one(train, kind, at_once, monkeypatch):
+    """MeTRNN's θ is constant along a lane, and a cRNN's is not."""
+    monkeypatch.setitem(softmax._LOGITS_AT_ONCE, (False, True), at_once)
+    hyper = kind(**kind.with_profile({"profile": "paper", "topics": 3, "hidden": 8}))
+    network = new_network(train, hyper, Runtime()).eval()
+    window = next(windows(train, np.argsort(-np.diff(train.word_starts)), 9))
+    step, own = step_of(window, None, torch.device("cpu")), torch.from_numpy(window.words)
+
+    def slopes(loss):
+        tables = network.tables(own)
+        total = loss(network(step, tables, None, whole=bool(network.prior)), step, tables).sum()
+        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        return total, torch.autograd.grad(total, trained, materialize_grads=True)
+
+    assert not window.real.all()
+    fused, plain = slopes(network.log_likelihood), slopes(network.log_probabilities)
+    torch.testing.assert_close(fused, plain, atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("adagrad", [False, True])

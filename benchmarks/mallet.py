@@ -1,0 +1,33 @@
+"""Runs MALLET on our words. Install it with `micromamba create -p DIR -c conda-forge mallet`."""
+
+import subprocess
+from pathlib import Path
+
+from corpora import word_lists
+
+from clintopics.models.notes import Notes
+
+_LETTERS = str.maketrans("0123456789", "bcdfghklmn")  # MALLET would drop digits
+
+
+class Mallet:
+    def __init__(self, home: Path, folder: Path, notes: Notes) -> None:
+        """The notes become the files `words` and `bigrams` of `folder`."""
+        self._home, self._folder = home, folder
+        lines = (" ".join(f"w{w}" for w in words) for words in word_lists(notes) if words)
+        (folder / "notes").write_text(
+            "".join(f"n x {line.translate(_LETTERS)}\n" for line in lines)
+        )
+        for output, kind in (("words", "--keep-sequence"), ("bigrams", "--keep-sequence-bigrams")):
+            self.run("classify.tui.Csv2Vectors", f"--input notes --output {output} {kind}")
+
+    def run(self, program: str, options: str) -> str:
+        java = [
+            self._home / "bin/java",
+            "-cp",
+            f"{self._home}/class:{self._home}/lib/mallet-deps.jar",
+        ]
+        command = [*java, f"cc.mallet.{program}", *options.split()]
+        return subprocess.check_output(
+            command, cwd=self._folder, text=True, stderr=subprocess.STDOUT
+        )

@@ -1,0 +1,120 @@
+"""Our LDA and TNG beside MALLET's, on the same words of MTSamples at 50 topics.
+
+    CLINTOPICS_DATA=... python benchmarks/mallet_check.py FOLDER MALLET_HOME
+
+MALLET's last state is loaded into our model, so one evaluator scores both. LDA tunes its priors in
+both. TNG has MALLET's fixed ones in both, and any pair may be a bigram.
+"""
+
+import gzip
+import os
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from corpora import mtsamples
+from mallet import Mallet
+from trials import Result, print_table, results
+
+from clintopics.models.gibbs.bigrams import Smoothing
+from clintopics.models.gibbs.counts import Priors
+from clintopics.models.gibbs.lda import Lda
+from clintopics.models.gibbs.sampler import CpuSampler, Phrases
+from clintopics.models.gibbs.tng import TngChain, state_of
+from clintopics.models.hyperparameters import LdaHyperparameters
+from clintopics.models.interface import Model, Runtime
+from clintopics.models.notes import Notes
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import Settings
+from clintopics.tasks.arrays import Corpus
+from clintopics.tasks.evaluate.coherence import measure_coherence
+from clintopics.tasks.evaluate.terms import topic_terms
+
+TOPICS, LDA_SWEEPS, TNG_SWEEPS, SEEDS = 50, 500, 200, 2
+TNG_PRIORS = Smoothing(np.full(TOPICS, 50 / TOPICS), 0.01, 0.01, np.array([0.2, 1000.0]))
+
+Fitted = tuple[Model, float]  # and α's sum in LDA, or the share of bigrams in TNG
+
+
+def mallets_state(home: Path, train: Notes, program: str, options: str) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        options += f" --num-topics {TOPICS} --show-topics-interval 0 --output-state state"
+        Mallet(home, Path(folder), train).run(f"topics.tui.{program}", options)
+        state = Path(folder, "state").read_bytes()
+    return (
+        (gzip.decompress(state) if state.startswith(b"\x1f\x8b") else state).decode().splitlines()
+    )
+
+
+def column(lines: list[str], place: int) -> np.ndarray:
+    return np.array([line.split()[place] for line in lines if line[0] != "#"], np.int32)
+
+
+def lda(home: Path | None, train: Notes, valid: Notes, seed: int) -> Fitted:
+    if home is None:
+        settings = LdaHyperparameters(topics=TOPICS, iterations=LDA_SWEEPS, tolerance=0)
+        model, _ = Lda.fit(train, valid, settings, Runtime(seed=seed))
+        return model, model.priors.alpha.sum()
+    options = f"--input words --num-iterations {LDA_SWEEPS} --random-seed {seed + 1}"
+    lines = mallets_state(
+        home, train, "TopicTrainer", f"{options} --optimize-interval 50 --optimize-burn-in 49"
+    )
+    alpha, beta = (np.array(line.split()[2:], float) for line in lines[1:3])
+    priors, corpus = (
+        Priors(alpha, np.zeros(1), beta * train.vocabulary_size),
+        Phrases.of_words(train),
+    )
+    counts = CpuSampler(corpus, column(lines, -1), priors, np.random.default_rng(0)).counts()
+    none: dict[str, Any] = {"phrase_words": np.zeros(0, int), "phrase_starts": np.zeros(1, int)}
+    return Lda(corpus.ngrams, counts, priors, **none), alpha.sum()
+
+
+def tng(home: Path | None, train: Notes, valid: Notes, seed: int) -> Fitted:
+    chain, generator = TngChain(train), np.random.default_rng(seed)
+    if home is None:
+        chain.open(state := chain.first(TNG_PRIORS, generator), generator)
+        for _ in range(TNG_SWEEPS):
+            chain.sweep()
+    else:
+        options = f"--use-ngrams true --num-iterations {TNG_SWEEPS} --random-seed {seed + 1}"
+        lines = mallets_state(home, train, "Vectors2Topics", f"--input bigrams {options}")
+        state = state_of(column(lines, -2), column(lines, -1).astype(np.int8), TNG_PRIORS)
+    return chain.model(state), state["continues"].mean()
+
+
+def trial(run: RunFolder, fit: Any, seed: int) -> Result:
+    corpus = Corpus(run)
+    model, own = fit(corpus.split("train"), valid := corpus.split("valid"), seed)
+    terms = topic_terms(corpus, run.scan("phrases").collect(), model, 10)
+    found = measure_coherence(run, corpus, terms, Settings(threads=1))
+    return {
+        "validation perplexity": model.log_probabilities(valid).perplexity(),
+        "npmi": fmean(score for score in found.by_topic["npmi"] if score is not None),
+        "diversity": found.diversity,
+        "α's sum, or share of bigrams": float(own),
+    }
+
+
+def main(folder: Path, home: Path) -> None:
+    run = mtsamples(folder)
+    trials = {
+        f"{fit.__name__}, {who}, seed {seed}": partial(trial, run, partial(fit, place), seed)
+        for fit in (lda, tng)
+        for who, place in (("ours", None), ("MALLET", home))
+        for seed in range(SEEDS)
+    }
+    found = results(folder / "mallet", trials)
+    rows = (
+        [name, *(f"{value:.4g}" for value in scores.values())] for name, scores in found.items()
+    )
+    print_table(["", *next(iter(found.values()))], rows)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3 or "CLINTOPICS_DATA" not in os.environ:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,129 @@
+"""The MeTRNN paper's Table II, and the default MeTRNN beside it. Every score is causal.
+
+    CLINTOPICS_DATA=... python benchmarks/metrnn_paper.py FOLDER [PART...]
+
+The parts are table, default, additions, 20ng and mtsamples; by default all. They take hours.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from corpora import Splits, mtsamples, newsgroups, r52, splits
+from scipy.special import entr
+from trials import Result, print_table, results
+
+from clintopics.models import coherence
+from clintopics.models.hyperparameters import HYPERPARAMETERS
+from clintopics.models.interface import Runtime
+from clintopics.models.neural.metrnn import Metrnn
+from clintopics.models.ranking import top_terms
+
+Case = dict[str, Any]  # a model's name, and its settings
+
+# Each method's test perplexity in the paper, on R52 at 64 units.
+PUBLISHED = {
+    ("GRU", "rnn", "gru", None): 163.04,
+    ("LSTM", "rnn", "lstm", None): 154.26,
+    ("cRNN(T)", "crnn", "rnn", "topics"): 146.36,
+    ("cRNN(F)", "crnn", "rnn", "metadata"): 134.57,
+    ("cRNN(T+F)", "crnn", "rnn", "both"): 137.22,
+    ("cGRU(T)", "crnn", "gru", "topics"): 118.79,
+    ("cGRU(F)", "crnn", "gru", "metadata"): 115.38,
+    ("cGRU(T+F)", "crnn", "gru", "both"): 118.34,
+    ("cLSTM(T)", "crnn", "lstm", "topics"): 119.46,
+    ("cLSTM(F)", "crnn", "lstm", "metadata"): 117.58,
+    ("cLSTM(T+F)", "crnn", "lstm", "both"): 127.09,
+    ("TopicGRU", "topicrnn", "gru", None): 117.32,
+    ("TopicLSTM", "topicrnn", "lstm", None): 121.29,
+    ("MeTGRU", "metrnn", "gru", None): 108.29,
+    ("MeTLSTM", "metrnn", "lstm", None): 107.25,
+}
+PAPER = {"profile": "paper"}
+TABLE = {
+    method: PAPER | {"name": name, "cell": cell} | ({"features": features} if features else {})
+    for method, name, cell, features in PUBLISHED
+}
+# Whether the cap on the epochs decides: the quickest of the paper's three rates, on validation.
+QUICKER = {
+    f"{name}, rate 0.15": TABLE[name] | {"learning_rate": 0.15} for name in ("LSTM", "MeTLSTM")
+}
+WITHOUT = {
+    "Nothing": {},
+    "The pointer": {"pointer": 0},
+    "Its echo and distance terms": {"echo": False},
+    "Tied embeddings": {"tied": False},
+    "Dropout": {"dropout": 0.0},
+    "Weight decay": {"weight_decay": 0.0},
+    "Training on θ of the earlier words": {"prefix_training": False},
+    "The LDA start and the bag losses": {"start_iterations": 0, "bag_weight": 0.0},
+    "Metadata": {"name": "topicrnn"},
+    "Topics and metadata": {"name": "rnn"},
+}
+THREE = {"LSTM": TABLE["LSTM"], "MeTLSTM": TABLE["MeTLSTM"], "Default": {}}
+# A corpus, what its cases share, and the cases. Topics number as the labels do, as in the paper.
+PARTS: dict[str, tuple[str, Case, dict[str, Case]]] = {
+    "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE | QUICKER),
+    "default": ("r52", {"topics": 52}, {"Default": {}, "No topics or metadata": {"name": "rnn"}}),
+    "additions": ("r52", {"topics": 52, "hidden": 128, "epochs": 4}, WITHOUT),
+    "20ng": ("20ng", {"topics": 20, "hidden": 128, "epochs": 2}, THREE),
+    "mtsamples": ("mtsamples", {"topics": 40, "hidden": 128, "epochs": 5}, THREE),
+}
+COLUMNS = {
+    "valid": ".1f",
+    "test": ".1f",
+    "best epoch": "d",
+    "test at mean θ": ".1f",
+    "topics in use": ".0f",
+    "topics a note": ".1f",
+    "npmi": ".3f",
+}
+
+
+def trial(corpus: Callable[[], Splits], case: Case) -> Result:
+    train, valid, test = corpus()
+    kind = HYPERPARAMETERS[case.get("name", "metrnn")]
+    settings = kind(**kind.with_profile({k: v for k, v in case.items() if k != "name"}))
+    model, history = Metrnn.fit(train, valid, settings, Runtime())
+    epoch, best = min(history.curves["valid_perplexity"], key=lambda point: point[1])
+    found = {"valid": best, "test": model.log_probabilities(test).perplexity(), "best epoch": epoch}
+    if model.network.recognition:
+        theta = model.topic_proportions(valid)
+        shown = np.arange(train.vocabulary_size) > 0
+        words = [ids.tolist() for ids, _ in top_terms(model.word_weights(), shown, coherence.TOP)]
+        windows = coherence.WordWindows(words, coherence.NPMI_WINDOW, train.vocabulary_size)
+        for notes in (train, valid):
+            windows.add(notes.words, notes.word_starts)
+        found |= {
+            "test at mean θ": model.log_probabilities(test, mean_theta=True).perplexity(),
+            "topics in use": np.exp(entr(theta.mean(axis=0)).sum()),
+            "topics a note": np.exp(entr(theta).sum(axis=1).mean()),
+            "npmi": np.mean([score for score in windows.npmi() if score is not None]),
+        }
+    return found | {"curves": history.curves, "words per second": history.words_per_second}
+
+
+def main(folder: Path, parts: list[str]) -> None:
+    readers = {"r52": r52, "20ng": newsgroups, "mtsamples": lambda: splits(mtsamples(folder))}
+    published = {method: figure for (method, *_), figure in PUBLISHED.items()}
+    for part in parts:
+        corpus, shared, cases = PARTS[part]
+        read = cache(readers[corpus])
+        trials = {name: partial(trial, read, shared | case) for name, case in cases.items()}
+        rows = [
+            [name, *(format(found[c], s) if c in found else "" for c, s in COLUMNS.items())]
+            + ([published.get(name, "")] if part == "table" else [])
+            for name, found in results(folder / "metrnn" / part, trials).items()
+        ]
+        print(f"{part}: {corpus}, {shared}")
+        print_table(["", *COLUMNS, *(["paper"] if part == "table" else [])], rows)
+
+
+if __name__ == "__main__":
+    if not sys.argv[1:] or set(sys.argv[2:]) - set(PARTS) or "CLINTOPICS_DATA" not in os.environ:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]), sys.argv[2:] or list(PARTS))
