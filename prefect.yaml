@@ -24,7 +24,7 @@ deployments:
     concurrency_limit:
       limit: 1
       collision_strategy: ENQUEUE
-    work_pool:
+    work_pool: &pool
       name: clintopics
       job_variables:
         env:
@@ -32,3 +32,17 @@ deployments:
           # Prefect starts before clintopics is imported and can switch these off itself.
           DO_NOT_TRACK: "1"
           PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: "false"
+
+  - name: score-notes
+    description: Applies the current models to new notes.
+    entrypoint: clintopics.flows.scoring.score_notes
+    parameters:
+      config: "{{ settings.stdout }}"
+    work_pool: *pool
+
+  - name: compare-settings
+    description: Trains and scores every combination of a grid of settings.
+    entrypoint: clintopics.flows.comparison.compare
+    parameters:
+      config: "{{ settings.stdout }}"
+    work_pool: *pool

@@ -35,7 +35,7 @@ def text_stages(folder: Path, overrides: dict[str, Any]) -> RunFolder:
     """Without Prefect. A folder that has been through them is used as it is."""
     run = RunFolder(folder.absolute())
     if not (run.models / "metadata.json").exists():
-        shutil.rmtree(run.work, ignore_errors=True)
+        shutil.rmtree(run.path, ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
         for stage in (ingest, clean, find_phrases, build_corpus):
             stage(run, load_settings(None, overrides))

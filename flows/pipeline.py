@@ -1,21 +1,22 @@
 """The flow `clintopics`.
 
-notes ─ ingest ─ clean ─ phrases ─ corpus ─┬─ train TPM ──── evaluate ─┬─ publish
+notes ─ ingest ─ clean ─ phrases ─ corpus ─┬─ train TPM ──── evaluate ─┬─ gate ─ publish ─ track
                                            └─ train MeTRNN ─ evaluate ─┘
 """
 
-from pathlib import Path
 from typing import Any
 
 from prefect import flow
 from prefect.futures import wait
+from prefect.states import Completed
 
+from clintopics.flows.parameters import settings_of
 from clintopics.schemas.errors import SettingsError
-from clintopics.schemas.loading import load_settings
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import ModelName, Settings, TextStage
 from clintopics.schemas.workspace import Workspace
 from clintopics.tasks import orchestration as tasks
+from clintopics.tasks.orchestration import persistent
 
 
 @flow(name="clintopics", persist_result=False)
@@ -23,44 +24,60 @@ def pipeline(
     config: str | None = None,
     overrides: dict[str, Any] | None = None,
     until: TextStage | None = None,
-) -> str:
-    """Turns clinical notes into topic and language models, and returns the run's folder.
+    cold: bool = False,
+    purge: bool = False,
+) -> Any:
+    """Turns clinical notes into topic and language models. Returns the run's folder and status.
 
     Args:
         config: The absolute path of a settings file.
         overrides: Settings that win over the file's, such as {"tpm.topics": 30}.
         until: Stop after this stage.
+        cold: Train from scratch, even if nothing has changed.
+        purge: With cold, remove the runs and registered models that have seen deleted notes.
     """
-    file = None if config is None else Path(config)
-    if file and not file.is_absolute():
-        raise SettingsError(f"The parameter config must be an absolute path, not {config!r}.")
-    settings = load_settings(file, overrides, overrides_folder=file and file.parent)
+    if purge and (until or not cold):
+        raise SettingsError("A purge needs a whole cold run: use --cold --purge, without --until.")
+    settings = settings_of(config, overrides)
     tasks.check(settings, training=until is None)
 
     with Workspace(settings.workspace).new_run() as run:
+        tasks.begin(run, settings, cold=cold, purge=purge)
         for stage in (tasks.ingest, tasks.clean, tasks.phrases, tasks.corpus):
-            run = stage(run, settings)
+            run = persistent(stage, settings)(run, settings)
             if stage.name == until:
-                return str(tasks.publish([run], settings, partial=True).path)
-        return str(tasks.publish(_evaluated_models(run, settings), settings).path)
+                return _ended(tasks.publish(run, settings, partial=True), "partial")
+            if stage is tasks.ingest and not until and (last := tasks.same_as_last(run, settings)):
+                return _ended(persistent(tasks.track, settings)(last, settings), "unchanged")
+        tasks.support(run, settings)
+        run = tasks.publish(tasks.gate(_evaluated_models(run, settings), settings), settings)
+        return _ended(persistent(tasks.track, settings)(run, settings), run.manifest().status)
 
 
 def _evaluated_models(run: RunFolder, settings: Settings) -> list[RunFolder]:
     """On a cluster all at once; here in turn, as each uses every core."""
-    pairs: list[tuple[Any, Any, ModelName]] = [
-        (
-            tasks.train.with_options(name=f"train-{model}"),
-            tasks.evaluate.with_options(name=f"evaluate-{model}"),
-            model,
-        )
-        for model in settings.models
-    ]
+
+    def steps(model: ModelName) -> list[Any]:
+        return [persistent(s, settings, f"{s.name}-{model}") for s in (tasks.train, tasks.evaluate)]
+
     if not settings.cluster or settings.trains_in_groups():  # which need their workers free
-        return [score(train(run, settings, name), settings, name) for train, score, name in pairs]
-    trained = [train.submit(run, settings, name) for train, _, name in pairs]
-    scored = [
-        score.submit(fit, settings, name)
-        for fit, (_, score, name) in zip(trained, pairs, strict=True)
-    ]
+        return [
+            evaluate(train(run, settings, model), settings, model)
+            for model in settings.models
+            for train, evaluate in [steps(model)]
+        ]
+    trained = {model: steps(model)[0].submit(run, settings, model) for model in settings.models}
+    scored = [steps(model)[1].submit(fit, settings, model) for model, fit in trained.items()]
     wait(scored)
-    return [future.result() for future in [*trained, *scored]][len(trained) :]  # the cause first
+    for fit in trained.values():
+        fit.result()  # raises the cause, and not that an earlier task failed
+    return [future.result() for future in scored]
+
+
+def _ended(run: RunFolder, status: str) -> Any:
+    """Prefect shows the status as the name of the state."""
+    manifest = run.manifest()
+    reasons = manifest.objections if manifest.status == "held_back" else []
+    message = " ".join([f"Run {run.run_id}: {manifest.status}.", *reasons])
+    name = status.title().replace("_", "")
+    return Completed(name=name, message=message, data={"path": str(run.path), "status": status})

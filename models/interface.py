@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clintopics.models.checkpoints import Checkpoint
-from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals
+from clintopics.models.notes import Ids, Ints, Mask, Notes, Phrase, Reals
 
 MODEL_FORMAT_VERSION = 1
 
@@ -23,6 +22,10 @@ _CLASSES = {
     "tng": "gibbs.tng.Tng",
     "prodlda": "neural.prodlda.Prodlda",
 } | dict.fromkeys(["metrnn", "rnn", "crnn", "topicrnn"], "neural.metrnn.Metrnn")
+
+
+class NewerFormatError(ValueError):
+    """A saved model is of a later clintopics."""
 
 
 def _no_report(share: float, remark: str) -> None:
@@ -60,7 +63,7 @@ class Carry:
 
     words: Ints  # [V]: each word's earlier id, or -1
     metadata: Ints  # [M]: each column's earlier place, or -1
-    fresh: NDArray[np.bool_]  # [training notes]: those that are new or changed
+    fresh: Mask  # [training notes]: those that are new or changed
 
 
 @dataclass
@@ -160,7 +163,7 @@ def write_description(folder: Path, description: dict[str, Any]) -> None:
 def read_description(folder: Path) -> dict[str, Any]:
     description: dict[str, Any] = json.loads((folder / "model.json").read_bytes())
     if description["format_version"] > MODEL_FORMAT_VERSION:
-        raise ValueError(
+        raise NewerFormatError(
             f"The model in {folder} has format version {description['format_version']}, and this "
             f"clintopics reads up to {MODEL_FORMAT_VERSION}. Upgrade clintopics."
         )

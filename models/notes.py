@@ -11,6 +11,7 @@ from scipy import sparse
 Ints = NDArray[np.int64]
 Ids = NDArray[np.int32]
 Reals = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 Phrase = tuple[int, ...]
 
 
@@ -86,7 +87,7 @@ class Notes:
             patients=None if self.patients is None else self.patients[notes],
         )
 
-    def widespread(self, kinds: Ints, places: Ints, count: int) -> NDArray[np.bool_]:
+    def widespread(self, kinds: Ints, places: Ints, count: int) -> Mask:
         """[count]: which kinds, seen at those places in `words`, come from enough patients."""
         notes = np.searchsorted(self.word_starts, places, side="right") - 1
         if self.patients is not None:
@@ -118,4 +119,4 @@ def starts_of(lengths: Ints) -> Ints:
 def spans(starts: Ints, ends: Ints) -> Ints:
     """All the places of those ranges, end to end."""
     before = starts_of(ends - starts)
-    return np.repeat(starts - before[:-1], ends - starts) + np.arange(before[-1])
+    return np.asarray(np.repeat(starts - before[:-1], ends - starts) + np.arange(before[-1]))

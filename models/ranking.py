@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from clintopics.models.notes import Ints, Phrase, Reals
+from clintopics.models.notes import Ints, Mask, Phrase, Reals
 
 _FREQUENCY_WEIGHT = 0.7
 _FEWEST_USES = 1  # expected in a topic, for a word to belong to it
 
 
-def top_terms(weights: Reals, shown: NDArray[np.bool_], count: int) -> list[tuple[Ints, Reals]]:
+def top_terms(weights: Reals, shown: Mask, count: int) -> list[tuple[Ints, Reals]]:
     """For each row of joint weights [topics, terms], its top terms and their probabilities.
 
     Ranks by relevance (Sievert and Shirley 2014). A term without weight is never listed.

@@ -1,10 +1,9 @@
 """Lets a theme that arrives in new notes win a topic from a warm start."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import bdtrc, xlogy
 
-from clintopics.models.notes import Notes, Reals
+from clintopics.models.notes import Mask, Notes, Reals
 
 _LEAST_LIFT = 3.0
 _MOST_CHANCE = 1e-5
@@ -12,7 +11,7 @@ _MOST_CHANCE = 1e-5
 _HEAD_START = 4.0
 
 
-def bursting(notes: Notes, fresh: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def bursting(notes: Notes, fresh: Mask) -> Mask:
     """[all the notes' words]: those in fresh notes that these use far more than the others do."""
     is_fresh = np.repeat(fresh, np.diff(notes.word_starts))
     uses, share = notes.word_counts(), is_fresh.mean()
@@ -22,7 +21,7 @@ def bursting(notes: Notes, fresh: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return np.asarray(burst[notes.words] & is_fresh)
 
 
-def cheapest_merge(counts: Reals, newcomers: NDArray[np.bool_]) -> tuple[int, int]:
+def cheapest_merge(counts: Reals, newcomers: Mask) -> tuple[int, int]:
     """The two topics of counts [K, V] that lose least likelihood as one; the one to keep first."""
 
     def likelihood(rows: Reals) -> Reals:

@@ -8,6 +8,7 @@ class ClintopicsError(Exception):
     """A failure whose message is safe to print and to store."""
 
     exit_status = 1
+    passing = False  # whether trying again may help
 
 
 class SettingsError(ClintopicsError):
@@ -24,6 +25,26 @@ class InputError(ClintopicsError):
 
 class StageError(ClintopicsError):
     """A stage failed although its input and settings were sound."""
+
+
+class UnreachableError(InputError):
+    """A database does not answer."""
+
+    passing = True
+
+
+class PassingError(StageError):
+    """A connection broke, or a server does not answer."""
+
+    passing = True
+
+
+def check_format(what: str, found: int, known: int) -> None:
+    if found > known:
+        raise InputError(
+            f"{what} has format version {found}, and this clintopics reads up to {known}. "
+            "Upgrade clintopics."
+        )
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

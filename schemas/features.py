@@ -35,6 +35,16 @@ class MetadataEncoding(BaseModel):
     def width(self) -> int:
         return sum(field.width for field in self.fields)
 
+    def columns(self) -> list[tuple[str, FieldKind, str | int]]:
+        """What each column of x stands for. Numbers stand for OTHER, MISSING and scaled values."""
+        found: list[tuple[str, FieldKind, str | int]] = []
+        for field in self.fields:
+            own: list[str | int] = (
+                [*field.levels, 0] if field.labelled else [*range(field.width - 1)]
+            )
+            found += [(field.name, field.kind, column) for column in [*own, -1]]
+        return found
+
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         (folder / "metadata.json").write_text(self.model_dump_json(indent=1), encoding="utf-8")

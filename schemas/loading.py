@@ -4,7 +4,7 @@ import dataclasses
 import glob
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -89,10 +89,15 @@ def load_settings(
         raise SettingsError(" ".join(map(_explain, error.errors()))) from None
 
 
-def as_toml(settings: Settings) -> str:
-    """What `load_settings` reads back, but for the password."""
+def as_toml(settings: Settings, only: Collection[str] | None = None) -> str:
+    """What `load_settings` reads back, but for the password. It may be limited to some keys."""
     values = flatten(settings.model_dump(mode="json", exclude_none=True))
-    return tomli_w.dumps(_nested({k: value for k, value in values.items() if value is not None}))
+    keys = values if only is None else {*only, "workspace", "tracking.folder"}
+    return tomli_w.dumps(_nested({k: v for k, v in values.items() if k in keys and v is not None}))
+
+
+def given_keys(config: Path | None, overrides: Mapping[str, Any]) -> set[str]:
+    return {*flatten(_read_file(config) if config else {}), *flatten(overrides)}
 
 
 def parse_override(assignment: str) -> tuple[str, Any]:

@@ -9,7 +9,7 @@ from clintopics.schemas.settings import FieldKind
 
 FORMAT_VERSION = 1
 
-Status = Literal["promoted", "partial"]
+Status = Literal["promoted", "held_back", "partial"]
 
 
 class Fingerprint(BaseModel):
@@ -23,11 +23,21 @@ class ModelFacts(BaseModel):
     metrics: dict[str, float] = {}
     comparison_keys: dict[str, str] = {}  # by metric
     curves: dict[str, list[tuple[int, float]]] = {}  # by name: (sweep or epoch, value)
+    start: Literal["cold", "warm"] = "cold"
+    cold_since: datetime | None = None  # when the chain of warm starts began
+    warm_starts: int = 0  # since then
+    topic_ids: list[int] = []  # of the saved model's topics, in its order
+    next_topic_id: int = 0
 
 
 class Facts(BaseModel):
     """What stages report. Each fills in its own part, and the parts are merged."""
 
+    parent_run_id: str | None = None  # the run that was current when this one began
+    cold: bool | None = None  # whether a cold start was asked for
+    purge: bool | None = None
+    fingerprint: str | None = None  # of the notes and of all else that decides the tables
+    recipes: dict[str, str] = {}  # by text stage: a digest of its code, settings and resources
     inputs: list[Fingerprint] = []
     exports: list[str] = []
     shifted_dates: bool | None = None
@@ -39,6 +49,9 @@ class Facts(BaseModel):
     suggested_stopwords: list[str] = []
     corpus_fingerprint: str | None = None
     models: dict[str, ModelFacts] = {}
+    objections: list[str] = []  # why the gate held it back
+    remarks: list[str] = []  # what else the gate found or skipped
+    drift: dict[str, float] = {}
     seconds: dict[str, float] = {}
     warnings: list[str] = []
 

@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clintopics.schemas.errors import InputError, StageError
+from clintopics.schemas.errors import StageError, check_format
 from clintopics.schemas.manifest import FORMAT_VERSION, Facts, Manifest
 from clintopics.schemas.tables import TABLES
 
@@ -21,6 +21,26 @@ Rows = pl.DataFrame | Sequence[Mapping[str, Any]]
 
 _REPORTING = threading.Lock()  # only the flow's own process reports
 _WORK_ROWS = 50_000  # in a row group, so that a range of a sorted column is cheap to read
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Tables for the product's own use, without a schema."""
+
+    path: Path
+
+    def write(self, name: str, part: str, frame: pl.DataFrame) -> None:
+        with whole_file(self.file(name, part)) as file:
+            frame.write_parquet(file, compression="lz4", row_group_size=_WORK_ROWS)
+
+    def read(self, name: str, part: str) -> pl.DataFrame:
+        return pl.read_parquet(self.file(name, part), glob=False)
+
+    def scan(self, name: str) -> pl.LazyFrame:
+        return pl.scan_parquet(sorted((self.path / name).glob("*.parquet")), glob=False)
+
+    def file(self, name: str, part: str) -> Path:
+        return self.path / name / f"{part}.parquet"
 
 
 @dataclass(frozen=True)
@@ -46,6 +66,16 @@ class RunFolder:
         """What only later stages need; removed on publishing."""
         return self.path / "work"
 
+    @property
+    def ledger(self) -> Parts:
+        """What the next run must know of this one's notes."""
+        return Parts(self.path / "ledger")
+
+    @property
+    def recipe(self) -> Path:
+        """The settings and files that turn new notes into this run's words."""
+        return self.path / "recipe"
+
     def write(self, table: str, part: str, rows: Rows, *, schema: pa.Schema | None = None) -> None:
         """Adds `run_id`, and refuses columns, types or nulls that the schema does not allow."""
         schema = schema or TABLES[table]
@@ -60,14 +90,14 @@ class RunFolder:
             if not field.nullable and arrow[field.name].null_count:
                 raise StageError(f"The column {table}.{field.name} may not hold nulls.")
         arrow = arrow.append_column("run_id", pa.repeat(self.run_id, len(arrow))).cast(schema)
-        with _part_file(self.path / table, part) as file:
+        with whole_file(Parts(self.path).file(table, part)) as file:
             pq.write_table(arrow, file, compression="zstd")
 
     def read(self, table: str, part: str, columns: list[str] | None = None) -> pl.DataFrame:
         return pl.read_parquet(self.path / table / f"{part}.parquet", columns=columns, glob=False)
 
     def scan(self, table: str) -> pl.LazyFrame:
-        return pl.scan_parquet(sorted((self.path / table).glob("*.parquet")), glob=False)
+        return Parts(self.path).scan(table)
 
     def has(self, table: str) -> bool:
         return (self.path / table).is_dir()
@@ -76,14 +106,13 @@ class RunFolder:
         return sorted(file.stem for file in (self.path / "notes").glob("*.parquet"))
 
     def write_work(self, name: str, part: str, frame: pl.DataFrame) -> None:
-        with _part_file(self.work / name, part) as file:
-            frame.write_parquet(file, compression="lz4", row_group_size=_WORK_ROWS)
+        Parts(self.work).write(name, part, frame)
 
     def read_work(self, name: str, part: str) -> pl.DataFrame:
-        return pl.read_parquet(self.work / name / f"{part}.parquet", glob=False)
+        return Parts(self.work).read(name, part)
 
     def scan_work(self, name: str) -> pl.LazyFrame:
-        return pl.scan_parquet(sorted((self.work / name).glob("*.parquet")), glob=False)
+        return Parts(self.work).scan(name)
 
     def report(self, facts: Facts) -> None:
         """Adds to what the manifest will say."""
@@ -99,26 +128,38 @@ class RunFolder:
 
     def manifest(self) -> Manifest:
         stored = json.loads(self.manifest_file.read_text(encoding="utf-8"))
-        if stored["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"The run in {self.path} has format version {stored['format_version']}, and this "
-                f"clintopics reads up to {FORMAT_VERSION}. Upgrade clintopics."
-            )
+        check_format(f"The run in {self.path}", stored["format_version"], FORMAT_VERSION)
         return Manifest.model_validate(stored)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        with whole_file(self.manifest_file) as file:
+            file.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+
+    def borrow(self, other: "RunFolder", *names: str) -> None:
+        """Makes those folders or files of another run appear in this one."""
+        for name in names:
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).symlink_to((other.path / name).absolute())
 
     def _reports(self) -> Iterator[Facts]:
         with _REPORTING:
-            lines = (self.work / "facts.jsonl").read_bytes().splitlines()
+            file = self.work / "facts.jsonl"
+            lines = file.read_bytes().splitlines() if file.exists() else []
         return map(Facts.model_validate_json, lines)
 
 
 @contextmanager
-def _part_file(folder: Path, part: str) -> Iterator[Path]:
-    """Appears whole: Dask may write a dead worker's part again while the next stage reads it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    unfinished = folder / f".{secrets.token_hex(8)}.unfinished"
-    yield unfinished
-    unfinished.replace(folder / f"{part}.parquet")
+def whole_file(file: Path) -> Iterator[Path]:
+    """Appears whole or not at all, with the permissions of the file that it replaces."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = file.with_name(f".{secrets.token_hex(8)}.unfinished")
+    try:
+        yield unfinished
+        if file.exists():
+            unfinished.chmod(file.stat().st_mode)
+        unfinished.replace(file)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def _check_columns(table: str, columns: list[str], schema: pa.Schema) -> None:

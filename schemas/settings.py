@@ -199,8 +199,43 @@ class EvaluateSettings(Section):
     terms: int = Field(30, ge=10, description="Terms kept in each list of a topic or value")
 
 
+class NightlySettings(Section):
+    warm: bool = Field(True, description="Start each model from the current run's")
+    cold_days: float | None = Field(
+        30, gt=0, description="Days after which a model is trained from scratch again"
+    )
+    same_topic: float = Field(
+        0.5, gt=0, le=1, description="Similarity from which a topic keeps an earlier one's id"
+    )
+    keep_runs: int = Field(30, ge=0, description="Newest runs kept beside the current; 0 keeps all")
+    retry_seconds: list[Annotated[float, Field(ge=0)]] = Field(
+        [10, 60], max_length=50, description="The wait before each retry of a passing fault"
+    )
+
+
+class GateSettings(Section):
+    enabled: bool = Field(True, description="Hold back a run that fails a check below")
+    perplexity: float = Field(
+        0.05, ge=0, description="Most rise of validation perplexity, as a share"
+    )
+    npmi: float = Field(0.05, ge=0, description="Most fall of NPMI")
+    diversity: float = Field(0.15, ge=0, description="Most fall of topic diversity")
+    lost_notes: float = Field(0.2, ge=0, le=1, description="Most fall of the notes, as a share")
+    surprise: float = Field(
+        2.0, ge=1, description="Most perplexity of the new notes, in multiples of the usual"
+    )
+    unknown_words: float = Field(
+        0.5, ge=0, le=1, description="Most rise of the new notes' share of unknown words"
+    )
+
+
 class TrackingSettings(Section):
-    experiment: str = Field("clintopics", min_length=1, description="The MLflow experiment")
+    experiment: str = Field(
+        "clintopics", min_length=1, description="The MLflow experiment and model"
+    )
+    send_weights: bool = Field(
+        False, description="Send the models to a remote MLflow too; they can memorise text"
+    )
     folder: Path = Field(
         Path(), description="Where mlflow.db lies when MLFLOW_TRACKING_URI is not set"
     )
@@ -259,6 +294,8 @@ class Settings(Section):
     crnn: hyper.CrnnHyperparameters = hyper.CrnnHyperparameters()
     topicrnn: hyper.TopicrnnHyperparameters = hyper.TopicrnnHyperparameters()
     evaluate: EvaluateSettings = EvaluateSettings()
+    nightly: NightlySettings = NightlySettings()
+    gate: GateSettings = GateSettings()
     tracking: TrackingSettings = TrackingSettings()
 
     @field_validator("device")

@@ -65,7 +65,23 @@ TABLES: dict[str, pa.Schema] = {
     ),
     "phrases": _table(words=_WORDS, label=_TEXT, count=_COUNT, patients=_COUNT),
     "topics": _table(
-        ("npmi",), model=_TEXT, topic_id=_SMALL, label=_TEXT, prevalence=_REAL, npmi=_REAL
+        ("npmi", "name"),
+        model=_TEXT,
+        topic_id=_SMALL,
+        label=_TEXT,
+        name=_TEXT,
+        prevalence=_REAL,
+        npmi=_REAL,
+    ),
+    "topic_lineage": _table(
+        ("similarity", "shared_words", "previous_run_id"),
+        model=_TEXT,
+        topic_id=_SMALL,
+        status=_TEXT,
+        label=_TEXT,
+        similarity=_REAL,
+        shared_words=_SMALL,
+        previous_run_id=_TEXT,
     ),
     "topic_terms": _table(
         model=_TEXT,

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from scipy import sparse
 
 from clintopics.models.notes import Ids, Ints, Notes, starts_of
 from clintopics.schemas.features import FieldEncoding, MetadataEncoding
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.tables import METADATA_PREFIX, UNKNOWN_WORD
+from clintopics.schemas.run_folder import Parts, RunFolder
+from clintopics.schemas.tables import METADATA_PREFIX, METADATA_TYPES, UNKNOWN_WORD
 
 UNKNOWN_ID = 0
 HAS_KNOWN_WORD = pl.col("words").list.eval(pl.element() != UNKNOWN_WORD).list.any()
@@ -23,25 +24,24 @@ class Corpus:
         self.encoding = MetadataEncoding.load(run.models)
 
     def part(self, part: str, split: str | None = None) -> tuple[pl.DataFrame, Notes]:
-        """A part's rows of `corpus`, and the same notes as arrays."""
-        columns = [METADATA_PREFIX + field.name for field in self.encoding.fields]
-        metadata = self._run.read("notes", part, ["patient_id", *columns])
-        rows = self._run.read("corpus", part).hstack(metadata.get_columns())
+        """A part's rows of `corpus` with their notes' other columns, and the same as arrays."""
+        rows = rows_of(self._run, part)
         if split:
             # A held-out note without a known word has no score.
             rows = rows.filter(pl.col("split") == split, HAS_KNOWN_WORD | (split == "train"))
+        return rows, self.arrays(rows)
+
+    def arrays(self, rows: pl.DataFrame) -> Notes:
+        """The rows may be another run's. A field that they lack is missing."""
         words, _ = self.word_ids(rows["words"])
         lengths, note_starts = _flattened(rows["phrase_lengths"])
-        blocks = [
-            _features(field, rows.get_column(column))
-            for field, column in zip(self.encoding.fields, columns, strict=True)
-        ]
+        blocks = [_features(field, _values(field, rows)) for field in self.encoding.fields]
         features = sparse.hstack([sparse.csr_array((len(rows), 0)), *blocks], "csr", np.float32)
         phrase_starts = starts_of(lengths.to_numpy().astype(np.int64))
         owner = pl.coalesce("patient_id", pl.col("words").list.join(" "))
         patients = rows.select(owner.hash().reinterpret(signed=True)).to_series().to_numpy()
         size = len(self.vocabulary)
-        return rows, Notes(words, phrase_starts, note_starts, features, size, patients)
+        return Notes(words, phrase_starts, note_starts, features, size, patients)
 
     def split(self, split: str) -> Notes:
         return _joined([self.part(part, split)[1] for part in self._run.parts()])
@@ -52,6 +52,29 @@ class Corpus:
         known, ids = self.vocabulary["word"], self.vocabulary["word_id"]
         numbers = flat.replace_strict(known, ids, default=UNKNOWN_ID, return_dtype=pl.Int32)
         return np.array(numbers.to_numpy(), np.int32), starts
+
+
+def rows_of(run: RunFolder, part: str) -> pl.DataFrame:
+    notes = pl.scan_parquet(Parts(run.path).file("notes", part), glob=False)
+    known = notes.select("patient_id", "date", pl.selectors.starts_with(METADATA_PREFIX))
+    return run.read("corpus", part).hstack(known.collect())
+
+
+def stamps(run: RunFolder, split: str | None = None) -> pl.DataFrame:
+    """`note_id, split, stamp` of the notes, in order. A stamp changes with anything of its note."""
+    rows = run.scan("corpus").select("note_id", "split").collect()
+    rows = rows.hstack(run.ledger.scan("identities").select("stamp").collect())
+    return rows.filter(split=split) if split else rows
+
+
+def _values(field: FieldEncoding, rows: pl.DataFrame) -> pl.Series:
+    missing = pl.Series(pa.nulls(len(rows), METADATA_TYPES[field.kind]))
+    values = rows.get_column(METADATA_PREFIX + field.name, default=missing)
+    if values.dtype != missing.dtype:
+        return missing
+    if field.kind == "vector" and field.centre:
+        return pl.select(pl.when(values.list.len() == len(field.centre)).then(values)).to_series()
+    return values
 
 
 def _flattened(lists: pl.Series) -> tuple[pl.Series, Ints]:

@@ -1,6 +1,7 @@
 """Hashes that stay the same on every machine and every night."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -17,3 +18,9 @@ def text_digest(text: str) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_digest(paths: Iterable[Path]) -> str:
+    """Of the content of files, and of whole folders."""
+    files = (file for path in paths for file in [path, *sorted(path.rglob("*"))] if file.is_file())
+    return digest(*(file_digest(file) for file in files if "__pycache__" not in file.parts))

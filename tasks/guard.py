@@ -1,11 +1,12 @@
 """Keeps patient text out of error messages, which Prefect stores and logs repeat."""
 
+import errno
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from clintopics.schemas.errors import ClintopicsError, StageError
+from clintopics.schemas.errors import ClintopicsError, PassingError, StageError
 
 T = TypeVar("T")
 
@@ -21,7 +22,11 @@ def guarded(stage: str, work: Callable[[], T]) -> T:
     except BaseException as error:  # a panic in Polars is no Exception
         if type(error).__module__.startswith(("prefect", "asyncio")):
             raise  # a cancellation
-        safe = StageError(f"The stage {stage} failed: {_describe(error)}")
+        stale = isinstance(error, OSError) and error.errno == errno.ESTALE
+        passing = stale or isinstance(error, ConnectionError | TimeoutError)
+        safe = (PassingError if passing else StageError)(
+            f"The stage {stage} failed: {_describe(error)}"
+        )
     raise safe  # outside the handlers, so that it is not chained to the original
 
 
@@ -30,6 +35,11 @@ def _describe(error: BaseException) -> str:
         return "out of memory. Lower shard_characters, corpus.max_words or the number of topics."
     if type(error).__name__ == "OutOfMemoryError":  # torch's
         return "the GPU is out of memory. Set tpm.backend=numba or device=cpu, or use fewer topics."
+    if "No space left on device" in str(error) or "Disk quota exceeded" in str(error):
+        return (
+            "the disk is full. Free some space, or lower nightly.keep_runs. "
+            "The next run takes up the training where it stopped."
+        )
     if isinstance(error, OSError) and error.strerror:
         path = error.filename or "no path given"
         return f"{error.strerror} ({path}). Check the disk and its permissions."

@@ -8,24 +8,36 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from prefect import task
+from prefect import Task, task
+from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
 
+from clintopics.schemas.errors import ClintopicsError, StageError
 from clintopics.schemas.manifest import Facts
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import ModelName, Settings
-from clintopics.tasks import checks
+from clintopics.schemas.workspace import Workspace
+from clintopics.tasks import checks, night, summaries
 from clintopics.tasks.clean import stage as cleaning
+from clintopics.tasks.compare import cells as comparing
+from clintopics.tasks.compare.grid import Cell
+from clintopics.tasks.compare.summary import write_summary
 from clintopics.tasks.corpus.stage import build_corpus
 from clintopics.tasks.evaluate import stage as evaluation
 from clintopics.tasks.evaluate.coherence import open_reference
+from clintopics.tasks.gate.stage import judge
 from clintopics.tasks.guard import guarded
 from clintopics.tasks.ingest import stage as ingestion
 from clintopics.tasks.phrases.stage import find_phrases
 from clintopics.tasks.progress import log
 from clintopics.tasks.publish import stage as publishing
-from clintopics.tasks.publish.tracking import open_experiment
+from clintopics.tasks.scoring.batch import score_into
+from clintopics.tasks.tracking.comparisons import track_comparison
+from clintopics.tasks.tracking.runs import synchronise
+from clintopics.tasks.tracking.store import check_store
 from clintopics.tasks.train import stage as training
 from clintopics.tasks.train.support import check_support
 from clintopics.tasks.workers import check_cluster
@@ -34,22 +46,56 @@ from clintopics.tasks.workers import check_cluster
 _stage = task(cache_policy=NO_CACHE, persist_result=False)
 
 
+def persistent(
+    stage: Task[..., Any], settings: Settings, name: str | None = None
+) -> Task[..., Any]:
+    """The task, tried again after a passing fault and after no other."""
+    waits = settings.nightly.retry_seconds
+    return stage.with_options(
+        name=name, retries=len(waits), retry_delay_seconds=waits or 0, retry_condition_fn=_passes
+    )
+
+
+def _passes(_: object, __: object, state: State) -> bool:
+    error = state.data
+    if passing := isinstance(error, ClintopicsError) and error.passing:
+        log.warning("Warning: %s", error)
+    return passing
+
+
 def _timed(name: str, run: RunFolder, work: Callable[[], None]) -> RunFolder:
     started = time.monotonic()
     guarded(name, work)
-    run.report(Facts(seconds={name: round(time.monotonic() - started, 2)}))
+    seconds = Facts(seconds={name: round(time.monotonic() - started, 2)})
+    guarded(name, partial(run.report, seconds))
     return RunFolder(Path(run.path))  # Prefect tracks the fields of a result too
 
 
+def log_progress() -> None:
+    """Prefect gives an extra logger its handler, but no level."""
+    log.setLevel(log.level or logging.INFO)
+
+
 def check(settings: Settings, *, training: bool) -> None:
-    if not log.level:  # Prefect gives an extra logger its handler, but no level
-        log.setLevel(logging.INFO)
-    guarded("check", partial(checks.check_quickly, settings))
-    check_cluster(settings)
-    if training:
-        open_experiment(settings)
-        if settings.evaluate.reference:
-            open_reference(settings.evaluate.reference)
+    """A server that does not answer now gets another chance when it is needed."""
+    steps = [checks.check_quickly, check_cluster, *([check_store] if training else [])]
+    for step in steps:
+        try:
+            guarded("check", partial(step, settings))
+        except ClintopicsError as error:
+            if not error.passing:
+                raise
+            log.warning("Warning: %s", error)
+    if training and settings.evaluate.reference:
+        open_reference(settings.evaluate.reference)
+
+
+def begin(run: RunFolder, settings: Settings, *, cold: bool, purge: bool) -> None:
+    guarded("begin", partial(night.begin, run, settings, cold=cold, purge=purge))
+
+
+def same_as_last(run: RunFolder, settings: Settings) -> RunFolder | None:
+    return guarded("ingest", partial(night.same_as_last, run, settings))
 
 
 @_stage
@@ -72,9 +118,12 @@ def corpus(run: RunFolder, settings: Settings) -> RunFolder:
     return _timed("corpus", run, partial(build_corpus, run, settings))
 
 
+def support(run: RunFolder, settings: Settings) -> None:
+    guarded("train", partial(check_support, run, settings))
+
+
 @_stage
 def train(run: RunFolder, settings: Settings, model: ModelName) -> RunFolder:
-    guarded("train", partial(check_support, run, settings))
     return _timed(f"train {model}", run, partial(training.train, run, settings, model))
 
 
@@ -84,5 +133,47 @@ def evaluate(run: RunFolder, settings: Settings, model: ModelName) -> RunFolder:
 
 
 @_stage
-def publish(finished: list[RunFolder], settings: Settings, *, partial: bool = False) -> RunFolder:
-    return guarded("publish", lambda: publishing.publish(finished[0], settings, partial=partial))
+def gate(evaluated: list[RunFolder], settings: Settings) -> RunFolder:
+    return _timed("gate", evaluated[0], partial(judge, evaluated[0], settings))
+
+
+@_stage
+def publish(run: RunFolder, settings: Settings, *, partial: bool = False) -> RunFolder:
+    published = guarded("publish", lambda: publishing.publish(run, settings, partial=partial))
+    if not partial:
+        text = guarded("publish", lambda: summaries.changes(published))
+        create_markdown_artifact(text, "drift", "The gate's verdict, and what has changed")
+    return published
+
+
+@_stage
+def track(run: RunFolder, settings: Settings) -> RunFolder:
+    try:
+        synchronise(settings)
+    except StageError as error:
+        whole = f"The run {run.run_id} is complete ({run.manifest().status})"
+        raise type(error)(f"{whole}, and the next one will record it in MLflow. {error}") from None
+    return run
+
+
+@_stage
+def score(settings: Settings, output: Path) -> dict[str, int]:
+    run = Workspace(settings.workspace).run()
+    return guarded("score", partial(score_into, run, settings, output))
+
+
+@_stage
+def compared_corpus(folder: Path, cells: list[Cell]) -> RunFolder:
+    return guarded("corpus", partial(comparing.corpus_for, folder, cells))
+
+
+@_stage
+def compared_model(folder: Path, corpus: RunFolder, cell: Cell) -> comparing.Outcome:
+    return guarded("compare", partial(comparing.try_cell, folder, corpus, cell))
+
+
+@_stage
+def comparison(folder: Path, cells: list[Cell], outcomes: list[comparing.Outcome]) -> Path:
+    summary = guarded("compare", partial(write_summary, folder, cells, outcomes))
+    track_comparison(summary, cells, outcomes)
+    return summary

@@ -1,12 +1,20 @@
 """What a model runs with, from the settings."""
 
-from clintopics.models.interface import Runtime
-from clintopics.schemas.errors import SettingsError
+from clintopics.models.interface import Model, NewerFormatError, Runtime, model_class
+from clintopics.schemas.errors import InputError, SettingsError
+from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
 
 
 def model_runtime(settings: Settings) -> Runtime:
     return Runtime(seed=settings.seed, threads=settings.thread_count(), device=settings.device)
+
+
+def load_model(run: RunFolder, name: str, settings: Settings) -> Model:
+    try:
+        return model_class(name).load(run.models / name, model_runtime(settings))
+    except NewerFormatError as error:
+        raise InputError(str(error)) from None
 
 
 def check_device(settings: Settings) -> None:

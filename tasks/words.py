@@ -86,10 +86,13 @@ def _closed_up(spelling: str) -> str:
     return spelling.removesuffix("'s").replace("-", "")
 
 
+def stop_file(name: str) -> Path:
+    return _STOP_LISTS / f"{name}.txt" if name in BUILT_IN_STOP_LISTS else Path(name)
+
+
 def _stop_list(name: str) -> list[str]:
-    path = _STOP_LISTS / f"{name}.txt" if name in BUILT_IN_STOP_LISTS else Path(name)
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        lines = stop_file(name).read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError):
         raise SettingsError(
             f"Cannot read the stop list {name}. clean.stopwords takes "

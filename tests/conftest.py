@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import quote
 
+import polars as pl
 import psycopg
 import pytest
 from hypothesis import settings as hypothesis_settings
@@ -43,14 +44,16 @@ TINY_MODELS = {
 }
 
 
-def run_stages(folder, overrides, until="publish"):
+def run_stages(folder, overrides, until="publish", **how):
     """The pipeline's plain functions, without Prefect. A run stopped early keeps its work."""
     from clintopics.tasks.clean.stage import clean
     from clintopics.tasks.corpus.stage import build_corpus
     from clintopics.tasks.evaluate.stage import evaluate
+    from clintopics.tasks.gate.stage import judge
     from clintopics.tasks.ingest.stage import ingest
+    from clintopics.tasks.night import begin, same_as_last
     from clintopics.tasks.phrases.stage import find_phrases
-    from clintopics.tasks.publish.folder import release
+    from clintopics.tasks.publish.stage import publish
     from clintopics.tasks.train.stage import train
     from clintopics.tasks.train.support import check_support
 
@@ -64,18 +67,22 @@ def run_stages(folder, overrides, until="publish"):
             if name == until:
                 return run
     with Workspace(settings.workspace).new_run() as run:
-        for stage in stages.values():
+        begin(run, settings, **how)
+        for name, stage in stages.items():
             stage(run, settings)
+            if name == "ingest" and (last := same_as_last(run, settings)):
+                return clintopics.Run(last.path, status="unchanged")
         check_support(run, settings)
         for model in settings.models:
             train(run, settings, model)
             evaluate(run, settings, model)
-        return clintopics.Run(release(run, settings, "promoted").path)
+        judge(run, settings)
+        return clintopics.Run(publish(run, settings).path)
 
 
 @pytest.fixture
 def stages(tmp_path):
-    return lambda overrides, until="publish": run_stages(tmp_path, overrides, until)
+    return lambda overrides, until="publish", **how: run_stages(tmp_path, overrides, until, **how)
 
 
 @pytest.fixture
@@ -239,3 +246,38 @@ def postgres():
             yield Postgres(port)
         finally:
             call("pg_ctl", "stop -m immediate")
+
+
+def tables_of(run, *names):
+    """Without what differs between equal runs."""
+    found = {name: run.scan(name).collect().drop("run_id") for name in names or run.tables}
+    if "metrics" in found:
+        found["metrics"] = found["metrics"].filter(pl.col("metric") != "words_per_second")
+    return found
+
+
+@pytest.fixture(scope="session")
+def assert_same_tables():
+    def check(first, second, *names):
+        expected = tables_of(second, *names)
+        for name, frame in tables_of(first, *names).items():
+            assert frame.equals(expected[name]), name
+
+    return check
+
+
+@pytest.fixture
+def night(stages, write_csv):
+    """Runs on these rows of the example, by default with TPM alone."""
+
+    def night(rows, overrides=None, **how):
+        given = {"input.paths": [write_csv(rows)], "input.metadata": ["setting", "age"]}
+        given |= TINY_MODELS | {"models": ["tpm"], "corpus.drop_templates": False}
+        return stages(given | (overrides or {}), **how)
+
+    return night
+
+
+@pytest.fixture(scope="session")
+def rows():
+    return [note.row for note in example.generate(700)]

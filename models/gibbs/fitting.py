@@ -16,7 +16,7 @@ from clintopics.models.gibbs.start import word_lda
 from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.hyperparameters import GibbsHyperparameters
 from clintopics.models.interface import History, Model, Runtime
-from clintopics.models.notes import Notes
+from clintopics.models.notes import Mask, Notes
 from clintopics.models.themes import bursting, cheapest_merge
 
 M = TypeVar("M", bound=Model)
@@ -50,7 +50,7 @@ class Fitting(Generic[M]):
         return self._sample(first, hyper.iterations, share)
 
     def warm(
-        self, start: Callable[[np.random.Generator], Seated], fresh: np.ndarray, sweeps: int
+        self, start: Callable[[np.random.Generator], Seated], fresh: Mask, sweeps: int
     ) -> tuple[M, History]:
         share = _TRIAL_SWEEPS / (_TRIAL_SWEEPS + sweeps)
 
@@ -89,7 +89,7 @@ class Fitting(Generic[M]):
         state, history = run_chain(self._chain(), plan, self.runtime.during(done, 1))
         return self._model(state), replace(history, device=self._device or "cpu")
 
-    def _with_newcomers(self, seated: Seated, seeds: np.ndarray, runtime: Runtime) -> Seated:
+    def _with_newcomers(self, seated: Seated, seeds: Mask, runtime: Runtime) -> Seated:
         """Spare topics start from the phrases `seeds`. After a trial, the topics that are least
         missed merge into others, whether they are spares or not."""
         alpha, topics = seated.priors.alpha, len(seated.priors.alpha)
@@ -107,9 +107,8 @@ class Fitting(Generic[M]):
             kept, merged = cheapest_merge(weights, newcomers)
             weights[kept] += weights[merged]
             alpha[kept] += alpha[merged]
-            weights, alpha, newcomers = (
-                np.delete(a, merged, 0) for a in (weights, alpha, newcomers)
-            )
+            others = np.arange(len(alpha)) != merged
+            weights, alpha, newcomers = weights[others], alpha[others], newcomers[others]
             places[places == merged] = kept
             places[places > merged] -= 1
         return Seated(places[tried.topics].astype(np.int32), replace(tried.priors, alpha=alpha))

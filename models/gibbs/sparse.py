@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from clintopics.models.compiled import inlined
 from clintopics.models.gibbs.counts import Counts
-from clintopics.models.notes import Ids, Ints, starts_of
+from clintopics.models.notes import Ids, Ints, Mask, starts_of
 
 TOPIC, CUSTOMERS, TABLES = range(3)
 
@@ -17,7 +16,7 @@ class Sparse(NamedTuple):
     entries: Ids  # [slots, 3]; those with many customers drift to the front
 
 
-def new_sparse(counts: Counts, wanted: NDArray[np.bool_], room: Ints) -> Sparse:
+def new_sparse(counts: Counts, wanted: Mask, room: Ints) -> Sparse:
     """Holds the rows of `counts` that are `wanted`, with `room` for that many topics a node."""
     nodes = counts.node[wanted]
     used = np.bincount(nodes, minlength=len(room))

@@ -11,7 +11,6 @@ from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -36,7 +35,7 @@ from clintopics.models.neural.starts import grown_network, new_network, seat_new
 from clintopics.models.neural.steps import Step, Tables, step_of
 from clintopics.models.neural.training import Trainer
 from clintopics.models.neural.windows import Window, batches, on_device, windows
-from clintopics.models.notes import Ints, Notes, Phrase, Reals, starts_of
+from clintopics.models.notes import Ints, Mask, Notes, Phrase, Reals, starts_of
 from clintopics.models.ranking import tilted_phrases, tilted_words
 
 _SCORING_LANES = 32
@@ -71,9 +70,7 @@ class Metrnn:
         seat_newcomer(model.network, model.word_weights(), train, carry.fresh)
         return model, model._train(train, valid, runtime, carry.fresh)
 
-    def _train(
-        self, train: Notes, valid: Notes, runtime: Runtime, fresh: NDArray[np.bool_] | None
-    ) -> History:
+    def _train(self, train: Notes, valid: Notes, runtime: Runtime, fresh: Mask | None) -> History:
         group = runtime.group
         network = self.network.to(choose_device(runtime.device, group.rank))
         own_gpus = runtime.device in ("auto", "cuda") and group.size <= torch.cuda.device_count()

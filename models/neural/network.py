@@ -150,7 +150,7 @@ class Network(nn.Module):
         output, constant = tables.output.tensor_split([varying], 1)
         bias = functional.linear(features[:, 0, varying:], constant, tables.bias)
         real = torch.zeros(step.targets.numel()).index_fill(0, step.real, 1).view_as(step.targets)
-        total: Tensor = softmax.SummedLogProbability.apply(
+        total: Tensor = softmax.SummedLogProbability.apply(  # type: ignore[no-untyped-call]
             features[..., :varying], output.contiguous(), bias, step.targets, real
         )
         return total

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from clintopics.models.gibbs.sampler import sampling_device
 from clintopics.models.gibbs.start import word_lda
@@ -10,7 +9,7 @@ from clintopics.models.hyperparameters import MetrnnHyperparameters, ProdldaHype
 from clintopics.models.interface import Carry, Runtime
 from clintopics.models.neural.network import OUTPUT_TABLES, RECOGNITION_TABLE, Network
 from clintopics.models.neural.prodlda import train_autoencoder
-from clintopics.models.notes import Ints, Notes, Reals
+from clintopics.models.notes import Ints, Mask, Notes, Reals
 from clintopics.models.themes import bursting, cheapest_merge
 
 _STEPS, _NOTES_A_STEP, _RATE = 100, 64, 0.01  # of teaching the recognition network a new topic
@@ -68,7 +67,7 @@ def grown_network(
     return network
 
 
-def seat_newcomer(network: Network, weights: Reals, train: Notes, fresh: NDArray[np.bool_]) -> None:
+def seat_newcomer(network: Network, weights: Reals, train: Notes, fresh: Mask) -> None:
     """Gives the words that burst in fresh notes a topic, if another one is missed less than that.
 
     `weights` [K, V] are the topics' shares of the words.
@@ -100,7 +99,7 @@ def _relearn_recognition(network: Network, train: Notes, themed: Ints) -> None:
         )
         theta = recognition.whole(counts, recognition.words[words], x).theta(sample=False)[:, 0]
         optimizer.zero_grad()
-        (-(counts * (theta @ topics[:, words]).log()).sum()).backward()  # type: ignore[no-untyped-call]
+        (-(counts * (theta @ topics[:, words]).log()).sum()).backward()
         optimizer.step()
     optimizer.zero_grad()
 

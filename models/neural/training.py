@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from clintopics.models.interface import Group
@@ -19,7 +18,7 @@ from clintopics.models.neural.recognition import Gaussian
 from clintopics.models.neural.rows import RowOptimizer
 from clintopics.models.neural.steps import Memory, Step, Tables, step_of
 from clintopics.models.neural.windows import Window, batches, on_device, windows
-from clintopics.models.notes import Ints, Notes
+from clintopics.models.notes import Ints, Mask, Notes
 
 _LARGEST_GRADIENT = 1.0
 _WORDS_A_DECAY = 500_000  # with more, the weights would forget a word before it comes again
@@ -37,7 +36,7 @@ class Trainer:
         notes: Notes,
         generator: np.random.Generator,
         group: Group,
-        fresh: NDArray[np.bool_] | None = None,
+        fresh: Mask | None = None,
     ) -> None:
         """All processes of a group need equal generators. After a warm start an epoch reads the
         `fresh` notes and a sample of the others, lest it forget them."""
@@ -121,7 +120,8 @@ class Trainer:
         if self._fresh is None:
             return order
         fresh, old = self._fresh[order], (~self._fresh[order]).cumsum()
-        return order[fresh | (old <= max(self._hyper.replay * fresh.sum(), _LEAST_REPLAY))]
+        replayed = old <= max(self._hyper.replay * fresh.sum(), _LEAST_REPLAY)
+        return np.asarray(order[fresh | replayed])
 
     def step(
         self, window: Window, memory: Memory | None, done: float

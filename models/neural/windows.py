@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from clintopics.models.notes import Ints, Notes
+from clintopics.models.notes import Ints, Mask, Notes
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Window:
     bags: NDArray[np.float32]  # [B, U]: their counts in each whole note
 
     @property
-    def real(self) -> NDArray[np.bool_]:
+    def real(self) -> Mask:
         """[B, T]: the positions that are not padding."""
         return self.offset + np.arange(self.targets.shape[1]) < self.sizes[:, None]
 

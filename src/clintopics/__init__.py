@@ -9,10 +9,20 @@ from clintopics.schemas.errors import ClintopicsError, InputError, SettingsError
 if TYPE_CHECKING:
     from clintopics.api import load, run
     from clintopics.results import Run
+    from clintopics.scores import Scores
 
-__all__ = ["ClintopicsError", "InputError", "Run", "SettingsError", "StageError", "load", "run"]
+__all__ = [
+    "ClintopicsError",
+    "InputError",
+    "Run",
+    "Scores",
+    "SettingsError",
+    "StageError",
+    "load",
+    "run",
+]
 
-_ON_DEMAND = {"load": "api", "run": "api", "Run": "results"}
+_ON_DEMAND = {"load": "api", "run": "api", "Run": "results", "Scores": "scores"}
 
 telemetry.switch_off()
 

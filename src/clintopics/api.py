@@ -1,28 +1,15 @@
 """The Python API. The command line goes through it too."""
 
-import os
-import shutil
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, get_args
+from typing import Any, get_args
 
-import polars as pl
-from filelock import FileLock
-
+from clintopics.frames import Input, PathLike, paths_of, reading_frame
 from clintopics.results import Run
-from clintopics.schemas.errors import InputError, SettingsError
-from clintopics.schemas.loading import DEFAULT_FILE, as_toml, flatten, load_settings
+from clintopics.schemas.errors import SettingsError
+from clintopics.schemas.loading import DEFAULT_FILE, flatten, load_settings
 from clintopics.schemas.settings import Settings, TextStage
-from clintopics.schemas.workspace import FRAME_FILE, Workspace
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-PathLike: TypeAlias = str | os.PathLike[str]
-Input: TypeAlias = "PathLike | Sequence[PathLike] | pl.DataFrame | pl.LazyFrame | pd.DataFrame"
+from clintopics.schemas.workspace import Workspace, scratch_folder
 
 
 def run(
@@ -32,21 +19,21 @@ def run(
     config: PathLike | None = None,
     workspace: PathLike | None = None,
     until: TextStage | None = None,
+    cold: bool = False,
+    purge: bool = False,
 ) -> Run:
     """Runs the pipeline on paths or a Polars or pandas frame, and returns the published run.
 
     `settings`, such as `{"tpm.topics": 30}`, win over the `config` file, which by default is
-    clintopics.toml if there is one. Raises SettingsError or InputError before any training.
+    clintopics.toml if there is one. `cold` and `purge` are as on the command line.
+    Raises SettingsError or InputError before any training.
     """
-    if isinstance(notes, str | os.PathLike):
-        notes = [notes]
-    if notes is None or isinstance(notes, Sequence):
-        return run_flow(resolve_settings(notes or [], settings, config, workspace), until)
-    resolved = resolve_settings([], settings, config, workspace)
-    with _handover(resolved) as folder:
-        file = _as_file(notes, folder)
-        from_file = resolved.input.model_copy(update={"paths": [str(file)], "format": "parquet"})
-        return run_flow(resolved.model_copy(update={"input": from_file}), until)
+    paths = paths_of(notes)
+    resolved = resolve_settings(paths or [], settings, config, workspace)
+    if paths is not None:
+        return run_flow(resolved, until, cold=cold, purge=purge)
+    with scratch_folder(resolved.workspace) as folder:
+        return run_flow(reading_frame(resolved, notes, folder), until, cold=cold, purge=purge)
 
 
 def load(workspace: PathLike = "workspace", *, run_id: str | None = None) -> Run:
@@ -72,65 +59,15 @@ def resolve_settings(
     return load_settings(settings_file(config), given)
 
 
-def run_flow(settings: Settings, until: TextStage | None = None) -> Run:
-    from clintopics.tasks.checks import check_quickly
-    from clintopics.tasks.guard import guarded
-    from clintopics.tasks.progress import log
+def run_flow(
+    settings: Settings, until: TextStage | None = None, *, cold: bool = False, purge: bool = False
+) -> Run:
+    from clintopics.launch import launched
 
     if until is not None and until not in get_args(TextStage):
         raise SettingsError(f"until takes one of {', '.join(get_args(TextStage))}, not {until!r}.")
-    guarded("check", partial(check_quickly, settings))
-    log.info("starting Prefect")
-    # Without a server of the user's, Prefect starts a temporary one, which can take half a minute.
-    os.environ.setdefault("PREFECT_SERVER_ALLOW_EPHEMERAL_MODE", "true")
-    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
-    from clintopics.flows.pipeline import pipeline
-    from clintopics.flows.server import connect
+    with launched(settings) as config:
+        from clintopics.flows.pipeline import pipeline
 
-    connect()
-    with _handover(settings) as folder, _password_for_libpq(settings):
-        config = folder / DEFAULT_FILE
-        config.write_text(as_toml(settings), encoding="utf-8")
-        return Run(Path(pipeline(config=str(config), until=until)))
-
-
-@contextmanager
-def _handover(settings: Settings) -> Iterator[Path]:
-    """Prefect stores a flow's parameters, so frames, queries and file names travel by file."""
-    private = Workspace(settings.workspace).private_folder("handover")
-    for lock in private.glob("*/.in-use"):
-        with suppress(OSError), FileLock(lock, blocking=False):  # so its process was killed
-            shutil.rmtree(lock.parent)
-    with (
-        tempfile.TemporaryDirectory(dir=private, ignore_cleanup_errors=True) as folder,
-        FileLock(Path(folder, ".in-use")),
-    ):
-        yield Path(folder)
-
-
-@contextmanager
-def _password_for_libpq(settings: Settings) -> Iterator[None]:
-    before = os.environ.get("PGPASSWORD")
-    os.environ.update(settings.input.environment())
-    try:
-        yield
-    finally:
-        os.environ.pop("PGPASSWORD", None)
-        os.environ.update({} if before is None else {"PGPASSWORD": before})
-
-
-def _as_file(frame: Any, folder: Path) -> Path:
-    file = folder / FRAME_FILE
-    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        frame.lazy().sink_parquet(file)
-    elif not hasattr(frame, "to_parquet"):
-        raise InputError(f"Give paths, or a Polars or pandas frame, not {type(frame).__name__}.")
-    else:
-        try:
-            frame.to_parquet(file)
-        except (TypeError, ValueError):
-            raise InputError(
-                "The frame has a column of mixed types, or two columns of one name. "
-                "Convert such a column with .astype('string'), or drop it."
-            ) from None
-    return file
+        ended = pipeline(config=config, until=until, cold=cold, purge=purge)
+    return Run(Path(ended["path"]), status=ended["status"])

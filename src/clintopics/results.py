@@ -1,20 +1,32 @@
 """A finished run, as users read it."""
 
+import os
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from clintopics.frames import Input, paths_of, reading_frame
 from clintopics.schemas.errors import InputError, suggest
+from clintopics.schemas.loading import flatten, load_settings
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.tables import TABLES
+from clintopics.schemas.workspace import Workspace, scratch_folder
+from clintopics.scores import Scores
+from clintopics.tasks.guard import guarded
+
+if TYPE_CHECKING:
+    from clintopics.tasks.scoring.suggestions import Prompt
 
 
 class Run:
     """Each table is an attribute that reads it as a Polars frame: `run.topics`, `run.notes`."""
 
-    def __init__(self, path: Path) -> None:
-        self._folder = RunFolder(path)
+    def __init__(self, path: Path, *, status: str | None = None) -> None:
+        self._folder, self._status = RunFolder(path), status
         self._manifest = self._folder.manifest()
 
     @property
@@ -27,8 +39,8 @@ class Run:
 
     @property
     def status(self) -> str:
-        """`promoted`, or `partial` for a run that was told to stop early."""
-        return self._manifest.status
+        """`promoted`, `held_back` or `partial`; from `run`, also `unchanged`."""
+        return self._status or self._manifest.status
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -48,6 +60,61 @@ class Run:
                 f"It has: {', '.join(self.tables)}."
             )
         return self._folder.scan(table)
+
+    def score(self, notes: "Input", *, settings: Mapping[str, Any] | None = None) -> Scores:
+        """Applies the run's cleaning, lexicon, vocabulary and models to a frame or to files.
+
+        `settings` may say how to read them, as in `{"input.text": "body"}`.
+        """
+        from clintopics.tasks.scoring.batch import SCORE_TABLES, score
+
+        paths = paths_of(notes)
+        given = load_settings(None, flatten(settings or {}) | {"input.paths": list(paths or [])})
+        with self._scratch() as folder:
+            given = reading_frame(given, notes, folder) if paths is None else given
+            batch = guarded("score", partial(score, self._folder, given, folder))
+            places = batch.scan("notes").select("note_id", "record").collect()
+            tables = {name: batch.scan(name).collect() for name in SCORE_TABLES}
+        return Scores(**tables, _records=places)
+
+    def suggest(
+        self,
+        text: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        count: int = 10,
+        model: str | None = None,
+    ) -> pl.DataFrame:
+        """The likeliest next words, with their probabilities. A field not given is missing."""
+        rows = self._prompt(text, metadata, model).next_words(count)
+        return pl.DataFrame(rows, {"word": pl.String, "probability": pl.Float64}, orient="row")
+
+    def sample(
+        self,
+        text: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        words: int = 30,
+        temperature: float = 1.0,
+        seed: int | None = None,
+        model: str | None = None,
+    ) -> str:
+        """Up to that many further words, drawn from the language model."""
+        prompt = self._prompt(text, metadata, model)
+        return " ".join(prompt.continuation(words, temperature=temperature, seed=seed))
+
+    def _prompt(self, text: str, metadata: Mapping[str, Any] | None, model: str | None) -> "Prompt":
+        from clintopics.tasks.scoring.suggestions import read_prompt
+
+        with self._scratch() as folder:
+            given = self._folder, load_settings(), folder, text, metadata or {}, model
+            return guarded("suggest", partial(read_prompt, *given))
+
+    def _scratch(self) -> AbstractContextManager[Path]:
+        """Notes stay in the workspace, if the run lies in one that can be written to."""
+        workspace = self.path.parent.parent
+        inside = self.path.parent == Workspace(workspace).runs and os.access(workspace, os.W_OK)
+        return scratch_folder(workspace if inside else None)
 
     def __getattr__(self, table: str) -> pl.DataFrame:
         if table not in TABLES:

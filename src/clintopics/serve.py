@@ -1,4 +1,4 @@
-"""Starts a Prefect server, a worker with the deployment, and the MLflow UI; and stops them."""
+"""Starts a Prefect server, a worker with the deployments, and the MLflow UI; and stops them."""
 
 import os
 import signal
@@ -89,9 +89,9 @@ def serve(
     _check_ports({"--prefect-port": prefect_port, "--mlflow-port": mlflow_port})
     folder = Workspace(settings.workspace).private_folder("serve")
     schedule, pool = _write_deployment(folder, overrides, cron)
-    from clintopics.tasks.publish.tracking import open_experiment  # imports MLflow
+    from clintopics.tasks.tracking.store import check_store  # imports MLflow
 
-    open_experiment(settings)
+    check_store(settings)
     prefect, mlflow = f"http://{HOST}:{prefect_port}", f"http://{HOST}:{mlflow_port}"
     environment = (
         os.environ
@@ -154,8 +154,9 @@ def _write_deployment(
 ) -> tuple[str, str]:
     """Copies prefect.yaml with the user's choices; returns its schedule and its work pool."""
     project = yaml.safe_load(files("clintopics.flows").joinpath("prefect.yaml").read_text("utf-8"))
+    for each in project["deployments"]:
+        each["parameters"]["overrides"] = overrides
     deployment = project["deployments"][0]
-    deployment["parameters"]["overrides"] = overrides
     schedule = deployment["schedules"][0]
     schedule["cron"] = cron or schedule["cron"]
     if len(schedule["cron"].split()) != 5:

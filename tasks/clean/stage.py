@@ -1,20 +1,32 @@
 """Writes each note's blanked text and its words, for the stages that follow."""
 
+from importlib.metadata import version
+from pathlib import Path
+
 import polars as pl
 
 from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.settings import Settings
+from clintopics.schemas.settings import CleanSettings, Settings
+from clintopics.tasks import words
 from clintopics.tasks.clean.placeholders import Placeholders
-from clintopics.tasks.words import WordFinder
-from clintopics.tasks.workers import over_shards
+from clintopics.tasks.fingerprints import digest, files_digest
+from clintopics.tasks.reuse import over_new_notes
 
 
 def clean(run: RunFolder, settings: Settings) -> None:
-    list(over_shards("clean", _clean_shard, run, settings, run.parts()))
+    over_new_notes("clean", recipe(settings.clean), _clean, run, settings)
 
 
-def _clean_shard(run: RunFolder, settings: Settings, part: str) -> None:
+def recipe(settings: CleanSettings) -> str:
+    files = [Path(__file__).parent, Path(words.__file__), *map(words.stop_file, settings.stopwords)]
+    choices = settings.model_dump_json(exclude={"stopwords"})
+    return digest(choices, files_digest(files), version("pystemmer"))
+
+
+def _clean(
+    run: RunFolder, settings: Settings, part: str, notes: pl.Series
+) -> dict[str, pl.DataFrame]:
     placeholders = Placeholders(settings.clean.placeholders)
-    texts = [placeholders.blank(text) for text in run.read("notes", part, ["text"])["text"]]
-    run.write_work("blanked", part, pl.DataFrame({"text": texts}))
-    run.write_work("words", part, WordFinder(settings.clean).table(texts))
+    texts = list(map(placeholders.blank, run.read("notes", part, ["text"])["text"].gather(notes)))
+    blanked = pl.DataFrame({"text": texts}).with_row_index("note")
+    return {"blanked": blanked, "words": words.WordFinder(settings.clean).table(texts)}

@@ -50,6 +50,13 @@ def remove_boilerplate(
         log.info("corpus: %s of the words are templates, %s copied forward", *shares)
 
 
+def remove_known_boilerplate(run: RunFolder, shards: list[Shard], settings: Settings) -> None:
+    """By the templates that the run's `models` already has."""
+    sizes = sum(over_shards("boilerplate", hash_shard, run, settings, shards), Counter[str]())
+    find_copies(run, sizes["repeated"])
+    list(over_shards("boilerplate", _write_shard, run, settings, run.parts()))
+
+
 def suggest_stop_words(
     run: RunFolder, words: pl.DataFrame, outside: Counter[str], patients: int
 ) -> None:

@@ -10,21 +10,31 @@ from clintopics.schemas.manifest import Facts
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import METADATA_PREFIX, SPLITS
+from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.corpus.encoding import fit_field
-from clintopics.tasks.corpus.removal import remove_boilerplate, suggest_stop_words
-from clintopics.tasks.corpus.splits import Shard, assign_splits
+from clintopics.tasks.corpus.removal import (
+    remove_boilerplate,
+    remove_known_boilerplate,
+    suggest_stop_words,
+)
+from clintopics.tasks.corpus.splits import NO_LEDGER, Shard, assign_splits, ledger_of
 from clintopics.tasks.corpus.tally import tally_shard, totals
 from clintopics.tasks.corpus.terms import shard_terms
 from clintopics.tasks.corpus.vocabulary import Vocabulary
 from clintopics.tasks.corpus.writing import Written, write_shard
+from clintopics.tasks.fingerprints import digest
 from clintopics.tasks.progress import log, warn
 from clintopics.tasks.words import WordFinder
 from clintopics.tasks.workers import over_shards
 
 
 def build_corpus(run: RunFolder, settings: Settings) -> None:
-    identities = run.scan_work("identities").collect()
-    notes = assign_splits(identities, deduplicate=settings.corpus.deduplicate)
+    identities = run.ledger.scan("identities").collect()
+    parent = Workspace(settings.workspace).parent_of(run)
+    earlier = parent.ledger.read("sides", "all") if parent else NO_LEDGER
+    notes = assign_splits(identities, deduplicate=settings.corpus.deduplicate, earlier=earlier)
+    earlier = NO_LEDGER if run.facts().purge else earlier
+    run.ledger.write("sides", "all", ledger_of(identities, notes, earlier))
     shards = _shards(run, notes)
     patients = notes.filter(split="train")["patient"].n_unique()
     remove_boilerplate(run, shards, patients, settings)
@@ -39,10 +49,19 @@ def build_corpus(run: RunFolder, settings: Settings) -> None:
     _encode_metadata(run, notes, settings)
 
 
+def cut_new_notes(batch: RunFolder, settings: Settings) -> None:
+    """Writes `corpus` by the templates and terms that the batch's `models` already has."""
+    notes = assign_splits(batch.ledger.scan("identities").collect(), deduplicate=False)
+    shards = _shards(batch, notes.with_columns(split=pl.lit("test")))
+    remove_known_boilerplate(batch, shards, settings)
+    list(over_shards("terms", _find_terms, batch, settings, shards))
+    list(over_shards("corpus", write_shard, batch, settings, shards))
+
+
 def _shards(run: RunFolder, notes: pl.DataFrame) -> list[Shard]:
     shards, first = [], 0
     for part in run.parts():
-        size = len(run.read_work("identities", part))
+        size = len(run.ledger.read("identities", part))
         shards.append(
             (part, notes.slice(first, size).with_row_index("note").cast({"note": pl.Int32}))
         )
@@ -64,8 +83,8 @@ def _write_corpus(
     run: RunFolder, settings: Settings, shards: list[Shard], vocabulary: Vocabulary
 ) -> None:
     written = Written(Counter(dict.fromkeys([*SPLITS, "train_words", "without_words"], 0)))
-    jobs = [(*shard, vocabulary) for shard in shards]
-    for one in over_shards("corpus", write_shard, run, settings, jobs):
+    vocabulary.cutter.save(run.models)
+    for one in over_shards("corpus", write_shard, run, settings, shards):
         written.add(one)
     words = vocabulary.word_table(written.train_phrases, unknown_patients=len(written.with_unknown))
     phrases = vocabulary.phrase_table(written.train_phrases)
@@ -73,7 +92,16 @@ def _write_corpus(
     run.write("phrases", "00000", phrases)
     counts = {**written.counts, "vocabulary": len(words), "phrases": len(phrases)}
     fingerprint = hashlib.sha256(b"".join(written.digests)).hexdigest()[:16]
-    run.report(Facts(counts=counts, corpus_fingerprint=fingerprint))
+    left_out = (
+        settings.corpus.model_dump_json(
+            include={"drop_templates", "template_patients", "drop_copied"}
+        ),
+        settings.phrases.model_dump_json(
+            include={"mark_negated", "skip_sections", "skip_contexts"}
+        ),
+    )
+    recipes = {"corpus": digest(*left_out)}
+    run.report(Facts(counts=counts, corpus_fingerprint=fingerprint, recipes=recipes))
     log.info(
         "corpus: %s; %s",
         ", ".join(f"{counts[split]:,} {split}" for split in SPLITS),

@@ -1,6 +1,9 @@
 """Chooses the words and phrases to model, and cuts every other term down to them."""
 
+import json
 from collections import Counter
+from pathlib import Path
+from typing import Self
 
 import polars as pl
 
@@ -8,6 +11,31 @@ from clintopics.schemas.settings import CorpusSettings
 from clintopics.schemas.tables import UNKNOWN_WORD
 
 Phrase = tuple[str, ...]
+
+
+class Cutter:
+    def __init__(self, words: set[str], phrases: set[Phrase]) -> None:
+        self._words, self._phrases = words, phrases
+
+    def cut(self, words: Phrase, stops: list[bool]) -> list[Phrase]:
+        """The longest modelled phrase within, the rightmost of equals; then the rest alike."""
+        for length in range(len(words), 1, -1):
+            for start in range(len(words) - length, -1, -1):
+                end = start + length
+                if words[start:end] in self._phrases:
+                    before = self.cut(words[:start], stops[:start])
+                    return [*before, words[start:end], *self.cut(words[end:], stops[end:])]
+        lone = (word for word, stop in zip(words, stops, strict=True) if not stop)
+        return [(word if word in self._words else UNKNOWN_WORD,) for word in lone]
+
+    def save(self, folder: Path) -> None:
+        terms = {"words": sorted(self._words), "phrases": sorted(self._phrases)}
+        (folder / "terms.json").write_text(json.dumps(terms), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        terms = json.loads((folder / "terms.json").read_bytes())
+        return cls(set(terms["words"]), set(map(tuple, terms["phrases"])))
 
 
 class Vocabulary:
@@ -26,22 +54,11 @@ class Vocabulary:
         plain = [" ".join(map(labels.__getitem__, t.split(" "))) for t in self._phrase_rows["term"]]
         label = pl.when(spelt).then("label").otherwise(pl.Series(plain, dtype=pl.String))
         self._phrase_rows = self._phrase_rows.with_columns(label=label)
-        self._phrases = {tuple(term.split(" ")) for term in self._phrase_rows["term"]}
+        modelled = {tuple(term.split(" ")) for term in self._phrase_rows["term"]}
         # A stop word is modelled only if some phrase holds it.
-        inside = list({word for phrase in self._phrases for word in phrase})
+        inside = list({word for phrase in modelled for word in phrase})
         self._word_rows = words.filter(~pl.col("stop") | pl.col("term").is_in(inside))
-        self._words = set(self._word_rows["term"])
-
-    def cut(self, words: Phrase, stops: list[bool]) -> list[Phrase]:
-        """The longest modelled phrase within, the rightmost of equals; then the rest alike."""
-        for length in range(len(words), 1, -1):
-            for start in range(len(words) - length, -1, -1):
-                end = start + length
-                if words[start:end] in self._phrases:
-                    before = self.cut(words[:start], stops[:start])
-                    return [*before, words[start:end], *self.cut(words[end:], stops[end:])]
-        lone = (word for word, stop in zip(words, stops, strict=True) if not stop)
-        return [(word if word in self._words else UNKNOWN_WORD,) for word in lone]
+        self.cutter = Cutter(set(self._word_rows["term"]), modelled)
 
     def word_table(self, counts: Counter[Phrase], *, unknown_patients: int) -> pl.DataFrame:
         """`counts` are the training split's phrases as cut."""

@@ -9,7 +9,8 @@ import polars as pl
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import UNKNOWN_WORD
-from clintopics.tasks.corpus.vocabulary import Phrase, Vocabulary
+from clintopics.tasks.corpus.splits import Shard
+from clintopics.tasks.corpus.vocabulary import Cutter, Phrase
 
 
 @dataclass
@@ -26,12 +27,10 @@ class Written:
         self.digests.append(b"".join(other.digests))
 
 
-def write_shard(
-    run: RunFolder, settings: Settings, job: tuple[str, pl.DataFrame, Vocabulary]
-) -> Written:
-    part, shard, vocabulary = job
+def write_shard(run: RunFolder, settings: Settings, job: Shard) -> Written:
+    part, shard = job
     rows, written = [], Written()
-    cut_notes = _cut_notes(run.read_work("terms", part), len(shard), vocabulary)
+    cut_notes = _cut_notes(run.read_work("terms", part), len(shard), Cutter.load(run.models))
     notes = shard.select("note_id", "split", "patient").iter_rows()
     for (note_id, split, patient), phrases in zip(notes, cut_notes, strict=True):
         words = [word for phrase in phrases for word in phrase]
@@ -50,9 +49,9 @@ def write_shard(
     return written
 
 
-def _cut_notes(terms: pl.DataFrame, notes: int, vocabulary: Vocabulary) -> list[list[Phrase]]:
+def _cut_notes(terms: pl.DataFrame, notes: int, cutter: Cutter) -> list[list[Phrase]]:
     distinct = terms.unique("term", keep="first").select("term", "stops").iter_rows()
-    pieces = {term: vocabulary.cut(tuple(term.split(" ")), stops) for term, stops in distinct}
+    pieces = {term: cutter.cut(tuple(term.split(" ")), stops) for term, stops in distinct}
     cut: list[list[Phrase]] = [[] for _ in range(notes)]
     for note, term in terms.select("note", "term").iter_rows():
         cut[note] += pieces[term]

@@ -32,7 +32,7 @@ class HeldOut:
 
 
 def score_notes(
-    run: RunFolder, corpus: Corpus, name: str, model: Model
+    run: RunFolder, corpus: Corpus, name: str, model: Model, topic_ids: list[int]
 ) -> tuple[dict[str, HeldOut], Reals]:
     """Returns the held-out totals, and each topic's mean share of the modelled notes."""
     held_out = {"valid": HeldOut(), "test": HeldOut()}
@@ -51,10 +51,11 @@ def score_notes(
         rows, proportions = rows.filter(scored), model.topic_proportions(notes)[scored.to_numpy()]
         if not np.isfinite(proportions).all() or not rows["perplexity"].is_finite().all():
             raise FloatingPointError("it gave a note a score that is not finite")
-        run.write("note_topics", f"{name}-{part}", _long(rows["note_id"], name, proportions))
+        weights = _long(rows["note_id"], topic_ids, proportions).with_columns(model=pl.lit(name))
+        run.write("note_topics", f"{name}-{part}", weights)
         modelled = (rows["split"] != "duplicate").to_numpy()
         shares.append(proportions[modelled].sum(axis=0))
-    return held_out, np.sum(shares, axis=0) / np.sum(shares)
+    return held_out, np.sum(shares, axis=0) / (np.sum(shares) or 1)
 
 
 def _scores(model: Model, notes: Notes) -> pl.DataFrame:
@@ -84,14 +85,14 @@ def _scores(model: Model, notes: Notes) -> pl.DataFrame:
     )
 
 
-def _long(note_ids: pl.Series, name: str, proportions: Reals) -> pl.DataFrame:
+def _long(note_ids: pl.Series, topic_ids: list[int], proportions: Reals) -> pl.DataFrame:
     notes, topics = proportions.shape
     columns = {
         "note_id": note_ids.gather(np.repeat(np.arange(notes), topics)),
-        "topic_id": np.tile(np.arange(topics), notes),
+        "topic_id": np.tile(np.array(topic_ids, np.int32), notes),
         "weight": proportions.ravel(),
     }
-    return pl.DataFrame(columns).with_columns(model=pl.lit(name))
+    return pl.DataFrame(columns)
 
 
 def _add(totals: HeldOut, rows: pl.DataFrame) -> None:

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from clintopics.models.interface import model_class
 from clintopics.schemas.errors import StageError
 from clintopics.schemas.manifest import Facts, ModelFacts
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import ModelName, Settings
 from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.evaluate.coherence import measure_coherence
+from clintopics.tasks.evaluate.lineage import trace_lineage
 from clintopics.tasks.evaluate.notes import score_notes
 from clintopics.tasks.evaluate.terms import Topic, metadata_terms, topic_terms
 from clintopics.tasks.progress import log
-from clintopics.tasks.runtime import model_runtime
+from clintopics.tasks.runtime import load_model
 from clintopics.tasks.workers import together
 
 
@@ -37,9 +37,10 @@ def _job(run: RunFolder, settings: Settings, job: tuple[ModelName, ModelFacts]) 
 
 def _evaluate(run: RunFolder, settings: Settings, name: ModelName, facts: ModelFacts) -> ModelFacts:
     corpus = Corpus(run)
-    model = model_class(name).load(run.models / name, model_runtime(settings))
-    held_out, prevalence = score_notes(run, corpus, name, model)
+    model = load_model(run, name, settings)
     topics = topic_terms(corpus, run.scan("phrases").collect(), model, settings.evaluate.terms)
+    lineage = trace_lineage(run, settings, name, model, topics)
+    held_out, prevalence = score_notes(run, corpus, name, model, lineage.ids)
     coherence = measure_coherence(run, corpus, topics, settings)
 
     metrics: dict[str, float] = {}
@@ -63,10 +64,11 @@ def _evaluate(run: RunFolder, settings: Settings, name: ModelName, facts: ModelF
     npmi = coherence.by_topic["npmi"]
     tables = {
         "topics": (
-            {"topic_id": k, "label": topic.label, "prevalence": prevalence[k], "npmi": npmi[k]}
-            for k, topic in enumerate(topics)
+            {"topic_id": i, "label": topic.label, "name": None, "prevalence": share, "npmi": score}
+            for i, topic, share, score in zip(lineage.ids, topics, prevalence, npmi, strict=True)
         ),
-        "topic_terms": _term_rows(topics),
+        "topic_lineage": lineage.rows,
+        "topic_terms": _term_rows(lineage.ids, topics),
         "metadata_terms": metadata_terms(corpus, model, settings.evaluate.terms),
         "metrics": (
             {"metric": metric, "value": value, "comparison_key": keys.get(metric)}
@@ -75,11 +77,12 @@ def _evaluate(run: RunFolder, settings: Settings, name: ModelName, facts: ModelF
     }
     for table, rows in tables.items():
         run.write(table, name, [{"model": name, **row} for row in rows])
-    return facts.model_copy(update={"metrics": metrics, "comparison_keys": keys})
+    ids = {"topic_ids": lineage.ids, "next_topic_id": lineage.next_id}
+    return facts.model_copy(update={"metrics": metrics, "comparison_keys": keys, **ids})
 
 
-def _term_rows(topics: list[Topic]) -> Iterator[dict[str, Any]]:
-    for topic_id, topic in enumerate(topics):
+def _term_rows(ids: list[int], topics: list[Topic]) -> Iterator[dict[str, Any]]:
+    for topic_id, topic in zip(ids, topics, strict=True):
         for kind, terms in (("word", topic.words), ("phrase", topic.phrases)):
             for rank, term in enumerate(terms, 1):
                 yield {

@@ -67,7 +67,7 @@ def topic_terms(corpus: Corpus, phrases: pl.DataFrame, model: Model, count: int)
     names = [written.get(phrase) or " ".join(labels[word] for word in phrase) for phrase in own]
     readable = np.array([UNKNOWN_ID not in phrase for phrase in own], bool)
     by_word = listed(model.word_weights(), vocabulary["shown"].to_numpy(), single, labels)
-    by_phrase = listed(uses / vocabulary["count"].sum(), readable, list(own), names)
+    by_phrase = listed(uses / int(vocabulary["count"].sum()), readable, list(own), names)
     return [Topic(*lists) for lists in zip(by_word, by_phrase, strict=True)]
 
 

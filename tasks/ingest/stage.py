@@ -1,6 +1,7 @@
 """Writes `notes` and `rejected` in shards."""
 
 import hashlib
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -13,24 +14,28 @@ from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.secrets import recordable_paths
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import METADATA_PREFIX, notes_schema
+from clintopics.tasks.fingerprints import digest
 from clintopics.tasks.ingest.reading import Note, Reading, Rejection
 from clintopics.tasks.ingest.sources.base import Source
 from clintopics.tasks.progress import log, progress, warn
 
-_IDENTITY = dict.fromkeys(["note_id", "patient_id", "text_digest", "given_split"], pl.String()) | {
-    "date": pl.Date()
-}
+# `content` stands for the text to the character, and `stamp` for all that is known of the note.
+_IDENTITY = {"date": pl.Date()} | dict.fromkeys(
+    ["note_id", "patient_id", "text_digest", "given_split", "content", "stamp"], pl.String()
+)
 
 
 def ingest(run: RunFolder, settings: Settings) -> None:
+    for left_by_an_earlier_try in (run.path / "notes", run.path / "rejected", run.ledger.path):
+        shutil.rmtree(left_by_an_earlier_try, ignore_errors=True)
     reading = Reading(settings.input, settings.workspace)
     schema = notes_schema(reading.kinds)
     for number, (notes, rejections) in enumerate(_shards(reading, settings.shard_characters)):
         part = f"{number:05d}"
         run.write("notes", part, [_row(note) for note in notes], schema=schema)
         run.write("rejected", part, [asdict(rejection) for rejection in rejections])
-        identities = [(n.note_id, n.patient_id, n.digest, n.split, n.date) for n in notes]
-        run.write_work("identities", part, pl.DataFrame(identities, _IDENTITY, orient="row"))
+        identities = pl.DataFrame(list(map(_identity, notes)), _IDENTITY, orient="row")
+        run.ledger.write("identities", part, identities)
 
     accounts, tables = reading.accounts, reading.layout.tables
     if excess := accounts.excess():
@@ -85,6 +90,11 @@ def _shards(reading: Reading, characters: int) -> Iterator[tuple[list[Note], lis
             notes.append(outcome)
             size += len(outcome.text)
     yield notes, rejections
+
+
+def _identity(note: Note) -> tuple[object, ...]:
+    known = note.date, note.note_id, note.patient_id, note.digest, note.split, digest(note.text)
+    return *known, digest(repr(known), repr(note.metadata))
 
 
 def _row(note: Note) -> dict[str, object]:

@@ -1,21 +1,17 @@
 """The spaCy pipeline that finds a note's mentions."""
 
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any
 
 import spacy
 
 from clintopics.schemas.settings import CONTEXTS, PhrasesSettings
-from clintopics.tasks.fingerprints import digest, file_digest
 from clintopics.tasks.phrases.abbreviations import DefinitionFinder
 from clintopics.tasks.phrases.context import ContextMarker, mention_sections
 from clintopics.tasks.phrases.grammar import PhraseBuilder
 from clintopics.tasks.phrases.matcher import ConceptMatcher
-from clintopics.tasks.phrases.rules import DATA
 from clintopics.tasks.phrases.segments import Segmenter
 from clintopics.tasks.phrases.tokenizer import attach_note, clinical_tokenizer, tokenizable
-from clintopics.tasks.phrases.user_lexicons import lexicon_files
 from clintopics.tasks.phrases.user_model import EntityFinder
 
 # Importing a component registers its factory with spaCy.
@@ -37,7 +33,6 @@ class Extraction:
 
 class Extractor:
     def __init__(self, settings: PhrasesSettings) -> None:
-        self._settings = settings
         self._nlp = spacy.blank("en")
         self._nlp.tokenizer = clinical_tokenizer(self._nlp)
         configs: dict[str, dict[str, Any]] = {
@@ -73,18 +68,3 @@ class Extractor:
         edges = [*(starts[first] for first, _ in note.sections), len(text)]
         sections = [(edges[n], edges[n + 1], name) for n, (_, name) in enumerate(note.sections)]
         return Extraction(mentions, sections)
-
-    def resources(self) -> dict[str, str]:
-        """What the mentions depend on, for the manifest."""
-        built_in = sorted(path for path in DATA.rglob("*") if path.is_file())
-        used = {
-            "built-in lexicon and rules": digest(*map(file_digest, built_in)),
-            "scispacy": version("scispacy"),
-        }
-        for name in self._settings.lexicons:
-            used |= {str(path): file_digest(path) for path in lexicon_files(name)}
-        for _, component in self._nlp.pipeline:
-            if isinstance(component, EntityFinder):
-                meta = component.pipeline.meta
-                used[str(self._settings.model)] = f"{meta['lang']}_{meta['name']} {meta['version']}"
-        return used

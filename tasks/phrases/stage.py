@@ -9,46 +9,53 @@ import polars as pl
 from clintopics.schemas.manifest import Facts
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import PhrasesSettings, Settings
+from clintopics.schemas.tables import TABLES
+from clintopics.tasks.phrases.resources import recipe, resources
 from clintopics.tasks.progress import log
-from clintopics.tasks.workers import over_shards
+from clintopics.tasks.reuse import over_new_notes
 
 if TYPE_CHECKING:
     from clintopics.tasks.phrases.extractor import Extractor
 
 _SECTIONS = pl.Schema({"note": pl.Int32, "start": pl.Int32, "end": pl.Int32, "section": pl.String})
+_MENTIONS = pl.DataFrame(TABLES["mentions"].empty_table()).drop("note_id", "run_id").schema
 _ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads share one pipeline
 
 
 def find_phrases(run: RunFolder, settings: Settings) -> None:
-    if not settings.phrases.enabled:
-        for part in run.parts():
-            run.write("mentions", part, [])
-            run.write_work("sections", part, _SECTIONS.to_frame())
-        return
-    found = list(over_shards("phrases", _find_in_shard, run, settings, run.parts()))
+    made_by = recipe(settings.phrases, settings.clean.placeholders)
+    new = over_new_notes("phrases", made_by, _find, run, settings)
     _extractor.cache_clear()
-    count = sum(mentions for mentions, _ in found)
-    run.report(Facts(counts={"mentions": count}, resources=found[0][1]))
-    log.info("phrases: %s mentions", f"{count:,}")
+    count = 0
+    for part in run.parts():
+        found, ids = run.read_work("mentions", part), run.read("notes", part, ["note_id"])
+        run.write("mentions", part, found.hstack(ids[found["note"]]).drop("note"))
+        count += len(found)
+    if settings.phrases.enabled:
+        run.report(Facts(counts={"mentions": count}, resources=resources(settings.phrases)))
+        log.info("phrases: %s mentions; %s notes were new", f"{count:,}", f"{new:,}")
 
 
-def _find_in_shard(run: RunFolder, settings: Settings, part: str) -> tuple[int, dict[str, str]]:
-    notes = run.read("notes", part, ["note_id", "text"])
-    blanked = run.read_work("blanked", part)["text"]
+def _find(
+    run: RunFolder, settings: Settings, part: str, notes: pl.Series
+) -> dict[str, pl.DataFrame]:
     mentions, sections = [], []
-    with _ONE_AT_A_TIME:
-        extractor, resources = _extractor(run, settings.phrases.model_dump_json())
-        for number, (note_id, text) in enumerate(notes.iter_rows()):
-            found = extractor.extract(text, blanked[number])
-            mentions += [{"note_id": note_id, **mention} for mention in found.mentions]
-            sections += [(number, *section) for section in found.sections]
-    run.write("mentions", part, mentions)
-    run.write_work("sections", part, pl.DataFrame(sections, _SECTIONS, orient="row"))
-    return len(mentions), resources
+    if settings.phrases.enabled:
+        texts = run.read("notes", part, ["text"])["text"].gather(notes)
+        blanked = run.read_work("blanked", part)["text"].gather(notes)
+        with _ONE_AT_A_TIME:
+            extractor = _extractor(run, settings.phrases.model_dump_json())
+            for number, found in enumerate(map(extractor.extract, texts, blanked)):
+                mentions += [{"note": number, **mention} for mention in found.mentions]
+                sections += [(number, *section) for section in found.sections]
+    return {
+        "mentions": pl.DataFrame(mentions, pl.Schema({"note": pl.Int32(), **_MENTIONS})),
+        "sections": pl.DataFrame(sections, _SECTIONS, orient="row"),
+    }
 
 
 @lru_cache(maxsize=1)
-def _extractor(run: RunFolder, settings: str) -> tuple["Extractor", dict[str, str]]:
+def _extractor(run: RunFolder, settings: str) -> "Extractor":
     """Built afresh for each run, since a worker outlives changes to the user's lexicons."""
     from clintopics.tasks.phrases.extractor import Extractor  # spaCy takes seconds to import
     from clintopics.tasks.phrases.lexicon import load_lexicon
@@ -56,5 +63,4 @@ def _extractor(run: RunFolder, settings: str) -> tuple["Extractor", dict[str, st
     chosen = PhrasesSettings.model_validate_json(settings)
     if chosen.lexicons:
         load_lexicon.cache_clear()
-    extractor = Extractor(chosen)
-    return extractor, extractor.resources()
+    return Extractor(chosen)

@@ -1,1 +1,1 @@
-"""Moves a finished run into the workspace and records it in MLflow."""
+"""Moves a finished run into the workspace, and decides which runs are current and kept."""

@@ -3,7 +3,6 @@
 import shutil
 from datetime import UTC, datetime
 from importlib.metadata import version
-from pathlib import Path
 from platform import python_version
 
 from clintopics.schemas.manifest import Manifest, Status
@@ -18,7 +17,7 @@ _GROUP_READS = 0o750
 
 
 def release(run: RunFolder, settings: Settings, status: Status) -> RunFolder:
-    """Each step is one rename, so a reader sees a whole run or none."""
+    """It takes one rename, so a reader sees a whole run or none."""
     facts = run.facts()
     facts.models = {name: facts.models[name] for name in settings.models if name in facts.models}
     manifest = Manifest(
@@ -31,7 +30,7 @@ def release(run: RunFolder, settings: Settings, status: Status) -> RunFolder:
         settings=recordable(settings.model_dump(mode="json")),
         versions={"python": python_version()} | {name: version(name) for name in _PACKAGES},
     )
-    run.manifest_file.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+    run.write_manifest(manifest)
     shutil.rmtree(run.work)
     for left_by_a_dead_worker in list(run.path.glob("*/*.unfinished")):
         left_by_a_dead_worker.unlink()
@@ -39,13 +38,7 @@ def release(run: RunFolder, settings: Settings, status: Status) -> RunFolder:
     workspace = Workspace(settings.workspace)
     runs = workspace.private_folder("runs")
     _set_permissions(run, workspace, shared=settings.share_tables)
-    published = RunFolder(run.path.rename(runs / run.run_id))
-    if status == "promoted":
-        link = run.path.with_name("latest")
-        link.unlink(missing_ok=True)
-        link.symlink_to(Path(runs.name, run.run_id))
-        link.replace(workspace.latest)
-    return published
+    return RunFolder(run.path.rename(runs / run.run_id))
 
 
 def _set_permissions(run: RunFolder, workspace: Workspace, *, shared: bool) -> None:

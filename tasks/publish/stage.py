@@ -1,21 +1,49 @@
-"""Publishes the folder first, so that a fault in tracking loses no trained model."""
+"""Publishes a run in steps that the next run completes if this one is killed among them."""
 
-from clintopics.schemas.errors import StageError
+import shutil
+
+from clintopics.schemas.manifest import Status
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
+from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.publish.folder import release
-from clintopics.tasks.publish.tracking import track
+from clintopics.tasks.publish.promotion import make_current, write_names
+from clintopics.tasks.publish.pruning import prune, purge
 
 
-def publish(run: RunFolder, settings: Settings, *, partial: bool) -> RunFolder:
+def publish(run: RunFolder, settings: Settings, *, partial: bool = False) -> RunFolder:
     """A partial run is kept, but is neither current nor tracked."""
-    published = release(run, settings, "partial" if partial else "promoted")
-    if not partial:
-        try:
-            track(published, settings)
-        except Exception as error:
-            raise StageError(
-                f"The run is complete and current in {published.path}, but MLflow did not record "
-                f"it ({type(error).__name__}). Check the tracking store before the next run."
-            ) from None
+    status: Status = "partial" if partial else "held_back" if run.facts().objections else "promoted"
+    with Workspace(settings.workspace).changing_state() as state:
+        state.publishing = run.run_id
+        write_names(run, state.topic_names)
+    published = release(run, settings, status)
+    finish_publishing(settings)
     return published
+
+
+def finish_publishing(settings: Settings) -> None:
+    """Each step can be taken twice."""
+    workspace = Workspace(settings.workspace)
+    if (run_id := workspace.state().publishing) is None:
+        return
+    run = RunFolder(workspace.runs / run_id)
+    if run.manifest_file.exists():
+        manifest = run.manifest()
+        with workspace.changing_state() as state:
+            for name, facts in manifest.models.items():
+                state.next_topic_ids[name] = max(
+                    facts.next_topic_id, state.next_topic_ids.get(name, 0)
+                )
+            if manifest.models and run_id not in state.untracked:
+                state.untracked.append(run_id)
+            state.rolled_back_to = None if manifest.purge else state.rolled_back_to
+        if manifest.status == "promoted":
+            make_current(workspace, run)
+        if manifest.models:
+            shutil.rmtree(workspace.path / "checkpoints", ignore_errors=True)
+        if manifest.purge:
+            purge(workspace, run)
+        prune(workspace, settings.nightly.keep_runs)
+    with workspace.changing_state() as state:
+        state.publishing = None

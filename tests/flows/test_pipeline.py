@@ -11,6 +11,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from mlflow import MlflowClient
+from polars.testing import assert_frame_equal
 
 import clintopics
 
@@ -26,7 +27,9 @@ GRAPH = {
     "train-metrnn": {"corpus"},
     "evaluate-tpm": {"train-tpm"},
     "evaluate-metrnn": {"train-metrnn"},
-    "publish": {"evaluate-tpm", "evaluate-metrnn"},
+    "gate": {"evaluate-tpm", "evaluate-metrnn"},
+    "publish": {"gate"},
+    "track": {"publish"},
 }
 
 
@@ -44,7 +47,7 @@ def task_graph(prefect, flow_run):
 
 
 def test_the_deployment_of_prefect_yaml_publishes_tables_and_mlflow_runs(
-    prefect, small_config, tmp_path
+    prefect, small_config, small_notes, tmp_path
 ):
     def command(*arguments):
         result = subprocess.run(
@@ -91,6 +94,18 @@ def test_the_deployment_of_prefect_yaml_publishes_tables_and_mlflow_runs(
     assert task_graph(prefect, flow_run) == GRAPH
     logs = prefect.call("/logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}}})
     assert any("200 records" in log["message"] for log in logs)
+    (artifact,) = prefect.call(
+        "/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run]}}}
+    )
+    assert (artifact["key"], "promoted" in artifact["data"]) == ("drift", True)
+
+    scoring = json.dumps({"inputs": [str(small_notes)], "output": str(tmp_path / "scores")})
+    command("deployment", "run", "clintopics-score/score-notes", "--params", scoring, "--watch")
+    scored, own = (
+        pl.read_parquet(tmp_path / place / "note_topics/*.parquet")
+        for place in ("scores", "workspace/latest")
+    )
+    assert_frame_equal(scored, own, rel_tol=1e-3)
     assert not any(
         b"SYN-" in file.read_bytes() for file in prefect.folder.iterdir() if file.is_file()
     )
@@ -158,4 +173,4 @@ def test_ctrl_c_ends_a_run_and_its_temporary_server_cleanly(small_config, tmp_pa
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does
         assert process.stderr.read() == "Interrupted. Earlier runs are unchanged.\n"
     assert process.returncode == 130
-    assert list(tmp_path.glob("workspace/*/*")) == []
+    assert {path.parent.name for path in tmp_path.glob("workspace/*/*")} <= {"cache", "checkpoints"}

@@ -3,6 +3,7 @@
 import logging
 import sys
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -13,6 +14,7 @@ from clintopics.cli.options import (
     Config,
     Inputs,
     Json,
+    ModelChoice,
     WorkspaceFolder,
     overrides_of,
     settings_of,
@@ -54,6 +56,10 @@ def run(
         Literal["ingest", "clean", "phrases", "corpus"] | None,
         typer.Option("--until", "-u", help="Stop after this stage."),
     ] = None,
+    cold: Annotated[bool, typer.Option("--cold", help="Train from scratch.")] = False,
+    purge: Annotated[
+        bool, typer.Option("--purge", help="With --cold: remove all that has seen deleted notes.")
+    ] = False,
     config: Config = None,
     assignments: Assignments = None,
     workspace: WorkspaceFolder = None,
@@ -62,7 +68,8 @@ def run(
     """Train the models on the whole corpus, and publish the tables."""
     from clintopics.cli.running import run_and_show
 
-    run_and_show(settings_of(inputs, assignments, config, workspace), until, as_json=as_json)
+    settings = settings_of(inputs, assignments, config, workspace)
+    run_and_show(settings, until, cold=cold, purge=purge, as_json=as_json)
 
 
 @app.command()
@@ -77,7 +84,7 @@ def demo(
     from clintopics.example import prepare
 
     config = prepare(workspace or DEMO_WORKSPACE)
-    run_and_show(settings_of(None, assignments, config, None), None, as_json=as_json)
+    run_and_show(settings_of(None, assignments, config, None), as_json=as_json)
 
 
 @app.command()
@@ -119,11 +126,12 @@ def phrases(
 
 @app.command()
 def topics(
-    model: Annotated[
-        str | None, typer.Option("--model", "-m", help="By default the first.")
-    ] = None,
+    model: ModelChoice = None,
     topic: Annotated[int | None, typer.Option("--topic", "-t", help="Only this topic id.")] = None,
     terms: Annotated[int, typer.Option("--terms", "-n", min=1, help="Terms in each list.")] = 10,
+    name: Annotated[
+        str | None, typer.Option(help='Give --topic a name that stays with it; "" removes it.')
+    ] = None,
     config: Config = None,
     assignments: Assignments = None,
     workspace: WorkspaceFolder = None,
@@ -131,10 +139,115 @@ def topics(
 ) -> None:
     """Print the current topics."""
     from clintopics.api import load
-    from clintopics.cli.topics import show_topics
+    from clintopics.cli.topics import chosen_model, give_name, show_topics
 
-    current = load(settings_of(None, assignments, config, workspace).workspace)
+    folder = settings_of(None, assignments, config, workspace).workspace
+    model = chosen_model(current := load(folder), model, topic)
+    if name is not None:
+        give_name(folder, model, topic, name)
     show_topics(current, model=model, topic=topic, terms=terms, as_json=as_json)
+
+
+@app.command()
+def score(
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT", help="Files, folders or globs.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="For the tables.")],
+    config: Config = None,
+    assignments: Assignments = None,
+    workspace: WorkspaceFolder = None,
+    as_json: Json = False,
+) -> None:
+    """Apply the current models to new notes."""
+    from clintopics.cli.scoring import score_and_show
+
+    score_and_show(settings_of(inputs, assignments, config, workspace), output, as_json=as_json)
+
+
+@app.command()
+def suggest(
+    text: Annotated[str, typer.Argument(help="The start of a note.", show_default=False)] = "",
+    metadata: Annotated[
+        list[str] | None, typer.Option("--with", metavar="FIELD=VALUE", help="Repeatable.")
+    ] = None,
+    count: Annotated[int, typer.Option("--count", "-n", min=1, help="Next words to list.")] = 10,
+    sample: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Draw up to N further words instead.")
+    ] = None,
+    temperature: Annotated[float, typer.Option(help="Below 1 keeps to likely words.")] = 1.0,
+    seed: Annotated[int | None, typer.Option(min=0, help="Repeats a sample.")] = None,
+    model: ModelChoice = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    workspace: WorkspaceFolder = None,
+    as_json: Json = False,
+) -> None:
+    """Print the likeliest next words, or a sampled continuation."""
+    from clintopics.cli.scoring import prompt_of, show_next_words, show_sample
+
+    prompt = prompt_of(
+        settings_of(None, assignments, config, workspace), text, metadata or [], model
+    )
+    if sample:
+        words = prompt.continuation(sample, temperature=temperature, seed=seed)
+        show_sample(prompt, words, as_json=as_json)
+    else:
+        show_next_words(prompt, count, as_json=as_json)
+
+
+@app.command()
+def compare(
+    inputs: Inputs = None,
+    grid: Annotated[
+        list[str] | None, typer.Option("--grid", "-g", metavar="KEY=A,B", help="Repeatable.")
+    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    workspace: WorkspaceFolder = None,
+    as_json: Json = False,
+) -> None:
+    """Train and score every combination of some settings.
+
+    It publishes nothing. Run it again to resume.
+    """
+    from clintopics.api import settings_file
+    from clintopics.cli.comparing import compare_and_show
+
+    overrides = overrides_of(assignments)
+    overrides |= {"input.paths": inputs} if inputs else {}
+    overrides |= {"workspace": workspace} if workspace else {}
+    compare_and_show(grid or [], settings_file(config), overrides, as_json=as_json)
+
+
+@app.command()
+def runs(
+    config: Config = None,
+    assignments: Assignments = None,
+    workspace: WorkspaceFolder = None,
+    as_json: Json = False,
+) -> None:
+    """List the runs, the newest first."""
+    from clintopics.cli.runs import show_runs
+
+    show_runs(settings_of(None, assignments, config, workspace), as_json=as_json)
+
+
+@app.command()
+def promote(
+    run_id: Annotated[str | None, typer.Argument(show_default=False)] = None,
+    release: Annotated[bool, typer.Option("--release", help="End a rollback.")] = False,
+    config: Config = None,
+    assignments: Assignments = None,
+    workspace: WorkspaceFolder = None,
+    as_json: Json = False,
+) -> None:
+    """Make a run current.
+
+    An earlier run stays current, night after night, until --release.
+    """
+    from clintopics.cli.runs import promote_and_show
+
+    settings = settings_of(None, assignments, config, workspace)
+    promote_and_show(settings, run_id, release=release, as_json=as_json)
 
 
 @app.command()

@@ -27,6 +27,10 @@ WorkspaceFolder = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", "-j", help="Print JSON and nothing else.")]
 
+ModelChoice = Annotated[
+    str | None, typer.Option("--model", "-m", help="By default the first that suits.")
+]
+
 DEMO_WORKSPACE = Path("demo-workspace")
 
 

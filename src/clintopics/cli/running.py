@@ -20,28 +20,43 @@ _FORMATS = {
 }
 
 
-def run_and_show(settings: Settings, until: TextStage | None, *, as_json: bool) -> None:
-    # Prefect would repeat each error with a traceback, and complain as its temporary server stops.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
+def run_and_show(
+    settings: Settings,
+    until: TextStage | None = None,
+    *,
+    cold: bool = False,
+    purge: bool = False,
+    as_json: bool,
+) -> None:
     try:
-        run = run_flow(settings, until)
+        run = run_flow(settings, until, cold=cold, purge=purge)
     except KeyboardInterrupt:
         print("Interrupted. Earlier runs are unchanged.", file=sys.stderr)
         raise
     manifest = run.manifest
     metrics = {name: facts["metrics"] for name, facts in manifest["models"].items()}
     if as_json:
+        for objection in manifest["objections"] if manifest["status"] == "held_back" else []:
+            print(f"Held back: {objection}", file=sys.stderr)
         print_json(
             {"run_id": run.run_id, "path": run.path, "status": run.status, "metrics": metrics}
         )
         return
 
     say()
-    if metrics:
-        console().print(topic_table(run, settings.models[0], terms=5, most=_TOPICS_SHOWN))
-        _show_metrics(metrics)
-    _show_counts(manifest)
+    if run.status == "unchanged":
+        say("Nothing has changed since the last run. `--cold` trains again all the same.")
+    else:
+        for model in [name for name, facts in manifest["models"].items() if facts["topics"]][:1]:
+            console().print(topic_table(run, model, terms=5, most=_TOPICS_SHOWN))
+        if metrics:
+            _show_metrics(metrics)
+        _show_counts(manifest)
+        _show_changes(run)
+    if manifest["status"] == "held_back":
+        for objection in manifest["objections"]:
+            say(f"Held back: {objection}")
+        say(f"To use it all the same: {program('clintopics')} promote {run.run_id}")
     _show_places(run, settings)
 
 
@@ -84,12 +99,32 @@ def _show_counts(manifest: dict[str, Any]) -> None:
         say(f"{counts['without_words']:,} notes have no known word, and so no topics or score.")
 
 
+def _show_changes(run: Run) -> None:
+    manifest = run.manifest
+    if drift := manifest["drift"]:
+        say(
+            f"Since {manifest['parent_run_id']}: {drift['new_notes']:,.0f} new or changed notes, "
+            f"{drift['deleted_notes']:,.0f} deleted, {drift['new_words']:,.0f} new words."
+        )
+        for (model,), rows in run.topic_lineage.group_by("model", maintain_order=True):
+            counts = ", ".join(
+                f"{(rows['status'] == s).sum()} {s}" for s in ("kept", "new", "retired")
+            )
+            say(f"{model} started {manifest['models'][model]['start']}. Its topics: {counts}.")
+    for remark in manifest["remarks"]:
+        say(remark)
+
+
 def _show_places(run: Run, settings: Settings) -> None:
     say(f"Run {run.run_id}: {run.status}")
     say(f"  Tables:  {near(run.path)}")
     if run.status == "partial":
         return
-    say(f"  Current: {near(settings.workspace / 'latest')}")
+    current = settings.workspace / "latest"
+    earlier = (
+        "" if current.resolve() == run.path.resolve() else f" (still {current.resolve().name})"
+    )
+    say(f"  Current: {near(current)}{earlier}")
     workspace = shlex.quote(near(settings.workspace))
     say(f"  Topics:  {program('clintopics')} topics --workspace {workspace}")
     experiment = f"experiment {settings.tracking.experiment}"

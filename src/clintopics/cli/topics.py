@@ -1,5 +1,6 @@
 """`clintopics topics`."""
 
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -8,22 +9,33 @@ from rich.table import Table
 from clintopics.cli.output import console, print_json, printable, table
 from clintopics.results import Run
 from clintopics.schemas.errors import SettingsError
+from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.publish.promotion import name_topic
 
 
-def show_topics(
-    run: Run, *, model: str | None, topic: int | None, terms: int, as_json: bool
-) -> None:
-    manifest = run.manifest
-    models = list(manifest["models"])
+def chosen_model(run: Run, model: str | None, topic: int | None) -> str:
+    """The one named, or else the first with topics. It must have that topic."""
+    ids = {name: facts["topic_ids"] for name, facts in run.manifest["models"].items()}
+    models = [name for name in ids if ids[name]]
+    if not models or model not in (None, *models):
+        known = f"It has: {', '.join(models)}." if models else "Add tpm to the setting models."
+        named = f" {model!r}" if model else ""
+        raise SettingsError(f"The current run has no topic model{named}. {known}")
     model = model or models[0]
-    if model not in models:
-        raise SettingsError(f"The current run has no model {model!r}. It has: {', '.join(models)}.")
-    listed = _topics(run, model, terms)
-    ids = sorted(row["topic_id"] for row in listed)
-    if topic is not None and topic not in ids:
-        raise SettingsError(
-            f"{model} has no topic {topic}. Its ids run from {ids[0]} to {ids[-1]}."
-        )
+    if topic is not None and topic not in ids[model]:
+        listed = ", ".join(map(str, sorted(ids[model])))
+        raise SettingsError(f"{model} has no topic {topic}. Its ids are {listed}.")
+    return model
+
+
+def give_name(workspace: Path, model: str, topic: int | None, name: str) -> None:
+    if topic is None:
+        raise SettingsError("--name needs the topic's id too, as in --topic 3.")
+    name_topic(Workspace(workspace), model, topic, name)
+
+
+def show_topics(run: Run, *, model: str, topic: int | None, terms: int, as_json: bool) -> None:
+    manifest, listed = run.manifest, _topics(run, model, terms)
     if as_json:
         chosen = [row for row in listed if topic in (None, row["topic_id"])]
         print_json({"run_id": run.run_id, "synthetic": manifest["synthetic"], "topics": chosen})
@@ -41,7 +53,7 @@ def topic_table(
     listing = table("id", "share", "npmi", "phrases", "words", title=title, lines=most is None)
     for row in chosen:
         listing.add_row(
-            str(row["topic_id"]),
+            printable(f"{row['topic_id']} {row['name'] or ''}".strip()),
             f"{row['prevalence']:.1%}",
             "" if row["npmi"] is None else f"{row['npmi']:.2f}",
             printable(", ".join(row["phrases"])),

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from clintopics.schemas.errors import InputError, SettingsError
+from clintopics.schemas.errors import InputError, SettingsError, UnreachableError
 from clintopics.schemas.secrets import without_literals
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest import limits
@@ -17,6 +17,7 @@ from clintopics.tasks.ingest.sources.base import Record, Source
 
 _BATCH = 200
 _CONNECT_SECONDS = 20
+_BROKEN = re.compile("08|57P")  # the SQLSTATEs of a lost connection and a server that stops
 _CONNECTION_FAULTS = {
     "password": "it wants another password. Give it in PGPASSWORD or ~/.pgpass",
     "does not exist": "it has no such database or user. Check the address",
@@ -105,14 +106,19 @@ class PostgresSource(DatabaseSource):
                 connect_timeout=_CONNECT_SECONDS,
             )
         except psycopg.Error as error:
-            fault = next(say for sign, say in _CONNECTION_FAULTS.items() if sign in str(error))
-            raise InputError(f"Cannot connect to {self.address}: {fault}.") from None
+            sign = next(sign for sign in _CONNECTION_FAULTS if sign in str(error))
+            kind = InputError if sign else UnreachableError
+            raise kind(f"Cannot connect to {self.address}: {_CONNECTION_FAULTS[sign]}.") from None
         try:
             with closing(connection):
                 connection.read_only = True
                 with connection.cursor("clintopics") as cursor:  # a named one stays on the server
                     yield cursor.execute(self._query.encode())
         except psycopg.Error as error:
+            if isinstance(error, psycopg.OperationalError) and _BROKEN.match(
+                error.sqlstate or "08"
+            ):
+                raise UnreachableError(f"The connection to {self.address} broke.") from None
             # These messages name only columns and tables; others can quote a cell.
             safe = error.sqlstate in ("42703", "42P01", "42501", "42702", "3F000")
             reason = error.diag.message_primary if safe else type(error).__name__

@@ -1,0 +1,30 @@
+"""The flow `clintopics-score`."""
+
+from typing import Any
+
+from prefect import flow
+
+from clintopics.flows.parameters import absolute, settings_of
+from clintopics.tasks import orchestration as tasks
+
+
+@flow(name="clintopics-score", persist_result=False)
+def score_notes(
+    inputs: list[str],
+    output: str,
+    config: str | None = None,
+    overrides: dict[str, Any] | None = None,
+) -> dict[str, int]:
+    """Applies the current run to new notes. Returns the counts of records, notes and rejections.
+
+    Args:
+        inputs: Files, folders or globs. Prefect stores their names.
+        output: The absolute path of the folder for the tables.
+        config: The absolute path of a settings file.
+        overrides: Settings that win over the file's.
+    """
+    settings = settings_of(config, (overrides or {}) | {"input.paths": inputs})
+    counts: dict[str, int] = tasks.persistent(tasks.score, settings)(
+        settings, absolute("output", output)
+    )
+    return counts

@@ -1,0 +1,98 @@
+"""Reports the objections to a run, what else the checks found, and the drift."""
+
+from collections.abc import Iterator
+
+from clintopics.schemas.manifest import Facts, Manifest
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import GateSettings, Settings
+from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.gate.drift import measure_drift
+from clintopics.tasks.gate.perplexity import compare_perplexities
+
+Finding = tuple[bool, str]  # whether it is an objection, and what it says
+
+
+def judge(run: RunFolder, settings: Settings) -> None:
+    workspace = Workspace(settings.workspace)
+    current, facts, limits = workspace.parent_of(run), run.facts(), settings.gate
+    if current is None:
+        return
+    before, drift = current.manifest(), measure_drift(run, current, settings)
+    findings = [*_notes(facts, before, limits), *_topics(facts, before, settings)]
+    if facts.recipes == before.recipes:
+        findings += [*_perplexities(run, current, limits), *_new_notes(drift, limits)]
+    else:
+        findings.append((False, "Perplexity was not checked, as cleaning or the lexicon changed."))
+    if not limits.enabled:
+        findings = [(False, text) for _, text in findings]
+    if workspace.state().rolled_back_to:
+        release = "`clintopics promote --release` ends that"
+        findings.append((True, f"The workspace was rolled back to {current.run_id}; {release}."))
+    objections = [text for objects, text in findings if objects and not facts.purge]
+    remarks = [text for _, text in findings if text not in objections]
+    run.report(Facts(objections=objections, remarks=remarks, drift=drift))
+
+
+def _notes(facts: Facts, before: Manifest, limits: GateSettings) -> Iterator[Finding]:
+    for count, name in (("notes", "notes"), ("train_words", "training words")):
+        now, then = facts.counts[count], before.counts[count]
+        if now < (1 - limits.lost_notes) * then and (
+            count == "notes" or facts.recipes == before.recipes
+        ):
+            yield True, f"The {name} fell from {then:,} to {now:,} (gate.lost_notes)."
+            return
+
+
+def _topics(facts: Facts, before: Manifest, settings: Settings) -> Iterator[Finding]:
+    limits = {"topic_diversity": ("diversity", settings.gate.diversity)}
+    if before.settings["evaluate"]["reference"] == settings.evaluate.reference:
+        limits["npmi"] = "npmi", settings.gate.npmi
+    for name in sorted(facts.models.keys() & before.models.keys()):
+        now, then = facts.models[name].metrics, before.models[name].metrics
+        for metric, (setting, limit) in limits.items():
+            if metric in now and metric in then and now[metric] < then[metric] - limit:
+                change = f"fell from {then[metric]:.3f} to {now[metric]:.3f}"
+                yield True, f"{name}'s {metric} {change} (gate.{setting})."
+        if "topic_diversity" in now and "npmi" in then and "npmi" not in now:
+            yield True, f"All of {name}'s topics are dead."
+
+
+def _perplexities(run: RunFolder, current: RunFolder, limits: GateSettings) -> Iterator[Finding]:
+    now, then = run.facts().models, current.manifest().models
+    for name in sorted(now.keys() & then.keys()):
+        keys = (facts[name].comparison_keys["valid_perplexity"] for facts in (now, then))
+        if len({key.partition("/")[0] for key in keys}) > 1:
+            yield False, f"{name}'s perplexity was not checked, as it is measured in another way."
+        elif found := compare_perplexities(run, current, name):
+            worse = found.new > (1 + limits.perplexity) * found.current
+            yield (
+                worse,
+                (
+                    f"{name}'s perplexity on {found.notes:,} unchanged validation notes is "
+                    f"{found.new:.1f}, against the current run's {found.current:.1f}"
+                    f"{' (gate.perplexity)' if worse else ''}."
+                ),
+            )
+        else:
+            yield False, f"{name}'s perplexity was not checked, as all validation notes changed."
+
+
+def _new_notes(drift: dict[str, float], limits: GateSettings) -> Iterator[Finding]:
+    for measure, value in drift.items():
+        if measure.startswith("surprise.") and value > limits.surprise:
+            yield (
+                True,
+                (
+                    f"To the current {measure.partition('.')[2]}, the new notes are "
+                    f"{value:.1f} times as perplexing as usual (gate.surprise). Check the export."
+                ),
+            )
+    now, usual = drift.get("unknown_words", 0), drift.get("usual_unknown_words", 0)
+    if now > usual + limits.unknown_words:
+        yield (
+            True,
+            (
+                f"{now:.0%} of the new notes' words are unknown, against {usual:.0%} as a rule "
+                "(gate.unknown_words). Check the export."
+            ),
+        )

@@ -1,0 +1,35 @@
+"""What the mentions depend on, told without importing spaCy."""
+
+import json
+from importlib.metadata import version
+
+from clintopics.schemas.settings import PhrasesSettings
+from clintopics.tasks.fingerprints import digest, file_digest, files_digest
+from clintopics.tasks.phrases.model_folder import model_folder
+from clintopics.tasks.phrases.rules import DATA
+from clintopics.tasks.phrases.user_lexicons import lexicon_files
+
+BUILT_IN = "built-in lexicon and rules"
+
+
+def resources(settings: PhrasesSettings) -> dict[str, str]:
+    """For the manifest."""
+    if not settings.enabled:
+        return {}
+    used = {BUILT_IN: files_digest([DATA]), "scispacy": version("scispacy")}
+    for name in settings.lexicons:
+        used |= {str(path): file_digest(path) for path in lexicon_files(name)}
+    if settings.model:
+        meta = json.loads((model_folder(settings.model) / "meta.json").read_bytes())
+        used[settings.model] = f"{meta['lang']}_{meta['name']} {meta['version']}"
+    return used
+
+
+def recipe(settings: PhrasesSettings, placeholders: list[str]) -> str:
+    """Of cleaning, only the blanking of placeholders bears on the mentions."""
+    if not settings.enabled:
+        return "off"
+    folders = [DATA.parent, DATA.parent.with_name("clean")]
+    folders += [model_folder(settings.model)] if settings.model else []
+    own = (*resources(settings).values(), *placeholders)
+    return digest(files_digest(folders), version("spacy"), *own)

@@ -1,0 +1,60 @@
+"""Which run is current, and the names that users give its topics."""
+
+import shutil
+from pathlib import Path
+
+import polars as pl
+
+from clintopics.schemas.errors import InputError
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.workspace import Workspace
+
+
+def make_current(workspace: Workspace, run: RunFolder) -> None:
+    """The caller holds the workspace's lock."""
+    link = workspace.private_folder("staging") / "latest"
+    link.unlink(missing_ok=True)
+    link.symlink_to(Path(workspace.runs.name, run.run_id))
+    with workspace.changing_state() as state:
+        write_names(run, state.topic_names)
+        if not workspace.latest.is_symlink() and RunFolder(workspace.latest).manifest_file.exists():
+            shutil.rmtree(workspace.latest)  # copying the workspace made a folder of the link
+        link.replace(workspace.latest)
+
+
+def promote(workspace: Workspace, run_id: str) -> bool:
+    """Overrides the gate, or rolls back. Returns whether later runs are now held back."""
+    run = workspace.run(run_id)
+    with workspace.writing():
+        manifest, current = run.manifest(), workspace.current()
+        if manifest.status == "partial":
+            raise InputError(f"The run {run_id} stopped early and has no models. Choose another.")
+        with workspace.changing_state() as state:
+            if current is None or current.run_id != run_id:
+                back = current and manifest.finished < current.manifest().finished
+                state.rolled_back_to = run_id if back else None
+            state.publishing = None
+        make_current(workspace, run)
+        run.write_manifest(manifest.model_copy(update={"status": "promoted"}))
+        return state.rolled_back_to is not None
+
+
+def release_rollback(workspace: Workspace) -> None:
+    with workspace.changing_state() as state:
+        state.rolled_back_to = None
+
+
+def name_topic(workspace: Workspace, model: str, topic_id: int, name: str) -> None:
+    """An empty name removes it."""
+    with workspace.changing_state() as state:
+        names = state.topic_names.get(model, {}) | {topic_id: " ".join(name.split())}
+        state.topic_names[model] = {topic: text for topic, text in names.items() if text}
+        write_names(workspace.run(), state.topic_names)
+
+
+def write_names(run: RunFolder, names: dict[str, dict[int, str]]) -> None:
+    for model, given in names.items():
+        if (run.path / "topics" / f"{model}.parquet").exists():
+            topics = run.read("topics", model).drop("run_id")
+            column = pl.Series([given.get(topic) for topic in topics["topic_id"]], dtype=pl.String)
+            run.write("topics", model, topics.with_columns(name=column))

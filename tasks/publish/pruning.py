@@ -1,0 +1,40 @@
+"""Removes runs that are old, or that have seen a deleted note."""
+
+import shutil
+
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.progress import log
+
+
+def prune(workspace: Workspace, keep: int) -> None:
+    """Partial runs are counted apart, so that trials do not push the nights out."""
+    current = workspace.current()
+    others = [run for run in workspace.published() if run != current]
+    partial = [run for run in others if run.manifest().status == "partial"]
+    for alike in (partial, [run for run in others if run not in partial]):
+        _remove(workspace, alike[:-keep] if keep else [])
+
+
+def purge(workspace: Workspace, newest: RunFolder) -> None:
+    """A run is innocent if the newest has all its notes, as they were, and so are the runs that it
+    started warm from. One of those that has been pruned counts as guilty."""
+    present = newest.ledger.scan("identities").select("stamp")
+    innocent, guilty = {newest.run_id}, []
+    for run in workspace.published():
+        manifest = run.manifest()
+        gone = run.ledger.scan("identities").join(present, on="stamp", how="anti").head(1).collect()
+        warm = any(model.start == "warm" for model in manifest.models.values())
+        if gone.is_empty() and (not warm or manifest.parent_run_id in innocent):
+            innocent.add(run.run_id)
+        else:
+            guilty.append(run)
+    _remove(workspace, guilty)
+    shutil.rmtree(workspace.path / "comparisons" / "work", ignore_errors=True)
+    log.info("purge: removed %d run(s) that had seen deleted or changed notes", len(guilty))
+
+
+def _remove(workspace: Workspace, runs: list[RunFolder]) -> None:
+    """Out of readers' sight first. The next run clears what a kill leaves in staging."""
+    for run in runs:
+        shutil.rmtree(run.path.rename(workspace.private_folder("staging") / run.run_id))

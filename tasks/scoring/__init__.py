@@ -1,0 +1,1 @@
+"""Applies a finished run to new notes, by chaining the stages."""

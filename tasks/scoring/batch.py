@@ -1,0 +1,85 @@
+"""Takes new notes through a run's own cleaning, lexicon and vocabulary, and scores them."""
+
+import shutil
+from pathlib import Path
+
+from clintopics.schemas.errors import SettingsError
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import Settings
+from clintopics.schemas.workspace import PRIVATE, scratch_folder
+from clintopics.tasks.arrays import Corpus
+from clintopics.tasks.clean.stage import clean
+from clintopics.tasks.corpus.stage import cut_new_notes
+from clintopics.tasks.evaluate.notes import score_notes
+from clintopics.tasks.ingest.stage import ingest
+from clintopics.tasks.phrases.resources import BUILT_IN, resources
+from clintopics.tasks.phrases.stage import find_phrases
+from clintopics.tasks.progress import log
+from clintopics.tasks.recipe import load_recipe
+from clintopics.tasks.runtime import load_model
+from clintopics.tasks.scoring.reading import input_for
+
+SCORE_TABLES = ("note_topics", "note_scores", "mentions", "rejected")
+_OF_THE_MACHINE = ("workspace", "device", "threads", "shard_characters")
+
+
+def prepare(run: RunFolder, given: Settings, scratch: Path) -> RunFolder:
+    """A folder in `scratch` with the notes of `given.input` as the run's models read them."""
+    manifest, recipe = run.manifest(), load_recipe(run)
+    own = {key: getattr(given, key) for key in _OF_THE_MACHINE}
+    notes = input_for(manifest, recipe.input, given.input)
+    settings = recipe.model_copy(update=own | {"input": notes})
+    now = resources(settings.phrases)
+    for name in (BUILT_IN, settings.phrases.model):
+        if name and now.get(name) != manifest.resources.get(name):
+            log.warning("Warning: %s changed since the run, so some phrases may differ.", name)
+    batch = RunFolder(scratch / manifest.run_id)
+    batch.borrow(run, "models", "vocabulary")
+    for stage in (ingest, clean, find_phrases, cut_new_notes):
+        stage(batch, settings)
+    return batch
+
+
+def score(run: RunFolder, given: Settings, scratch: Path) -> RunFolder:
+    """The same, with SCORE_TABLES."""
+    batch = prepare(run, given, scratch)
+    if absent := sorted(run.manifest().metadata.keys() - batch.facts().metadata.keys()):
+        log.warning("Warning: the notes lack %s, so that counts as missing.", ", ".join(absent))
+    for name, facts in run.manifest().models.items():
+        score_notes(batch, Corpus(batch), name, load_model(run, name, given), facts.topic_ids)
+    return batch
+
+
+def score_into(run: RunFolder, given: Settings, folder: Path) -> dict[str, int]:
+    """Writes SCORE_TABLES there, and returns the counts of records, notes and rejections."""
+    _check_output(folder, given.workspace)
+    with scratch_folder(given.workspace) as scratch:
+        batch = score(run, given, scratch)
+        _deliver(batch, folder)
+        return {name: batch.facts().counts[name] for name in ("records", "notes", "rejected")}
+
+
+def _check_output(folder: Path, workspace: Path) -> None:
+    """Before the work is done. Only the tables of an earlier scoring may be replaced."""
+    if folder.resolve().is_relative_to(workspace.resolve()):
+        raise SettingsError(f"The output {folder} is inside the workspace. Choose another folder.")
+    for table in (folder / name for name in SCORE_TABLES):
+        foreign = table.is_file() or any(file.suffix != ".parquet" for file in table.glob("*"))
+        if foreign or (table.exists() and RunFolder(folder).manifest_file.exists()):
+            raise SettingsError(f"{table} holds files that scoring did not write. Choose another.")
+    try:
+        folder.mkdir(PRIVATE, parents=True, exist_ok=True)
+    except OSError as error:
+        raise SettingsError(
+            f"Cannot write to {folder}: {error.strerror}. Choose another."
+        ) from None
+
+
+def _deliver(batch: RunFolder, folder: Path) -> None:
+    for name in SCORE_TABLES:
+        coming = folder / f".{name}.unfinished"
+        shutil.rmtree(coming, ignore_errors=True)
+        (batch.path / name).chmod(PRIVATE)
+        shutil.move(batch.path / name, coming)
+        shutil.rmtree(folder / name, ignore_errors=True)
+        coming.rename(folder / name)

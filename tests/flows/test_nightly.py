@@ -1,0 +1,94 @@
+"""Nights and comparisons from the command line, on a real Prefect server."""
+
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from mlflow import MlflowClient
+
+import clintopics
+
+pytestmark = pytest.mark.slow
+
+TPM = "-s", "models=tpm"
+
+
+def test_a_held_back_night_says_why_and_can_be_promoted(
+    prefect, cli, small_config, rows, write_csv, tmp_path
+):
+    command = [sys.executable, "-m", "clintopics", "run", "--json", *TPM]
+    options = {"cwd": tmp_path, "env": prefect.environment, "text": True}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    together = [subprocess.Popen(command, **options, **pipes) for _ in range(2)]
+    ended = sorted((*process.communicate(timeout=600), process.returncode) for process in together)
+    outcomes = sorted(json.loads(out)["status"] if out else err[-200:] for out, err, _ in ended)
+    assert "promoted" in outcomes
+    assert "unchanged" in outcomes or "Another run is writing" in outcomes[0]
+    first = clintopics.load(tmp_path / "workspace")
+
+    printed = cli("run", write_csv(rows[:150]), *TPM, env=prefect.environment).stdout
+    assert "Held back: The notes fell from 200 to 150" in printed
+    held, current = json.loads(cli("runs", "--json").stdout)["runs"]
+    assert (held["status"], current["run_id"], current["current"]) == (
+        "held_back",
+        first.run_id,
+        True,
+    )
+    named = {"flow_runs": {"state": {"name": {"any_": ["HeldBack"]}}}}
+    (flow_run,) = prefect.call("/flow_runs/filter", named)
+    assert "The notes fell" in flow_run["state"]["message"]
+
+    cli("promote", held["run_id"])
+    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    assert (
+        client.get_model_version_by_alias("clintopics", "champion").tags["run_id"] == held["run_id"]
+    )
+    assert "There is no run" in cli("promote", "nonsense", status=2).stderr
+
+
+def test_an_unreachable_mlflow_is_retried_and_the_next_run_completes_the_work(
+    prefect, cli, small_config, ports, tmp_path
+):
+    down = {
+        "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{ports[0]}",
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    }
+    quick = "-s", "nightly.retry_seconds=[0, 0]"
+    failed = cli("run", *TPM, *quick, status=1, env=prefect.environment | down).stderr
+    assert failed.count("the next one will record it") >= 3
+    again = json.loads(cli("run", *TPM, "--json", env=prefect.environment).stdout)
+    assert again["status"] == "unchanged"
+    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    assert (
+        client.get_model_version_by_alias("clintopics", "champion").tags["run_id"]
+        == again["run_id"]
+    )
+
+
+def test_a_comparison_nests_its_runs_recommends_and_resumes(prefect, cli, small_config, tmp_path):
+    def compare(*grid):
+        result = cli("compare", *(f"-g{item}" for item in grid), "--json", env=prefect.environment)
+        return json.loads(result.stdout), result.stderr
+
+    compare("tpm.topics=1,8", "seed=0,1")
+    found, log = compare("tpm.topics=1,8,9", "seed=0,1")
+    assert (log.count("is done already"), log.count("train tpm: ")) == (4, 2)
+    results = pl.DataFrame(found["results"])
+    assert results.select("topics", "seed").rows() == [(k, s) for k in (1, 8, 9) for s in (0, 1)]
+    assert results["valid_perplexity"].n_unique() == 6
+    assert results["comparison_key"].n_unique() == 1
+    assert found["recommended"][0]["topics"] in (8, 9)
+
+    client, name = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db"), found["path"].split("/")[-1]
+    (parent,) = client.search_runs(["1"], f"run_name = 'compare {name}'")
+    children = client.search_runs(["1"], f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
+    assert {run.data.metrics["npmi"] for run in children} == set(results["npmi"])
+    assert [f.path for f in client.list_artifacts(parent.info.run_id)] == [
+        "results.parquet",
+        "results.png",
+    ]
+    assert not any(
+        (tmp_path / "workspace" / name).exists() for name in ("latest", "comparisons/work")
+    )

@@ -1,0 +1,117 @@
+import json
+import shutil
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import clintopics
+from clintopics import example
+
+
+@pytest.fixture(scope="module")
+def notes():
+    return pl.DataFrame([note.row for note in example.generate()])
+
+
+def test_scoring_the_runs_own_notes_gives_its_own_tables(example_run, notes):
+    scores = example_run.score(notes)
+    for table in ("note_topics", "note_scores", "mentions"):
+        assert_frame_equal(
+            getattr(scores, table), getattr(example_run, table), check_row_order=False, rel_tol=1e-3
+        )
+
+
+def test_it_uses_the_runs_lexicon_stop_list_and_templates_after_the_files_are_gone(
+    night, rows, tmp_path
+):
+    (tmp_path / "own.csv").write_text("term\nzorblat pump\n")
+    (tmp_path / "stop.txt").write_text("woman\n")
+    some = [row | {"text": f"Zorblat pump. {row['text']}"} for row in rows[:200]]
+    own = {"phrases.lexicons": [tmp_path / "own.csv"], "clean.stopwords": [tmp_path / "stop.txt"]}
+    run = night(some, own | {"corpus.drop_templates": True, "corpus.template_patients": 30})
+    assert len(run.boilerplate)
+    for name in ("own.csv", "stop.txt"):
+        (tmp_path / name).unlink()
+    moved = shutil.move(tmp_path / "workspace", tmp_path / "moved")
+    run = clintopics.load(moved)
+    scores = run.score(pl.DataFrame(some))
+    assert "zorblat pump" in scores.mentions["phrase"]
+    assert_frame_equal(scores.note_scores, run.note_scores)
+    assert not list((moved / "handover").iterdir())
+
+
+def test_text_alone_can_be_scored_and_every_row_gets_an_answer(example_run, notes):
+    frame = pl.DataFrame({"body": [notes["text"][0], " ", "zzz qqq", None, notes["text"][1]]})
+    with pytest.raises(clintopics.InputError, match="body"):
+        example_run.score(
+            frame.rename({"body": "odd"}).with_columns(other="odd"), settings={"input.text": "body"}
+        )
+    scores = example_run.score(frame, settings={"input.text": "body"})
+    rows = scores.by_row()
+    assert rows["rejected"].to_list() == [None, "empty_text", None, "empty_text", None]
+    assert rows["tpm_topic"].is_null().to_list() == [False, True, True, True, False]
+    own = example_run.note_topics.filter(model="tpm", note_id=notes["note_id"][1]).sort("weight")
+    assert rows["tpm_topic"][4] == own["topic_id"][-1]
+    assert rows[f"tpm_{own['topic_id'][-1]}"][4] == pytest.approx(own["weight"][-1], abs=0.05)
+
+
+def test_the_command_writes_the_same_tables_and_replaces_nothing_else(
+    example_run, notes, cli, tmp_path
+):
+    notes.head(20).write_csv(tmp_path / "new.csv")
+    arguments = "score", "new.csv", "-w", example_run.path.parents[1], "-o"
+    assert json.loads(cli(*arguments, "out", "--json").stdout)["notes"] == 20
+    scores = example_run.score(tmp_path / "new.csv")
+    for table in ("note_topics", "note_scores", "mentions", "rejected"):
+        written = pl.read_parquet(tmp_path / "out" / table / "*.parquet")
+        assert_frame_equal(written, getattr(scores, table), rel_tol=1e-3)
+    (tmp_path / "out/mentions/mine.txt").touch()
+    assert "did not write" in cli(*arguments, "out", status=2).stderr
+    assert "inside the workspace" in cli(*arguments, example_run.path, status=2).stderr
+
+
+def test_suggestions_follow_the_text_and_the_metadata(example_run):
+    assert example_run.suggest("History of coronary artery", count=1)["word"].item() == "disease"
+
+    def chances(setting):
+        found = example_run.suggest("A 50-year-old man.", {"setting": setting}, count=10_000)
+        assert "<unk>" not in found["word"]
+        assert 0.9 < found["probability"].sum() <= 1
+        return dict(found.rows())
+
+    settings = example.planted()["settings"]
+    lifted = example_run.metadata_terms.filter(pl.col("rank") <= 10, field="setting")
+    by_setting = {name: chances(name) for name in settings}
+    for name in settings:
+        words = lifted.filter(value=name)["term"]
+        assert max(settings, key=lambda s: sum(by_setting[s][word] for word in words)) == name
+
+
+def test_a_seed_repeats_a_sample(example_run):
+    first, again, other = (example_run.sample("", words=15, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+    assert len(first.split()) >= 15
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        ({"seting": "x"}, "Did you mean 'setting'"),
+        ({"setting": "moon"}, "knows no setting 'moon'"),
+        ({"age": "old"}, "takes a number"),
+        ({"sex": ["F", "M"]}, "takes 1 value"),
+    ],
+)
+def test_wrong_metadata_is_named(example_run, metadata, message):
+    with pytest.raises(clintopics.SettingsError, match=message):
+        example_run.suggest("", metadata)
+
+
+def test_the_command_suggests(example_run, cli):
+    arguments = "suggest", "coronary artery", "-w", example_run.path.parents[1]
+    given = "--with", "age=80", "--with", "sex=f"
+    printed = json.loads(cli(*arguments, *given, "--json").stdout)
+    expected = example_run.suggest("coronary artery", {"age": 80, "sex": "F"})
+    assert [row["word"] for row in printed["next_words"]] == expected["word"].to_list()
+    assert "no language model 'tpm'" in cli(*arguments, "-m", "tpm", status=2).stderr

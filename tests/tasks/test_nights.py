@@ -1,0 +1,244 @@
+"""One run after another in a workspace."""
+
+import json
+import random
+import shutil
+from datetime import timedelta
+
+import polars as pl
+import pytest
+
+import clintopics
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.phrases.extractor import Extractor
+from clintopics.tasks.publish.promotion import name_topic, promote, release_rollback
+
+BOTH = {"models": ["tpm", "metrnn"]}
+THEMES = {"tpm.topics": 12, "tpm.iterations": 100, "tpm.start_iterations": 150}
+UNGATED = {"gate.enabled": False}
+BITES = "tick bite, erythema migrans, doxycycline, borrelia, hiking, forest, serology, bullseye"
+
+
+def starts(run):
+    return {name: facts["start"] for name, facts in run.manifest["models"].items()}
+
+
+def stored(folder):
+    """Parquet is compressed, so it is read."""
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return " ".join(
+        str(pl.read_parquet(file).rows()) if file.suffix == ".parquet" else str(file.read_bytes())
+        for file in files
+    )
+
+
+@pytest.fixture
+def tagged(monkeypatch):
+    texts, extract = [], Extractor.extract
+    monkeypatch.setattr(Extractor, "extract", lambda s, t, b: texts.append(t) or extract(s, t, b))
+    return texts
+
+
+def test_only_new_and_changed_notes_are_tagged_and_the_tables_are_as_without_a_cache(
+    night, rows, tagged, tmp_path, assert_same_tables
+):
+    sharded = {"shard_characters": 20_000}
+    night(rows[:150], sharded)
+    edited = rows[3] | {"text": " " + rows[3]["text"]}
+    renamed = rows[4] | {"note_id": "another", "date": "2020-01-01"}
+    tonight = random.Random(0).sample([edited, renamed, *rows[5:160]], 157)
+    tagged.clear()
+    second = night(tonight, sharded)
+    assert sorted(tagged) == sorted(row["text"] for row in [edited, *rows[150:160]])
+    assert second.manifest["counts"]["new_for_clean"] == 11
+    fresh = night(tonight, sharded | {"workspace": tmp_path / "other"})
+    assert_same_tables(second, fresh, "mentions", "corpus", "vocabulary", "boilerplate")
+
+
+def test_a_model_setting_does_not_repeat_extraction_and_a_lexicon_does(
+    night, rows, tagged, tmp_path
+):
+    lexicon = tmp_path / "own.csv"
+    lexicon.write_text("term\nreturned home\n")
+    own = {"phrases.lexicons": [lexicon]} | UNGATED
+    night(rows[:150], own)
+    assert starts(night(rows[:150], own | {"tpm.topics": 3})) == {"tpm": "cold"}
+    assert len(tagged) == 150
+    lexicon.write_text("term\nwalked home\n")
+    third = night(rows[:150], own | {"tpm.topics": 3})
+    assert (len(tagged), third.manifest["counts"]["new_for_clean"]) == (300, 0)
+    assert "Perplexity was not checked" in third.manifest["remarks"][-1]
+
+
+def test_the_same_notes_in_another_order_and_file_change_nothing(night, rows, write_csv):
+    first = night(rows[:150])
+    moved = {"input.paths": [write_csv(rows[:150][::-1], "moved.csv")], "nightly.keep_runs": 9}
+    again = night(rows[:150], moved)
+    assert (again.status, again.run_id) == ("unchanged", first.run_id)
+    assert night(rows[:150], cold=True).status == "promoted"
+    assert night([rows[0] | {"age": "99"}, *rows[1:150]]).status == "promoted"
+
+
+def test_a_deleted_note_leaves_the_run_and_the_caches_and_a_purge_the_older_runs(
+    night, rows, tmp_path
+):
+    secret = rows[150] | {"note_id": "ZQ-SECRET", "text": "Zorblat has fever. " + rows[150]["text"]}
+    innocent = night(rows[:150])
+    guilty, heir = night([*rows[:150], secret]), night(rows[:150])
+    workspace = tmp_path / "workspace"
+    assert "Zorblat" in stored(guilty.path)
+    for place in (heir.path, workspace / "cache"):
+        assert not any(word in stored(place) for word in ("Zorblat", "zorblat", "ZQ-SECRET"))
+    purged = night(rows[:150], cold=True, purge=True)
+    assert {run.name for run in (workspace / "runs").iterdir()} == {innocent.run_id, purged.run_id}
+    assert "orblat" not in stored(workspace)
+
+
+def test_a_purge_is_promoted_whatever_the_gate_finds(night, rows, tmp_path):
+    night(rows[:300])
+    purged = night(rows[:150], cold=True, purge=True)
+    assert clintopics.load(tmp_path / "workspace").run_id == purged.run_id
+    assert "The notes fell from 300 to 150" in purged.manifest["remarks"][0]
+
+
+def test_both_models_start_warm_with_new_words_and_values_until_a_cold_start_is_due(night, rows):
+    first = night(rows[:200], BOTH | UNGATED)
+    new = [row | {"setting": "ferry", "text": row["text"] + " Seasick."} for row in rows[200:240]]
+    second = night(rows[:200] + new, BOTH | UNGATED)
+    assert starts(second) == {"tpm": "warm", "metrnn": "warm"}
+    assert "seasick" in set(second.vocabulary["word"]) - set(first.vocabulary["word"])
+    assert "seasick" in second.metadata_terms.filter(value="ferry")["term"]
+    assert second.manifest["drift"]["new_levels.setting"] == 1
+    assert second.manifest["drift"]["level_shift.setting"] == 1
+
+    folder = RunFolder(second.path)
+    manifest = folder.manifest()
+    assert (
+        manifest.models["tpm"].cold_since
+        == RunFolder(first.path).manifest().models["tpm"].cold_since
+    )
+    manifest.models["tpm"].cold_since -= timedelta(days=30)
+    folder.write_manifest(manifest)
+    assert starts(night(rows[:201] + new[1:], BOTH)) == {"tpm": "cold", "metrnn": "warm"}
+
+
+def test_a_learnt_note_that_the_user_holds_out_forces_a_cold_start(night, rows):
+    sides = ["train"] * 120 + ["valid"] * 15 + ["test"] * 15
+    split = [row | {"side": side} for row, side in zip(rows, sides, strict=False)]
+    night(split, {"input.split": "side"})
+    split[0] |= {"side": "valid"}
+    assert starts(night(split, {"input.split": "side"})) == {"tpm": "cold"}
+
+
+def test_topics_keep_their_ids_and_names_and_a_planted_theme_gets_a_new_one(night, rows, tmp_path):
+    first, chance = night(rows[:600], THEMES), random.Random(0)
+    named = first.topics.sort("npmi")["topic_id"][-1]
+    name_topic(Workspace(tmp_path / "workspace"), "tpm", named, "Best <b>topic</b>")
+    assert first.topics.filter(topic_id=named)["name"].item() == "Best <b>topic</b>"
+    bites = [
+        row | {"text": ". ".join(chance.choices(BITES.split(", "), k=25)) + row["text"][-150:]}
+        for row in rows[600:640]
+    ]
+    second = night(rows[:600] + bites + rows[640:], THEMES)
+    assert (second.status, starts(second)) == ("promoted", {"tpm": "warm"})
+    lineage = second.topic_lineage
+    assert dict(lineage["status"].value_counts().rows()) == {"kept": 11, "new": 1, "retired": 1}
+    assert lineage.filter(status="new")["topic_id"].item() == 12
+    assert "doxycycline" in second.topic_terms.filter(pl.col("rank") <= 10, topic_id=12)["term"]
+    assert lineage.filter(status="kept")["shared_words"].mean() >= 8
+    main = second.note_topics.sort("weight").unique("note_id", keep="last")
+    assert set(main.filter(pl.col("note_id").is_in([b["note_id"] for b in bites]))["topic_id"]) == {
+        12
+    }
+
+    cold = night(rows[:600] + bites + rows[640:], THEMES | UNGATED | {"seed": 1}, cold=True)
+    assert len(cold.topic_lineage.filter(status="kept")) >= 9
+    assert lineage.filter(status="retired")["topic_id"].item() not in cold.topics["topic_id"]
+    assert cold.topics.drop_nulls("name").select("topic_id", "name").rows() == [
+        (named, "Best <b>topic</b>")
+    ]
+
+
+def test_the_ids_of_a_run_that_was_held_back_and_pruned_are_not_used_again(night, rows):
+    night(rows[:300])
+    strict = {"nightly.same_topic": 1.0, "nightly.keep_runs": 1}
+    ids = [set(night(rows[:size], strict).topics["topic_id"]) for size in (150, 151, 152)]
+    assert ids == [{4, 5, 6, 7}, {8, 9, 10, 11}, {12, 13, 14, 15}]
+
+
+@pytest.mark.parametrize("models", [["tpm"], ["metrnn"]])
+def test_a_night_of_shuffled_words_is_held_back(night, rows, tmp_path, models):
+    settings = THEMES | {"models": models, "metrnn.hidden": 24, "metrnn.epochs": 3}
+    first = night(rows[:600], settings)
+    words = [word for row in rows[600:630] for word in row["text"].split()]
+    random.Random(0).shuffle(words)
+    shuffled = [row | {"text": " ".join(words[n::30])} for n, row in enumerate(rows[600:630])]
+    held = night(rows[:600] + shuffled, settings)
+    assert held.status == "held_back"
+    assert any("gate.surprise" in reason for reason in held.manifest["objections"])
+    assert clintopics.load(tmp_path / "workspace").run_id == first.run_id
+    assert night(rows[:600] + shuffled, settings).status == "unchanged"
+    assert night(rows[:630], settings).status == "promoted"
+
+
+@pytest.mark.parametrize(
+    ("size", "change", "reason"),
+    [
+        (200, {}, "gate.lost_notes"),
+        (300, {"tpm.topics": 1}, "gate.perplexity"),
+        (300, {"tpm.iterations": 1, "tpm.start_iterations": 0}, "gate.npmi"),
+    ],
+)
+def test_a_worse_run_is_held_back(night, rows, size, change, reason):
+    night(rows[:300], THEMES)
+    assert reason in " ".join(night(rows[:size], THEMES | change).manifest["objections"])
+
+
+def test_a_smaller_vocabulary_cannot_win_for_being_smaller(night, rows):
+    def perplexity(run):
+        return run.manifest["models"]["tpm"]["metrics"]["valid_perplexity"]
+
+    whole = night(rows[:300], THEMES)
+    small = night(rows[:300], THEMES | {"corpus.max_words": 40, "gate.perplexity": 0})
+    assert perplexity(small) < perplexity(whole) / 2
+    assert "gate.perplexity" in " ".join(small.manifest["objections"])
+
+
+def test_a_rollback_holds_until_it_is_released_and_outlives_pruning(night, rows, tmp_path):
+    workspace, keep = Workspace(tmp_path / "workspace"), {"nightly.keep_runs": 1} | UNGATED
+    first, _ = night(rows[:150], keep), night(rows[:152], keep)
+    assert promote(workspace, first.run_id)
+    held = [night(rows[:size], keep) for size in (154, 156)]
+    assert "rolled back" in held[1].manifest["objections"][0]
+    assert [run.run_id for run in workspace.published()] == [first.run_id, held[1].run_id]
+    assert workspace.current().run_id == first.run_id
+    release_rollback(workspace)
+    assert night(rows[:158], keep).status == "promoted"
+
+
+def test_promoting_a_run_that_was_held_back_holds_nothing(night, rows, tmp_path):
+    night(rows[:300])
+    held, workspace = night(rows[:150]), Workspace(tmp_path / "workspace")
+    assert not promote(workspace, held.run_id)
+    assert clintopics.load(workspace.path).status == "promoted"
+    assert night(rows[:152], UNGATED).manifest["parent_run_id"] == held.run_id
+
+
+def test_a_copied_workspace_goes_on(night, rows, tmp_path):
+    first = night(rows[:150])
+    copy = shutil.copytree(tmp_path / "workspace", tmp_path / "copy")
+    second = night(rows[:152], UNGATED | {"workspace": copy})
+    assert second.manifest["parent_run_id"] == first.run_id
+    assert clintopics.load(copy).run_id == second.run_id
+
+
+@pytest.mark.parametrize(
+    "file", ["state.json", "latest/manifest.json", "latest/models/tpm/model.json"]
+)
+def test_a_newer_format_is_refused(night, rows, tmp_path, file):
+    night(rows[:150])
+    path = tmp_path / "workspace" / file
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(clintopics.InputError, match=r"format version 99.*Upgrade clintopics"):
+        night(rows[:152])

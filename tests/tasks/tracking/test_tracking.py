@@ -1,0 +1,148 @@
+import shutil
+
+import mlflow
+import pandas as pd
+import polars as pl
+import pytest
+from mlflow import MlflowClient
+from polars.testing import assert_frame_equal
+
+import clintopics
+from clintopics.schemas.loading import load_settings
+from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.publish.promotion import promote
+from clintopics.tasks.tracking import registry
+from clintopics.tasks.tracking.runs import synchronise
+from clintopics.tasks.tracking.store import check_store
+
+
+def settings_for(folder, workspace, **more):
+    return load_settings(None, {"tracking.folder": folder, "workspace": workspace} | more)
+
+
+def copy_of(run, folder):
+    return shutil.copytree(run.path.parents[1], folder / "workspace", symlinks=True)
+
+
+def champion(client):
+    return client.get_model_version_by_alias("clintopics", "champion")
+
+
+def test_mlflow_gets_a_parent_and_a_child_for_each_model(example_run, tmp_path):
+    synchronise(settings_for(tmp_path, copy_of(example_run, tmp_path)))
+
+    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("clintopics").experiment_id])
+    by_model = {run.data.tags.get("model"): run for run in runs}
+    assert set(by_model) == {None, "tpm", "metrnn"}
+    for model in ("tpm", "metrnn"):
+        child, metrics = by_model[model], example_run.metrics.filter(model=model)
+        assert child.info.status == "FINISHED"
+        assert child.data.tags["mlflow.parentRunId"] == by_model[None].info.run_id
+        assert child.data.tags["data"] == "synthetic"
+        assert (
+            child.data.tags["comparison_key"]
+            == metrics.filter(metric="test_perplexity")["comparison_key"].item()
+        )
+        assert child.data.params["corpus.min_patients"] == "5"
+        for name in (
+            "test_perplexity",
+            "valid_perplexity",
+            "npmi",
+            "phrase_npmi",
+            "c_v",
+            "topic_diversity",
+            "oov_rate",
+            "words_per_second",
+        ):
+            assert child.data.metrics[name] == metrics.filter(metric=name)["value"].item()
+        assert len(client.get_metric_history(child.info.run_id, "curve/valid_perplexity")) > 2
+
+    files = [tmp_path / "mlflow.db", *(tmp_path / "mlruns").rglob("*")]
+    stored = b"".join(path.read_bytes() for path in files if path.is_file())
+    assert b"coronary artery disease" in stored
+    assert b"SYN-" not in stored
+
+
+def test_an_unusable_store_is_named_without_its_password(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "nonsense://user:hunter2@127.0.0.1/db")
+    with pytest.raises(clintopics.ClintopicsError, match="MLFLOW_TRACKING_URI") as raised:
+        check_store(load_settings())
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_relative_store_means_the_same_file_from_every_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///own.db")
+    assert load_settings().tracking.uri() == f"sqlite:///{tmp_path}/own.db"
+
+
+def test_the_registered_model_scores_raw_notes_without_the_workspace(example_run, rows, tmp_path):
+    synchronise(settings_for(tmp_path, workspace := copy_of(example_run, tmp_path)))
+    shutil.rmtree(workspace)
+    version = champion(MlflowClient(f"sqlite:///{tmp_path}/mlflow.db"))
+    frame = pd.DataFrame([*rows[:5], rows[5] | {"text": ""}], index=list("fedcba"))
+    predicted = mlflow.pyfunc.load_model(version.source).predict(frame)
+    assert list(predicted.index) == list("fedcba")
+    expected = example_run.score(frame).by_row()
+    assert_frame_equal(pl.from_pandas(predicted), expected, check_dtypes=False)
+
+
+def test_the_registry_follows_the_gate_a_rollback_and_a_purge(night, rows, tmp_path):
+    settings = settings_for(tmp_path, tmp_path / "workspace")
+    first, second = (night(rows[:size], {"gate.enabled": False}) for size in (300, 302))
+    held = night(rows[:150])
+    synchronise(settings)
+    client = MlflowClient(settings.tracking.uri())
+    assert champion(client).tags["run_id"] == second.run_id
+    (record,) = client.search_runs(["1"], "tags.status = 'held_back'")
+    assert record.info.run_name == held.run_id
+    assert "The notes fell" in record.data.tags["held_back_because"]
+    assert record.data.metrics["drift.deleted_notes"] == 152
+
+    promote(Workspace(settings.workspace), first.run_id)
+    synchronise(settings)
+    assert champion(client).tags["run_id"] == first.run_id
+
+    purged = night(rows[1:300], cold=True, purge=True)
+    synchronise(settings)
+    assert [v.tags["run_id"] for v in client.search_model_versions()] == [purged.run_id]
+    assert champion(client).tags["run_id"] == purged.run_id
+    (weights,) = tmp_path.glob("mlruns/**/*.safetensors")
+    assert any(not folder.stat().st_mode & 0o077 for folder in weights.parents[:5])
+
+
+def test_what_mlflow_missed_or_half_got_is_recorded_once_by_the_next_run(
+    night, rows, tmp_path, monkeypatch, ports
+):
+    settings = settings_for(tmp_path, tmp_path / "workspace")
+    first = night(rows[:150])
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{ports[0]}")
+        patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        with pytest.raises(clintopics.StageError, match="Cannot use the MLflow store") as raised:
+            synchronise(settings)
+        assert raised.value.passing
+    with monkeypatch.context() as patch:
+        patch.setattr(registry, "register", lambda *_: 1 / 0)
+        with pytest.raises(clintopics.StageError) as raised:
+            synchronise(settings)
+        assert not raised.value.passing
+    second = night(rows[:152], {"gate.enabled": False})
+    synchronise(settings)
+    runs = MlflowClient(settings.tracking.uri()).search_runs(["1"])
+    assert sorted(run.data.tags["clintopics.run_id"] for run in runs) == sorted(
+        [first.run_id, second.run_id] * 2
+    )
+
+
+@pytest.mark.parametrize("send", [False, True])
+def test_weights_go_to_a_remote_store_only_when_a_setting_says_so(
+    example_run, rows, tmp_path, monkeypatch, send
+):
+    monkeypatch.setattr(registry, "_local_folder", lambda *_: None)
+    workspace = copy_of(example_run, tmp_path)
+    synchronise(settings := settings_for(tmp_path, workspace, **{"tracking.send_weights": send}))
+    assert bool(list(tmp_path.glob("mlruns/**/*.safetensors"))) == send
+    model = mlflow.pyfunc.load_model(champion(MlflowClient(settings.tracking.uri())).source)
+    assert model.predict(pd.DataFrame(rows[:1]))["tpm_perplexity"][0] > 1
