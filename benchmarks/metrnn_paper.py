@@ -52,6 +52,8 @@ TABLE = {
 QUICKER = {
     f"{name}, rate 0.15": TABLE[name] | {"learning_rate": 0.15} for name in ("LSTM", "MeTLSTM")
 }
+# Under the plain bound TopicRNN's θ collapses, so it also gets MeTRNN's weight of the KL term.
+FREER = {"TopicLSTM, β 0.01": TABLE["TopicLSTM"] | {"beta": 0.01}}
 WITHOUT = {
     "Nothing": {},
     "The pointer": {"pointer": 0},
@@ -67,9 +69,9 @@ WITHOUT = {
 THREE = {"LSTM": TABLE["LSTM"], "MeTLSTM": TABLE["MeTLSTM"], "Default": {}}
 # A corpus, what its cases share, and the cases. Topics number as the labels do, as in the paper.
 PARTS: dict[str, tuple[str, Case, dict[str, Case]]] = {
-    "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE | QUICKER),
+    "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE | QUICKER | FREER),
     "default": ("r52", {"topics": 52}, {"Default": {}, "No topics or metadata": {"name": "rnn"}}),
-    "additions": ("r52", {"topics": 52, "hidden": 128, "epochs": 4}, WITHOUT),
+    "additions": ("r52", {"topics": 52, "hidden": 128, "epochs": 6}, WITHOUT),
     "20ng": ("20ng", {"topics": 20, "hidden": 128, "epochs": 2}, THREE),
     "mtsamples": ("mtsamples", {"topics": 40, "hidden": 128, "epochs": 5}, THREE),
 }

@@ -15,7 +15,7 @@ from clintopics.models.notes import Notes
 def train_plainly(network: Network, notes: Notes) -> None:
     hyper, end = network.train().hyper, notes.vocabulary_size
     lists = [torch.tensor([end, *words, end]) for words in word_lists(notes)]
-    special = {"metadata_words": (4, 0.02), "topic_words": (1, 0), "bias": (1, 0), "gains": (1, 0)}
+    special = {"metadata_words": (4, 0.02), "topic_words": (1, 0), "bias": (1, 0)}
     groups = [
         {"params": [parameter], "factor": factor, "weight_decay": decay}
         for name, parameter in network.named_parameters()
@@ -64,9 +64,8 @@ def window_loss(
         (before @ recognition.words)[:, None] + rows.cumsum(1) - rows, places, x
     )
     theta, each_x = posterior.theta(sample=True), x[:, None].expand(-1, len(places), -1)
-    features = torch.cat([dropped, network.gains[0] * theta, network.gains[1] * each_x], -1)[real]
-    weights = torch.cat([network.embedding, network.topic_words, network.metadata_words], 1)
-    logits = functional.linear(features, weights, network.bias)
+    blended = functional.dropout(torch.cat([theta, each_x], -1) @ network.blend, hyper.dropout)
+    logits = functional.linear((dropped + blended)[real], network.embedding, network.bias)
     generated = -functional.cross_entropy(logits, targets[real], reduction="none")
 
     keys, first = torch.cat([earlier, hidden], 1), start - earlier.shape[1]

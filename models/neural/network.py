@@ -25,7 +25,7 @@ _LEAST_LIFT = 0.02
 
 
 class Reading(NamedTuple):
-    features: Tensor  # [B, T, H + K + M]
+    features: Tensor  # [B, T, H + K + M], or blended into [B, T, H]
     posterior: Gaussian  # [B, T or 1, K]
     attention: Tensor | None  # [B, T, S + 1]: the pointer's, on `copied` and the softmax
     copied: Tensor  # [B, S], into U
@@ -51,9 +51,9 @@ class Network(nn.Module):
         self.topic_words = nn.Parameter(torch.randn(words, topics) * 0.1)  # W_θ
         self.metadata_words = nn.Parameter(torch.zeros(words, metadata))  # W_m
         self.bias = nn.Parameter(torch.zeros(words))
-        # The bag-of-words losses fix the scale of W_θ and W_m, so Eq. 10 learns how much to take.
-        gain = 0.3 if hyper.bag_weight else 1.0
-        self.gains = nn.Parameter(torch.full((2,), gain), requires_grad=bool(hyper.bag_weight))
+        # The bag-of-words losses let W_θ and W_m learn rare words by heart. They are then only
+        # shown, and Eq. 10 takes W_h times these in their place.
+        self.blend = nn.Parameter(torch.zeros(topics + metadata, units)) if hyper.bag_weight else None
         self.recognition = Recognition(words, metadata * learned, topics) if topics else None
         if self.recognition:
             self.recognition.requires_grad_(learned)
@@ -83,7 +83,8 @@ class Network(nn.Module):
         """Whole, or made of the rows `taken` from each parameter. `own` are the batch's words."""
         rows: Mapping[str, Tensor] = taken or dict(self.named_parameters())
         embedding, topics, metadata = rows["embedding"], rows["topic_words"], rows["metadata_words"]
-        output = torch.cat([rows.get("hidden_words", embedding), topics, metadata], 1)
+        output = rows.get("hidden_words", embedding)
+        output = torch.cat([output, topics, metadata], 1) if self.blend is None else output
         seen = (taken or {}).get(RECOGNITION_TABLE)
         seen = self.recognition_rows(own) if seen is None else seen
         return Tables(embedding, topics, metadata, output, rows["bias"], seen)
@@ -117,8 +118,10 @@ class Network(nn.Module):
 
         states, cell = self._states(step, tables, memory, context)  # [B, T, H]
         dropped = self._dropout(states)
-        biases = (gain * part for gain, part in zip(self.gains, context, strict=True))
-        features = torch.cat([dropped, *biases], -1)
+        if self.blend is None:
+            features = torch.cat([dropped, *context], -1)
+        else:
+            features = dropped + self._dropout(torch.cat(context, -1) @ self.blend)
 
         keys = torch.cat([memory.states, states], 1)  # [B, S, H]
         words = torch.cat([memory.words, step.own_targets], 1)
@@ -144,7 +147,7 @@ class Network(nn.Module):
     def log_likelihood(self, reading: Reading, step: Step, tables: Tables) -> Tensor:
         """The sum of those, which a CPU can have sooner under a full softmax alone."""
         features = reading.features
-        if self.pointer or self.hyper.samples or not features.is_cpu:
+        if self.pointer or self.hyper.samples or self.hyper.bag_weight or not features.is_cpu:
             return self.log_probabilities(reading, step, tables).sum()
         varying = self.hyper.hidden + len(self.prevalence) * (reading.posterior.mean.shape[1] > 1)
         output, constant = tables.output.tensor_split([varying], 1)

@@ -61,8 +61,9 @@ def grown_network(
             old[name] = _taken(old[name], columns, axis)
     if network.wiring.into_cell:
         before = hyperparameters.hidden + topics
-        inputs = np.append(np.arange(before), np.where(columns < 0, -1, before + columns))
-        old["cell.weight_ih_l0"] = _taken(old["cell.weight_ih_l0"], inputs, 1)
+        old["cell.weight_ih_l0"] = _taken(old["cell.weight_ih_l0"], columns, 1, before)
+    if "blend" in old:
+        old["blend"] = _taken(old["blend"], columns, 0, topics)
     network.load_state_dict(old)
     return network
 
@@ -114,7 +115,8 @@ def _blank(
     return network
 
 
-def _taken(weights: torch.Tensor, places: Ints, axis: int) -> torch.Tensor:
-    """Zeros where a place is -1."""
+def _taken(weights: torch.Tensor, places: Ints, axis: int, first: int = 0) -> torch.Tensor:
+    """Zeros where a place is -1. The places count from `first`, and what lies before it stays."""
+    places = np.append(np.arange(first), np.where(places < 0, -1, first + places))
     padded = torch.cat([weights, weights.new_zeros(weights.sum(axis, keepdim=True).shape)], axis)
     return padded.index_select(axis, torch.from_numpy(places % padded.shape[axis]))

@@ -33,7 +33,7 @@ class Tables(NamedTuple):
     embedding: Tensor  # [C, H]
     topic_words: Tensor  # [C, K]: W_θ
     metadata_words: Tensor  # [C, M]: W_m
-    output: Tensor  # [C, H + K + M]: W_h beside those two
+    output: Tensor  # [C, H + K + M]: W_h beside those two, unless θ and x are blended into h
     bias: Tensor  # [C]
     recognition: Tensor  # [U, R]
 

@@ -26,7 +26,7 @@ _LEAST_REPLAY = 200  # notes
 _WARM_UP = 0.02  # of all training, for the learning rate
 _ANNEALING = 0.25  # likewise, for the weight of the KL term
 # AdamW's (factor on the rate, weight decay). A column of W_m is seen only with its own value.
-_SPECIAL = {"metadata_words": (4, 0.02), "topic_words": (1, 0), "bias": (1, 0), "gains": (1, 0)}
+_SPECIAL = {"metadata_words": (4, 0.02), "topic_words": (1, 0), "bias": (1, 0)}
 
 
 class Trainer:

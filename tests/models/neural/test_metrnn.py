@@ -98,7 +98,8 @@ def test_training_learns_the_themes_and_only_the_metadata_that_it_is_given(model
 
 def test_only_a_crnn_feeds_its_features_into_the_cell(model):
     unbiased = copy.deepcopy(model)
-    unbiased.network.gains.data.zero_()
+    for name, weights in unbiased.network.named_parameters():
+        weights.data *= name not in ("topic_words", "metadata_words", "blend")
     first, second = (scores(unbiased, NOTE, x=x)[0] for x in ((1, 0), (0, 1)))
     hyper = model.network.hyper
     assert (first != second).any() == (hyper.name == "crnn" and hyper.features != "topics")
