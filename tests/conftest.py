@@ -280,4 +280,4 @@ def night(stages, write_csv):
 
 @pytest.fixture(scope="session")
 def rows():
-    return [note.row for note in example.generate(700)]
+    return [note.row for note in example.generate(800)]

@@ -63,13 +63,13 @@ def _descend(
     """
     depth = seating.tree.depth[restaurant]
     d, b = np.float32(seating.discount[depth]), np.float32(seating.concentration[depth])
-    spans, entries = seating.restaurants
+    spans, entries, _ = seating.restaurants
     for slot in range(spans[restaurant, 0], spans[restaurant, 1]):
         k = entries[slot, TOPIC]
         inverse[k] = np.float32(1) / (b + np.float32(entries[slot, CUSTOMERS]))
         result[k] *= (b + d * np.float32(entries[slot, TABLES])) * inverse[k]
     if dish >= 0:
-        spans, entries = seating.dishes
+        spans, entries, _ = seating.dishes
         for slot in range(spans[dish, 0], spans[dish, 1]):
             own = np.float32(entries[slot, CUSTOMERS]) - d * np.float32(entries[slot, TABLES])
             result[entries[slot, TOPIC]] += own * inverse[entries[slot, TOPIC]]

@@ -62,8 +62,8 @@ def new_seating(tree: Tree, counts: Counts, priors: Priors, uses: Ints | None = 
     deep = np.zeros(len(tree.word), np.int64) if uses is None else uses * (tree.parent >= 0)
     guests = np.bincount(tree.restaurant, deep, len(tree.depth)).astype(np.int64)
     sums = counts.by_restaurant(tree)
-    dishes = new_sparse(counts, ~at_root, deep.clip(max=topics))
-    restaurants = new_sparse(sums, sums.node > 0, guests.clip(max=topics))
+    dishes = new_sparse(counts, ~at_root, deep.clip(max=topics), topics)
+    restaurants = new_sparse(sums, sums.node > 0, guests.clip(max=topics), topics)
     return Seating(tree, root, dishes, restaurants, priors.discount, priors.concentration)
 
 

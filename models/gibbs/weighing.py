@@ -111,22 +111,52 @@ def _pass_level(seating: Seating, dish: int, scratch: Scratch) -> None:
     restaurant = seating.tree.restaurant[dish]
     depth = seating.tree.depth[restaurant]
     d, b = np.float32(seating.discount[depth]), np.float32(seating.concentration[depth])
-    spans, entries = seating.restaurants
-    for entry in entries[spans[restaurant, 0] : spans[restaurant, 1]]:
-        k = np.uint32(entry[TOPIC])
-        share[k] = part = weights[k] / (b + np.float32(entry[CUSTOMERS]))
-        weights[k] = part * (b + d * np.float32(entry[TABLES]))
-    spans, entries = seating.dishes
-    for entry in entries[spans[dish, 0] : spans[dish, 1]]:
-        k = np.uint32(entry[TOPIC])
-        kept[k] += share[k] * (np.float32(entry[CUSTOMERS]) - d * np.float32(entry[TABLES]))
+    spans, every, dense = seating.restaurants
+    entries = every[spans[restaurant, 0] : spans[restaurant, 1]]
+    if dense[restaurant]:  # the compiler vectorises this one
+        for k in range(len(entries)):
+            share[k] = part = weights[k] / (b + np.float32(entries[k, CUSTOMERS]))
+            weights[k] = part * (b + d * np.float32(entries[k, TABLES]))
+    else:
+        for entry in entries:
+            topic = np.uint32(entry[TOPIC])
+            share[topic] = part = weights[topic] / (b + np.float32(entry[CUSTOMERS]))
+            weights[topic] = part * (b + d * np.float32(entry[TABLES]))
+    spans, every, dense = seating.dishes
+    entries = every[spans[dish, 0] : spans[dish, 1]]
+    if dense[dish]:
+        for k in range(len(entries)):
+            own = np.float32(entries[k, CUSTOMERS]) - d * np.float32(entries[k, TABLES])
+            kept[k] += share[k] * own
+    else:
+        for entry in entries:
+            own = np.float32(entry[CUSTOMERS]) - d * np.float32(entry[TABLES])
+            kept[np.uint32(entry[TOPIC])] += share[np.uint32(entry[TOPIC])] * own
+
+
+@inlined
+def _add_kept(seating: Seating, pair: int, scratch: Scratch) -> float:
+    """A deeper dish has customers only in topics in which its parents have some."""
+    weights, kept, total = scratch.weights, scratch.kept, np.float32(0)
+    spans, entries, dense = seating.dishes
+    if dense[pair]:
+        for k in range(len(kept)):
+            weights[k] += kept[k]
+            total += kept[k]
+            kept[k] = 0
+    else:
+        for entry in entries[spans[pair, 0] : spans[pair, 1]]:
+            topic = np.uint32(entry[TOPIC])
+            weights[topic] += kept[topic]
+            total += kept[topic]
+            kept[topic] = 0
+    return float(total)
 
 
 @inlined
 def weigh_phrase(seating: Seating, length: int, scratch: Scratch) -> float:
     """Weighs the phrase in `scratch.path`. Returns the factor that the weights were divided by."""
-    tree, root, weights, kept = seating.tree, seating.root, scratch.weights, scratch.kept
-    spans, entries = seating.dishes
+    tree, root, weights = seating.tree, seating.root, scratch.weights
     factor = 1.0
     for j in range(length - 1, -1, -1):
         dish = pair = scratch.path[j]
@@ -137,12 +167,7 @@ def weigh_phrase(seating: Seating, length: int, scratch: Scratch) -> float:
         own, total = root.own[dish], 0.0
         for at in range(0, len(weights), BLOCK):
             total += weigh_block(weights, prior, own, root.inverse, root.smoothing, at)
-        # A deeper dish has customers only in topics in which its parents have some.
-        for entry in entries[spans[pair, 0] : spans[pair, 1]]:
-            k = np.uint32(entry[TOPIC])
-            weights[k] += kept[k]
-            total += kept[k]
-            kept[k] = 0
+        total += _add_kept(seating, pair, scratch)
         if total < 1e-9:  # a long phrase would underflow single precision
             factor *= total
             for topic in range(len(weights)):
