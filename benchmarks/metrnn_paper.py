@@ -71,8 +71,8 @@ THREE = {"LSTM": TABLE["LSTM"], "MeTLSTM": TABLE["MeTLSTM"], "Default": {}}
 PARTS: dict[str, tuple[str, Case, dict[str, Case]]] = {
     "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE | QUICKER | FREER),
     "default": ("r52", {"topics": 52}, {"Default": {}, "No topics or metadata": {"name": "rnn"}}),
-    "additions": ("r52", {"topics": 52, "hidden": 128, "epochs": 6}, WITHOUT),
-    "20ng": ("20ng", {"topics": 20, "hidden": 128, "epochs": 2}, THREE),
+    "additions": ("r52", {"topics": 52, "hidden": 128, "epochs": 5}, WITHOUT),
+    "20ng": ("20ng", {"topics": 20, "hidden": 64, "epochs": 2}, THREE),
     "mtsamples": ("mtsamples", {"topics": 40, "hidden": 128, "epochs": 5}, THREE),
 }
 COLUMNS = {

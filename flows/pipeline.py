@@ -1,7 +1,7 @@
 """The flow `clintopics`.
 
-notes ─ ingest ─ clean ─ phrases ─ corpus ─┬─ train TPM ──── evaluate ─┬─ gate ─ publish ─ track
-                                           └─ train MeTRNN ─ evaluate ─┘
+ingest ─ clean ─ phrases ─ corpus ─┬─ train TPM ──── evaluate ─┬─ insights ─ gate ─ report ─ publish
+                                   └─ train MeTRNN ─ evaluate ─┘
 """
 
 from typing import Any
@@ -50,7 +50,9 @@ def pipeline(
             if stage is tasks.ingest and not until and (last := tasks.same_as_last(run, settings)):
                 return _ended(persistent(tasks.track, settings)(last, settings), "unchanged")
         tasks.support(run, settings)
-        run = tasks.publish(tasks.gate(_evaluated_models(run, settings), settings), settings)
+        run = tasks.insights(_evaluated_models(run, settings), settings)
+        for stage in (tasks.gate, tasks.report, tasks.publish):
+            run = stage(run, settings)
         return _ended(persistent(tasks.track, settings)(run, settings), run.manifest().status)
 
 

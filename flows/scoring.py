@@ -12,6 +12,7 @@ from clintopics.tasks import orchestration as tasks
 def score_notes(
     inputs: list[str],
     output: str,
+    audit: str | None = None,
     config: str | None = None,
     overrides: dict[str, Any] | None = None,
 ) -> dict[str, int]:
@@ -20,11 +21,12 @@ def score_notes(
     Args:
         inputs: Files, folders or globs. Prefect stores their names.
         output: The absolute path of the folder for the tables.
+        audit: A categorical field whose recorded values to check.
         config: The absolute path of a settings file.
         overrides: Settings that win over the file's.
     """
     settings = settings_of(config, (overrides or {}) | {"input.paths": inputs})
     counts: dict[str, int] = tasks.persistent(tasks.score, settings)(
-        settings, absolute("output", output)
+        settings, absolute("output", output), audit
     )
     return counts

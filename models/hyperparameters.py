@@ -35,6 +35,9 @@ class Hyperparameters:
         fixed = {key: value for key, value in self.values().items() if key not in self.adjustable}
         return bool(self.adjustable) and all(earlier.get(k, v) == v for k, v in fixed.items())
 
+    def sees_metadata(self) -> bool:
+        return False
+
     def topic_count(self, words: int) -> int:
         """The number of topics for this many training words: 50 for about half a million."""
         return self.topics or min(100, max(2, 5 * round(math.sqrt(words) / 70)))
@@ -153,6 +156,9 @@ class MetrnnHyperparameters(Hyperparameters):
 
     def wiring(self) -> Wiring:
         return Wiring("learned", metadata=True)
+
+    def sees_metadata(self) -> bool:
+        return self.wiring().metadata
 
     def topic_count(self, words: int) -> int:
         return super().topic_count(words) if self.wiring().theta else 0

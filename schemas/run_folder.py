@@ -58,6 +58,10 @@ class RunFolder:
         return self.path / "manifest.json"
 
     @property
+    def report_file(self) -> Path:
+        return self.path / "report.html"
+
+    @property
     def models(self) -> Path:
         return self.path / "models"
 

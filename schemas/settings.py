@@ -199,6 +199,16 @@ class EvaluateSettings(Section):
     terms: int = Field(30, ge=10, description="Terms kept in each list of a topic or value")
 
 
+class InsightsSettings(Section):
+    period: Literal["auto", "week", "month", "quarter", "year"] = Field(
+        "auto", description="Of topic_trends; auto suits the span of the dates"
+    )
+    shifted_dates: bool | None = Field(
+        None, description="Dates are shifted by patient, so there are no trends; on for MIMIC"
+    )
+    examples: int = Field(10, ge=1, description="Notes of each topic in topic_examples")
+
+
 class NightlySettings(Section):
     warm: bool = Field(True, description="Start each model from the current run's")
     cold_days: float | None = Field(
@@ -294,6 +304,7 @@ class Settings(Section):
     crnn: hyper.CrnnHyperparameters = hyper.CrnnHyperparameters()
     topicrnn: hyper.TopicrnnHyperparameters = hyper.TopicrnnHyperparameters()
     evaluate: EvaluateSettings = EvaluateSettings()
+    insights: InsightsSettings = InsightsSettings()
     nightly: NightlySettings = NightlySettings()
     gate: GateSettings = GateSettings()
     tracking: TrackingSettings = TrackingSettings()

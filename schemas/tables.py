@@ -106,10 +106,50 @@ TABLES: dict[str, pa.Schema] = {
     "metadata_terms": _table(
         model=_TEXT, field=_TEXT, value=_TEXT, rank=_SMALL, term=_TEXT, log_lift=_REAL
     ),
+    "topic_effects": _table(
+        model=_TEXT,
+        topic_id=_SMALL,
+        field=_TEXT,
+        value=_TEXT,
+        effect=_REAL,
+        low=_REAL,
+        high=_REAL,
+        p_value=_REAL,
+        q_value=_REAL,
+        notes=_COUNT,
+        patients=_COUNT,
+    ),
+    "topic_trends": _table(
+        ("period", "notes", "prevalence", "low", "high"),
+        model=_TEXT,
+        topic_id=_SMALL,
+        period=pa.date32(),
+        unit=_TEXT,
+        status=_TEXT,
+        notes=_COUNT,
+        prevalence=_REAL,
+        low=_REAL,
+        high=_REAL,
+        rising=_FLAG,
+    ),
+    "topic_examples": _table(
+        model=_TEXT, topic_id=_SMALL, rank=_SMALL, note_id=_TEXT, weight=_REAL
+    ),
     "metrics": _table(
         ("comparison_key",), model=_TEXT, metric=_TEXT, value=_REAL, comparison_key=_TEXT
     ),
 }
+
+# Only `score --audit` writes it.
+AUDIT = _table(
+    note_id=_TEXT,
+    model=_TEXT,
+    field=_TEXT,
+    recorded=_TEXT,
+    alternative=_TEXT,
+    log_ratio=_REAL,
+    implausible=_FLAG,
+)
 
 # Tables from which a note's wording can be read; they are never opened to the owner's group.
 TEXT_TABLES = ("notes", "rejected", "mentions", "boilerplate", "corpus")

@@ -13,7 +13,7 @@ from clintopics.tasks.phrases import resources
 from clintopics.tasks.publish.stage import finish_publishing
 from clintopics.tasks.recipe import save_recipe
 
-_DECIDING = {"models", "seed", "share_tables", "corpus", "evaluate", "gate"}
+_DECIDING = {"models", "seed", "share_tables", "corpus", "evaluate", "insights", "gate"}
 
 
 def begin(run: RunFolder, settings: Settings, *, cold: bool = False, purge: bool = False) -> None:

@@ -31,9 +31,11 @@ from clintopics.tasks.evaluate.coherence import open_reference
 from clintopics.tasks.gate.stage import judge
 from clintopics.tasks.guard import guarded
 from clintopics.tasks.ingest import stage as ingestion
+from clintopics.tasks.insights.stage import find_insights
 from clintopics.tasks.phrases.stage import find_phrases
 from clintopics.tasks.progress import log
 from clintopics.tasks.publish import stage as publishing
+from clintopics.tasks.report.stage import write_report
 from clintopics.tasks.scoring.batch import score_into
 from clintopics.tasks.tracking.comparisons import track_comparison
 from clintopics.tasks.tracking.runs import synchronise
@@ -133,8 +135,18 @@ def evaluate(run: RunFolder, settings: Settings, model: ModelName) -> RunFolder:
 
 
 @_stage
-def gate(evaluated: list[RunFolder], settings: Settings) -> RunFolder:
-    return _timed("gate", evaluated[0], partial(judge, evaluated[0], settings))
+def insights(evaluated: list[RunFolder], settings: Settings) -> RunFolder:
+    return _timed("insights", evaluated[0], partial(find_insights, evaluated[0], settings))
+
+
+@_stage
+def gate(run: RunFolder, settings: Settings) -> RunFolder:
+    return _timed("gate", run, partial(judge, run, settings))
+
+
+@_stage
+def report(run: RunFolder, settings: Settings) -> RunFolder:
+    return _timed("report", run, partial(write_report, run, settings))
 
 
 @_stage
@@ -157,9 +169,9 @@ def track(run: RunFolder, settings: Settings) -> RunFolder:
 
 
 @_stage
-def score(settings: Settings, output: Path) -> dict[str, int]:
+def score(settings: Settings, output: Path, audit: str | None) -> dict[str, int]:
     run = Workspace(settings.workspace).run()
-    return guarded("score", partial(score_into, run, settings, output))
+    return guarded("score", partial(score_into, run, settings, output, audit))
 
 
 @_stage

@@ -51,9 +51,11 @@ def run_stages(folder, overrides, until="publish", **how):
     from clintopics.tasks.evaluate.stage import evaluate
     from clintopics.tasks.gate.stage import judge
     from clintopics.tasks.ingest.stage import ingest
+    from clintopics.tasks.insights.stage import find_insights
     from clintopics.tasks.night import begin, same_as_last
     from clintopics.tasks.phrases.stage import find_phrases
     from clintopics.tasks.publish.stage import publish
+    from clintopics.tasks.report.stage import write_report
     from clintopics.tasks.train.stage import train
     from clintopics.tasks.train.support import check_support
 
@@ -76,7 +78,8 @@ def run_stages(folder, overrides, until="publish", **how):
         for model in settings.models:
             train(run, settings, model)
             evaluate(run, settings, model)
-        judge(run, settings)
+        for stage in (find_insights, judge, write_report):
+            stage(run, settings)
         return clintopics.Run(publish(run, settings).path)
 
 

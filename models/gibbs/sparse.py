@@ -1,4 +1,4 @@
-"""Counts of the nodes below the root, each of which has customers in only a few topics, as a rule."""
+"""Counts of the nodes below the root, most of which have customers in only a few topics."""
 
 from typing import NamedTuple
 

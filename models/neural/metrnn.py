@@ -179,5 +179,5 @@ class Metrnn:
 
 
 def _as_seen(notes: Notes, hyperparameters: MetrnnHyperparameters) -> Notes:
-    unseen = not hyperparameters.wiring().metadata
+    unseen = not hyperparameters.sees_metadata()
     return replace(notes, metadata=notes.metadata[:, :0]) if unseen else notes

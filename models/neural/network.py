@@ -53,7 +53,8 @@ class Network(nn.Module):
         self.bias = nn.Parameter(torch.zeros(words))
         # The bag-of-words losses let W_θ and W_m learn rare words by heart. They are then only
         # shown, and Eq. 10 takes W_h times these in their place.
-        self.blend = nn.Parameter(torch.zeros(topics + metadata, units)) if hyper.bag_weight else None
+        blended = hyper.bag_weight and topics + metadata
+        self.blend = nn.Parameter(torch.zeros(topics + metadata, units)) if blended else None
         self.recognition = Recognition(words, metadata * learned, topics) if topics else None
         if self.recognition:
             self.recognition.requires_grad_(learned)

@@ -13,6 +13,7 @@ class Scores:
     note_scores: pl.DataFrame
     mentions: pl.DataFrame
     rejected: pl.DataFrame
+    audit: pl.DataFrame | None  # if one was asked for, the least plausible first
     _records: pl.DataFrame = field(compare=False)  # of each note
 
     def by_row(self) -> pl.DataFrame:

@@ -14,7 +14,7 @@ Grid = Mapping[str, Sequence[Any]]
 
 _OF_THE_MACHINE = (
     *("workspace", "device", "threads", "cluster", "share_tables", "shard_characters"),
-    *("tracking", "nightly", "gate"),
+    *("tracking", "insights", "nightly", "gate"),
 )
 _PRIVATE = ("input.paths", "input.query", "input.joins", "clean.placeholders")  # a grid is recorded
 

@@ -42,7 +42,9 @@ def release(run: RunFolder, settings: Settings, status: Status) -> RunFolder:
 
 
 def _set_permissions(run: RunFolder, workspace: Workspace, *, shared: bool) -> None:
-    open_to_group = {"manifest.json", *TABLES} - set(TEXT_TABLES) if shared else set()
+    open_to_group = (
+        {"manifest.json", "report.html", *TABLES} - set(TEXT_TABLES) if shared else set()
+    )
     for path in run.path.rglob("*"):
         mode = _GROUP_READS if path.relative_to(run.path).parts[0] in open_to_group else PRIVATE
         path.chmod(mode if path.is_dir() else mode & ~0o111)

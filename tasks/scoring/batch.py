@@ -17,6 +17,7 @@ from clintopics.tasks.phrases.stage import find_phrases
 from clintopics.tasks.progress import log
 from clintopics.tasks.recipe import load_recipe
 from clintopics.tasks.runtime import load_model
+from clintopics.tasks.scoring.audit import audit, auditor
 from clintopics.tasks.scoring.reading import input_for
 
 SCORE_TABLES = ("note_topics", "note_scores", "mentions", "rejected")
@@ -40,30 +41,39 @@ def prepare(run: RunFolder, given: Settings, scratch: Path) -> RunFolder:
     return batch
 
 
-def score(run: RunFolder, given: Settings, scratch: Path) -> RunFolder:
-    """The same, with SCORE_TABLES."""
+def score(run: RunFolder, given: Settings, scratch: Path, field: str | None = None) -> RunFolder:
+    """The same, with SCORE_TABLES, and with `audit` if there is a field to audit."""
+    judge = auditor(run, given, field) if field else None
     batch = prepare(run, given, scratch)
     if absent := sorted(run.manifest().metadata.keys() - batch.facts().metadata.keys()):
         log.warning("Warning: the notes lack %s, so that counts as missing.", ", ".join(absent))
+    if field and judge:
+        audit(batch, field, *judge)
     for name, facts in run.manifest().models.items():
         score_notes(batch, Corpus(batch), name, load_model(run, name, given), facts.topic_ids)
     return batch
 
 
-def score_into(run: RunFolder, given: Settings, folder: Path) -> dict[str, int]:
-    """Writes SCORE_TABLES there, and returns the counts of records, notes and rejections."""
-    _check_output(folder, given.workspace)
+def score_into(
+    run: RunFolder, given: Settings, folder: Path, field: str | None = None
+) -> dict[str, int]:
+    """Writes those tables there, and returns the counts of records, notes and rejections."""
+    check_output(folder, given.workspace)
     with scratch_folder(given.workspace) as scratch:
-        batch = score(run, given, scratch)
-        _deliver(batch, folder)
-        return {name: batch.facts().counts[name] for name in ("records", "notes", "rejected")}
+        batch = score(run, given, scratch, field)
+        deliver(batch, folder)
+        return counts_of(batch)
 
 
-def _check_output(folder: Path, workspace: Path) -> None:
+def counts_of(batch: RunFolder) -> dict[str, int]:
+    return {name: batch.facts().counts[name] for name in ("records", "notes", "rejected")}
+
+
+def check_output(folder: Path, workspace: Path) -> None:
     """Before the work is done. Only the tables of an earlier scoring may be replaced."""
     if folder.resolve().is_relative_to(workspace.resolve()):
         raise SettingsError(f"The output {folder} is inside the workspace. Choose another folder.")
-    for table in (folder / name for name in SCORE_TABLES):
+    for table in (folder / name for name in (*SCORE_TABLES, "audit")):
         foreign = table.is_file() or any(file.suffix != ".parquet" for file in table.glob("*"))
         if foreign or (table.exists() and RunFolder(folder).manifest_file.exists()):
             raise SettingsError(f"{table} holds files that scoring did not write. Choose another.")
@@ -75,8 +85,9 @@ def _check_output(folder: Path, workspace: Path) -> None:
         ) from None
 
 
-def _deliver(batch: RunFolder, folder: Path) -> None:
-    for name in SCORE_TABLES:
+def deliver(batch: RunFolder, folder: Path) -> None:
+    shutil.rmtree(folder / "audit", ignore_errors=True)  # it would not be of these notes
+    for name in filter(batch.has, (*SCORE_TABLES, "audit")):
         coming = folder / f".{name}.unfinished"
         shutil.rmtree(coming, ignore_errors=True)
         (batch.path / name).chmod(PRIVATE)

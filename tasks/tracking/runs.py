@@ -44,6 +44,7 @@ def _track(store: Experiment, run: RunFolder) -> str:
         verdict["mlflow.note.content"] = "\n\n".join(findings)
     parent = store.record(run.run_id, period, tags | verdict, parameters, summary)
     store.client.log_dict(parent, manifest.model_dump(mode="json"), "manifest.json")
+    store.client.log_artifact(parent, str(run.report_file))
 
     for name, facts in manifest.models.items():
         own = tags | {"mlflow.parentRunId": parent, "model": name}

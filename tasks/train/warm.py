@@ -28,7 +28,7 @@ def reason_for_cold(
         return "its settings changed"
     if earlier.recipes != facts.recipes:
         return "cleaning or the lexicon changed"
-    if earlier.metadata != facts.metadata and name != "tpm":
+    if earlier.metadata != facts.metadata and chosen.sees_metadata():
         return "the metadata fields changed"
     since = earlier.models[name].cold_since or earlier.started
     if days and datetime.now(UTC) - since >= timedelta(days=days):

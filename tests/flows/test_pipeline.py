@@ -27,8 +27,10 @@ GRAPH = {
     "train-metrnn": {"corpus"},
     "evaluate-tpm": {"train-tpm"},
     "evaluate-metrnn": {"train-metrnn"},
-    "gate": {"evaluate-tpm", "evaluate-metrnn"},
-    "publish": {"gate"},
+    "insights": {"evaluate-tpm", "evaluate-metrnn"},
+    "gate": {"insights"},
+    "report": {"gate"},
+    "publish": {"report"},
     "track": {"publish"},
 }
 

@@ -82,10 +82,17 @@ def test_nothing_private_leaves_the_workspace(
         *prefect.folder.rglob("*"),
         *tmp_path.glob("mlflow.db*"),
         *tmp_path.glob("mlruns/**/*"),
-        *(path for run in runs for path in [run / "manifest.json", *run.glob("models/**/*")]),
+        *(path for run in runs for path in [*run.glob("*.*"), *run.glob("models/**/*")]),
     ]
     names = {path.name for path in searched}
-    assert {"prefect.db", "server.log", "mlflow.db", "topics.txt", "weights.safetensors"} <= names
+    assert {
+        "prefect.db",
+        "server.log",
+        "mlflow.db",
+        "topics.txt",
+        "report.html",
+        "weights.safetensors",
+    } <= names
     assert {
         p: leaks(p.read_bytes()) for p in searched if p.is_file() and leaks(p.read_bytes())
     } == {}

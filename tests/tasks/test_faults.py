@@ -26,7 +26,9 @@ STAGES = [
     "models.gibbs.tpm:Tpm.save",
     "tasks.evaluate.stage:score_notes",
     "models.checkpoints:Checkpoint.save",  # MeTRNN
+    "tasks.insights.stage:topic_trends",
     "tasks.gate.stage:measure_drift",
+    "tasks.report.stage:term_groups",
     "schemas.run_folder:RunFolder.write_manifest",
 ]
 PUBLISHING = ["tasks.publish.stage:release", "tasks.publish.stage:make_current"]

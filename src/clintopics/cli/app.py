@@ -129,6 +129,9 @@ def topics(
     model: ModelChoice = None,
     topic: Annotated[int | None, typer.Option("--topic", "-t", help="Only this topic id.")] = None,
     terms: Annotated[int, typer.Option("--terms", "-n", min=1, help="Terms in each list.")] = 10,
+    examples: Annotated[
+        bool, typer.Option("--examples", "-e", help="Print the most typical notes of --topic.")
+    ] = False,
     name: Annotated[
         str | None, typer.Option(help='Give --topic a name that stays with it; "" removes it.')
     ] = None,
@@ -138,20 +141,30 @@ def topics(
     as_json: Json = False,
 ) -> None:
     """Print the current topics."""
-    from clintopics.api import load
-    from clintopics.cli.topics import chosen_model, give_name, show_topics
+    from clintopics.cli.topics import give_name, show_examples, show_topics
+    from clintopics.results import Run, topic_model
+    from clintopics.schemas.workspace import Workspace
 
-    folder = settings_of(None, assignments, config, workspace).workspace
-    model = chosen_model(current := load(folder), model, topic)
+    place = Workspace(settings_of(None, assignments, config, workspace).workspace)
+    current = place.run()
+    model = topic_model(current.manifest(), model, topic)
     if name is not None:
-        give_name(folder, model, topic, name)
-    show_topics(current, model=model, topic=topic, terms=terms, as_json=as_json)
+        give_name(place, model, topic, name)
+    if examples:
+        show_examples(Run(current.path), model, topic, as_json=as_json)
+    else:
+        show_topics(Run(current.path), model=model, topic=topic, terms=terms, as_json=as_json)
 
 
 @app.command()
 def score(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT", help="Files, folders or globs.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="For the tables.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="DIR", help="For the tables.")
+    ] = None,
+    audit: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="List the notes whose value is implausible.")
+    ] = None,
     config: Config = None,
     assignments: Assignments = None,
     workspace: WorkspaceFolder = None,
@@ -160,7 +173,8 @@ def score(
     """Apply the current models to new notes."""
     from clintopics.cli.scoring import score_and_show
 
-    score_and_show(settings_of(inputs, assignments, config, workspace), output, as_json=as_json)
+    settings = settings_of(inputs, assignments, config, workspace)
+    score_and_show(settings, output, audit, as_json=as_json)
 
 
 @app.command()

@@ -11,7 +11,18 @@ from typing import Any
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
+GROUP_STYLES = {
+    "disorder": "bold red",
+    "finding": "bold yellow",
+    "drug": "bold green",
+    "procedure": "bold blue",
+    "anatomy": "bold cyan",
+    "device": "bold magenta",
+    "organism": "bold underline red",
+    "other": "bold",
+}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -41,6 +52,15 @@ def table(*columns: str, title: str | None = None, lines: bool = False) -> Table
     for column in columns:
         result.add_column(column, overflow="fold")
     return result
+
+
+def show_marked(title: str, text: str, mentions: list[dict[str, Any]]) -> None:
+    marked = Text(printable(text))
+    for mention in mentions:
+        style = GROUP_STYLES[mention["group"]] + (" strike" if mention["negated"] else "")
+        marked.stylize(style, mention["start"], mention["end"])
+    console().rule(Text(printable(title)), align="left")
+    console().print(marked)
 
 
 def near(path: Path) -> str:

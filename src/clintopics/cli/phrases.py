@@ -8,24 +8,13 @@ from typing import Any
 
 from rich.text import Text
 
-from clintopics.cli.output import console, print_json, printable, table
+from clintopics.cli.output import GROUP_STYLES, console, print_json, printable, show_marked, table
 from clintopics.schemas.errors import InputError, SettingsError
 from clintopics.schemas.settings import CONTEXTS, Settings
 from clintopics.tasks.checks import check_resources
 from clintopics.tasks.clean.placeholders import Placeholders
 from clintopics.tasks.guard import guarded
 from clintopics.tasks.ingest.reading import Note, Reading
-
-_STYLES = {
-    "disorder": "bold red",
-    "finding": "bold yellow",
-    "drug": "bold green",
-    "procedure": "bold blue",
-    "anatomy": "bold cyan",
-    "device": "bold magenta",
-    "organism": "bold underline red",
-    "other": "bold",
-}
 
 
 def show_phrases(settings: Settings, rows: int | None, *, piped: bool, as_json: bool) -> None:
@@ -67,21 +56,14 @@ def _show(notes: Iterator[tuple[str, str]], settings: Settings, *, as_json: bool
 
 
 def _show_note(title: str, text: str, mentions: list[dict[str, Any]]) -> None:
-    marked = Text(printable(text))
     listing = table("text", "phrase", "group", "context", "section")
     for mention in mentions:
-        style = _STYLES[mention["group"]]
-        marked.stylize(
-            style + (" strike" if mention["negated"] else ""), mention["start"], mention["end"]
-        )
         listing.add_row(
             printable(" ".join(mention["text"].split())),
             printable(mention["phrase"]),
-            Text(mention["group"], style),
+            Text(mention["group"], GROUP_STYLES[mention["group"]]),
             ", ".join(context for context in CONTEXTS if mention[context]),
             mention["section"],
         )
-    output = console()
-    output.rule(Text(printable(title)), align="left")
-    output.print(marked)
-    output.print(listing if mentions else "No mentions.")
+    show_marked(title, text, mentions)
+    console().print(listing if mentions else "No mentions.")

@@ -120,6 +120,7 @@ def _show_places(run: Run, settings: Settings) -> None:
     say(f"  Tables:  {near(run.path)}")
     if run.status == "partial":
         return
+    say(f"  Report:  {near(run.report)}")
     current = settings.workspace / "latest"
     earlier = (
         "" if current.resolve() == run.path.resolve() else f" (still {current.resolve().name})"

@@ -1,25 +1,65 @@
 """`clintopics score` and `suggest`."""
 
+import math
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from clintopics.cli.output import console, near, print_json, printable, say, table
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.workspace import Workspace, scratch_folder
 from clintopics.tasks.guard import guarded
-from clintopics.tasks.scoring.batch import SCORE_TABLES, score_into
+from clintopics.tasks.scoring.batch import SCORE_TABLES, check_output, counts_of, deliver, score
 from clintopics.tasks.scoring.suggestions import Prompt, read_prompt
 
+_NOTES_LISTED = 30
 
-def score_and_show(settings: Settings, output: Path, *, as_json: bool) -> None:
+
+def score_and_show(
+    settings: Settings, output: Path | None, field: str | None, *, as_json: bool
+) -> None:
+    if not output and not field:
+        raise SettingsError("Say where the tables go with --output DIR.")
     run = Workspace(settings.workspace).run()
-    counts = guarded("score", partial(score_into, run, settings, output))
+    with scratch_folder(settings.workspace) as scratch:
+        if output:
+            check_output(output, settings.workspace)
+        batch = guarded("score", partial(score, run, settings, scratch, field))
+        counts = counts_of(batch)
+        audited = batch.scan("audit").drop("run_id").collect() if field else None
+        if output:
+            guarded("score", partial(deliver, batch, output))
+    odd = (
+        []
+        if audited is None
+        else audited.filter("implausible").sort("log_ratio", descending=True).to_dicts()
+    )
     if as_json:
-        print_json({"run_id": run.run_id, "path": output.absolute(), **counts})
+        place = output and output.absolute()
+        print_json(
+            {"run_id": run.run_id, "path": place, **counts}
+            | ({"implausible": odd} if field else {})
+        )
         return
     say(f"Scored {counts['notes']:,} notes with {run.run_id}; {counts['rejected']:,} rejected.")
-    say(f"{near(output.absolute())} holds {', '.join(SCORE_TABLES)}.")
+    if audited is not None:
+        say(f"Of {len(audited):,} notes with a known {field}, {len(odd):,} read like another.")
+        _show_implausible(odd)
+    if output:
+        tables = ", ".join([*SCORE_TABLES, "audit"] if field else SCORE_TABLES)
+        say(f"{near(output.absolute())} holds {tables}.")
+
+
+def _show_implausible(rows: list[dict[str, Any]]) -> None:
+    listing = table("note", "recorded", "likelier", "times as likely")
+    for row in rows[:_NOTES_LISTED]:
+        cells = (printable(row[column]) for column in ("note_id", "recorded", "alternative"))
+        listing.add_row(*cells, f"10^{row['log_ratio'] / math.log(10):.1f}")
+    if rows:
+        console().print(listing)
+    if rows[_NOTES_LISTED:]:
+        say(f"These are the first {_NOTES_LISTED}; --output or --json gives all.")
 
 
 def prompt_of(settings: Settings, text: str, pairs: list[str], model: str | None) -> Prompt:

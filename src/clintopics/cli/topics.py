@@ -1,37 +1,21 @@
 """`clintopics topics`."""
 
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 from rich.table import Table
 
-from clintopics.cli.output import console, print_json, printable, table
+from clintopics.cli.output import console, print_json, printable, show_marked, table
 from clintopics.results import Run
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.publish.promotion import name_topic
 
 
-def chosen_model(run: Run, model: str | None, topic: int | None) -> str:
-    """The one named, or else the first with topics. It must have that topic."""
-    ids = {name: facts["topic_ids"] for name, facts in run.manifest["models"].items()}
-    models = [name for name in ids if ids[name]]
-    if not models or model not in (None, *models):
-        known = f"It has: {', '.join(models)}." if models else "Add tpm to the setting models."
-        named = f" {model!r}" if model else ""
-        raise SettingsError(f"The current run has no topic model{named}. {known}")
-    model = model or models[0]
-    if topic is not None and topic not in ids[model]:
-        listed = ", ".join(map(str, sorted(ids[model])))
-        raise SettingsError(f"{model} has no topic {topic}. Its ids are {listed}.")
-    return model
-
-
-def give_name(workspace: Path, model: str, topic: int | None, name: str) -> None:
+def give_name(workspace: Workspace, model: str, topic: int | None, name: str) -> None:
     if topic is None:
         raise SettingsError("--name needs the topic's id too, as in --topic 3.")
-    name_topic(Workspace(workspace), model, topic, name)
+    name_topic(workspace, model, topic, name)
 
 
 def show_topics(run: Run, *, model: str, topic: int | None, terms: int, as_json: bool) -> None:
@@ -41,6 +25,25 @@ def show_topics(run: Run, *, model: str, topic: int | None, terms: int, as_json:
         print_json({"run_id": run.run_id, "synthetic": manifest["synthetic"], "topics": chosen})
     else:
         console().print(topic_table(run, model, terms=terms, only=topic))
+
+
+def show_examples(run: Run, model: str, topic: int | None, *, as_json: bool) -> None:
+    if topic is None:
+        raise SettingsError("--examples needs the topic's id too, as in --topic 3.")
+    notes = run.examples(topic, model=model).select("rank", "weight", "note_id", "text")
+    if as_json:
+        print_json(
+            {"run_id": run.run_id, "model": model, "topic_id": topic, "examples": notes.to_dicts()}
+        )
+        return
+    console().print(topic_table(run, model, terms=10, only=topic))
+    found = (
+        run.scan("mentions").filter(pl.col("note_id").is_in(notes["note_id"].implode())).collect()
+    )
+    kind = "Synthetic note" if run.manifest["synthetic"] else "Note"
+    for _, weight, note_id, text in notes.iter_rows():
+        mentions = found.filter(note_id=note_id).to_dicts()
+        show_marked(f"{kind} {note_id}: {weight:.0%} of it is this topic", text, mentions)
 
 
 def topic_table(

@@ -23,6 +23,7 @@ def test_every_table_has_its_schema_and_reads_in_polars_pandas_and_duckdb(exampl
     assert {entry.name for entry in latest.iterdir()} == {
         *TABLES,
         "manifest.json",
+        "report.html",
         "models",
         "ledger",
         "recipe",

@@ -115,3 +115,25 @@ def test_the_command_suggests(example_run, cli):
     expected = example_run.suggest("coronary artery", {"age": 80, "sex": "F"})
     assert [row["word"] for row in printed["next_words"]] == expected["word"].to_list()
     assert "no language model 'tpm'" in cli(*arguments, "-m", "tpm", status=2).stderr
+
+
+def test_an_audit_ranks_swapped_values_first_and_names_the_true_ones(example_run, cli, tmp_path):
+    true = pl.DataFrame([note.row for note in example.generate(100, seed=5)])
+    levels = sorted(set(true["setting"]))
+    other = pl.col("setting").replace(levels, levels[1:] + levels[:1])
+    swapped = true.with_columns(
+        setting=pl.when(pl.int_range(100) < 8).then(other).otherwise("setting")
+    )
+    audit = example_run.score(swapped, audit="setting").audit
+    assert (
+        sorted(audit.head(8).select("note_id", "alternative").rows())
+        == true.head(8).select("note_id", "setting").rows()
+    )
+    assert (audit["log_ratio"][:8] > 0).all()
+    assert not audit["implausible"][8:].any()
+
+    swapped.write_csv(tmp_path / "new.csv")
+    arguments = "score", "new.csv", "-w", example_run.path.parents[1], "--audit"
+    listed = json.loads(cli(*arguments, "setting", "--json").stdout)["implausible"]
+    assert [row["note_id"] for row in listed] == audit.filter("implausible")["note_id"].to_list()
+    assert "The run has: setting, sex" in cli(*arguments, "age", status=2).stderr

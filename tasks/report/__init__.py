@@ -1,0 +1,1 @@
+"""Writes report.html: one file that works offline and holds only aggregates."""

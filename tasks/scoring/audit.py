@@ -1,0 +1,80 @@
+"""Finds notes that read as if a categorical field had another value than the recorded one."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from clintopics.models.interface import Model
+from clintopics.models.notes import Ints, Notes, Reals
+from clintopics.schemas.errors import InputError, SettingsError, suggest
+from clintopics.schemas.features import FieldEncoding, MetadataEncoding
+from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.settings import Settings
+from clintopics.schemas.tables import AUDIT, METADATA_PREFIX
+from clintopics.tasks.arrays import HAS_KNOWN_WORD, Corpus, rows_of
+from clintopics.tasks.progress import tracked
+from clintopics.tasks.runtime import load_model
+
+_IMPLAUSIBLE = np.log(100)
+
+
+def auditor(run: RunFolder, settings: Settings, name: str) -> tuple[str, Model]:
+    """The run's first model that is conditioned on metadata, if the field can be audited."""
+    fields = [f.name for f in MetadataEncoding.load(run.models).fields if _auditable(f)]
+    if name not in fields:
+        known = f"The run has: {', '.join(fields)}." if fields else "The run has none."
+        raise SettingsError(
+            f"An audit needs a categorical field with two values or more, and {name!r} is none."
+            f"{suggest(name, fields)} {known}"
+        )
+    for model_name in run.manifest().models:
+        if (model := load_model(run, model_name, settings)).metadata_weights() is not None:
+            return model_name, model
+    raise SettingsError("An audit needs a model that sees metadata. Add metrnn to models.")
+
+
+def audit(batch: RunFolder, name: str, model_name: str, model: Model) -> None:
+    """Writes the table `audit`, of the notes with a known word and a value that the model knows."""
+    if name not in batch.facts().metadata:
+        raise InputError(f"The notes have no column {name!r} to audit. Add it.")
+    corpus, column = Corpus(batch), pl.col(METADATA_PREFIX + name)
+    (field,) = (field for field in corpus.encoding.fields if field.name == name)
+    first = corpus.encoding.columns().index((name, field.kind, field.levels[0]))
+    for part in batch.parts():
+        rows = rows_of(batch, part).filter(HAS_KNOWN_WORD, column.is_in(field.levels))
+        likelihoods = under_each_value(model, corpus.arrays(rows), first, len(field.levels))
+        recorded = rows.select(recorded=column).to_series()
+        ratios = log_ratios(likelihoods, np.array(list(map(field.levels.index, recorded)), int))
+        found = rows.select("note_id").with_columns(
+            recorded,
+            alternative=pl.Series(field.levels).gather(ratios.argmax(axis=1)),
+            log_ratio=ratios.max(axis=1),
+            implausible=ratios.max(axis=1) > _IMPLAUSIBLE,
+            model=pl.lit(model_name),
+            field=pl.lit(name),
+        )
+        batch.write("audit", part, found, schema=AUDIT)
+
+
+def under_each_value(model: Model, notes: Notes, first: int, count: int) -> Reals:
+    """[notes, count]: their log-likelihoods with each of those columns of x as the only one set."""
+    x, likelihoods = notes.metadata.toarray(), np.empty((len(notes), count))
+    for value in tracked("audit", range(count)):
+        x[:, first : first + count] = np.arange(count) == value
+        scored = model.log_probabilities(replace(notes, metadata=sparse.csr_array(x)))
+        likelihoods[:, value] = scored.per_note(scored.log_probabilities)
+    return likelihoods
+
+
+def log_ratios(likelihoods: Reals, recorded: Ints) -> Reals:
+    """Of each other value to the recorded one, whose own is minus infinity."""
+    own = np.arange(len(recorded)), recorded
+    ratios = likelihoods - likelihoods[own][:, None]
+    ratios[own] = -np.inf
+    return np.asarray(ratios)
+
+
+def _auditable(field: FieldEncoding) -> bool:
+    return field.kind == "categorical" and len(field.levels) > 1

@@ -1,0 +1,117 @@
+"""The report in headless Chromium."""
+
+import shutil
+
+import polars as pl
+import pytest
+from playwright.sync_api import sync_playwright
+
+from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.publish.promotion import name_topic
+from clintopics.tasks.report import stage
+
+pytestmark = pytest.mark.slow
+
+HOSTILE = "</script><img src=x onerror=alert(1)><b>bold</b>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed; on Debian: apt-get install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def opened(browser):
+    """No page may ask for anything, or complain of anything."""
+    page, trouble = browser.new_page(offline=True), []
+    page.on(
+        "request", lambda request: request.is_navigation_request() or trouble.append(request.url)
+    )
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda what: trouble.append(str(what)))
+
+    def open_report(run):
+        page.goto(run.report.as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert trouble == []
+
+
+def test_the_search_leads_to_a_terms_topic_under_its_id_in_the_tables(opened, example_run):
+    page = opened(example_run)
+    for model in ("tpm", "metrnn"):
+        page.select_option("#model", model)
+        topics = example_run.topics.filter(model=model)
+        listed = page.locator("#list [role=option] span:first-child").all_inner_texts()
+        assert sorted(map(int, listed)) == sorted(topics["topic_id"])
+        terms = example_run.topic_terms.filter(model=model, term="catheterization")
+        home = terms.sort("weight")["topic_id"][-1]
+        page.fill("#search", " Catheteriz")
+        assert page.inner_text("#topic-title").startswith(f"{home} · ")
+    page.fill("#search", "zzzz")
+    assert "No term matches" in page.inner_text("#found")
+
+
+def test_every_word_can_be_found_even_with_the_least_detail(opened, night, rows, monkeypatch):
+    monkeypatch.setattr(stage, "_MOST_BYTES", 0)
+    run = night(rows[:200])
+    page = opened(run)
+    words = run.vocabulary.filter("shown", pl.col("count") > 0)["label"].to_list()
+    assert page.evaluate("words => words.filter(word => !matchesOf(word).length)", words) == []
+    assert "To stay small" in page.inner_text("footer")
+
+
+def test_the_list_and_the_slider_work_by_keyboard(opened, example_run):
+    page = opened(example_run)
+    first = page.inner_text("#topic-title")
+    page.focus("#list [aria-selected=true]")
+    page.keyboard.press("ArrowDown")
+    assert page.inner_text("#topic-title") != first
+    page.keyboard.press("Tab")
+    orders = []
+    for key in ("Home", "End"):
+        page.keyboard.press(key)
+        orders.append(page.locator("#terms li").all_inner_texts())
+    assert orders[0] != orders[1]
+    for listing in page.locator("#terms ul").all():
+        counts = [int(n.replace(",", "")) for n in listing.locator("span").all_inner_texts()]
+        assert counts == sorted(counts, reverse=True)
+        assert min(counts) >= 5
+
+
+def test_it_shows_groups_continuations_effects_trends_and_vocabularies(opened, example_run):
+    page = opened(example_run)
+    page.fill("#search", "coronary artery disease")
+    assert "coronary artery disease" in page.inner_text("#terms div:has(h4:text('Disorders'))")
+    assert "services: cardiology" in page.inner_text("#effects tr >> nth=0")
+    assert page.locator("#trend circle, #trend path").count() == 24
+    assert page.evaluate("data.models[0].topics.some(topic => topic.continuations.length)")
+    page.select_option("#field", "services")
+    page.select_option("#value", "cardiology")
+    best = example_run.metadata_terms.filter(value="cardiology", rank=1)["term"].item()
+    assert page.inner_text(".chips span >> nth=0") == best
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_html_in_a_name_or_a_value_stays_text_and_no_note_is_there(opened, night, rows, tmp_path):
+    some = [row | {"setting": HOSTILE} if n % 2 else row for n, row in enumerate(rows[:160])]
+    night(some[:150])
+    name_topic(Workspace(tmp_path / "workspace"), "tpm", 0, HOSTILE)
+    page = opened(run := night(some, {"gate.enabled": False}))
+    page.select_option("#value", HOSTILE)
+    assert HOSTILE in page.inner_text("#list")
+    assert page.locator("img, b").count() == 0
+    assert "SYN-" not in run.report.read_text()
+
+
+def test_a_run_without_topics_metadata_or_dates_has_a_report(opened, stages, small_notes):
+    settings = {"input.paths": [small_notes], "input.date": "", "models": ["rnn"]}
+    page = opened(stages(settings | {"rnn.hidden": 8, "rnn.epochs": 1}))
+    assert page.locator("#topics").is_hidden()
+    assert "Validation perplexity" in page.inner_text("#overview")
