@@ -48,9 +48,11 @@ TABLE = {
     method: PAPER | {"name": name, "cell": cell} | ({"features": features} if features else {})
     for method, name, cell, features in PUBLISHED
 }
-# Whether the cap on the epochs decides: the quickest of the paper's three rates, on validation.
-QUICKER = {
-    f"{name}, rate 0.15": TABLE[name] | {"learning_rate": 0.15} for name in ("LSTM", "MeTLSTM")
+# The profile's rate is the paper's for 20NG. These are its rates for R52 and for MADE.
+RATES = {
+    f"{name}, rate {rate}": TABLE[name] | {"learning_rate": rate}
+    for rate in (0.01, 0.15)
+    for name in ("LSTM", "MeTLSTM")
 }
 # Under the plain bound TopicRNN's θ collapses, so it also gets MeTRNN's weight of the KL term.
 FREER = {"TopicLSTM, β 0.01": TABLE["TopicLSTM"] | {"beta": 0.01}}
@@ -62,17 +64,17 @@ WITHOUT = {
     "Dropout": {"dropout": 0.0},
     "Weight decay": {"weight_decay": 0.0},
     "Training on θ of the earlier words": {"prefix_training": False},
-    "The LDA start and the bag losses": {"start_iterations": 0, "bag_weight": 0.0},
+    "The LDA start, the bag losses and the blend": {"start_iterations": 0, "bag_weight": 0.0},
     "Metadata": {"name": "topicrnn"},
     "Topics and metadata": {"name": "rnn"},
 }
 THREE = {"LSTM": TABLE["LSTM"], "MeTLSTM": TABLE["MeTLSTM"], "Default": {}}
 # A corpus, what its cases share, and the cases. Topics number as the labels do, as in the paper.
 PARTS: dict[str, tuple[str, Case, dict[str, Case]]] = {
-    "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE | QUICKER | FREER),
+    "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE | FREER | RATES),
     "default": ("r52", {"topics": 52}, {"Default": {}, "No topics or metadata": {"name": "rnn"}}),
     "additions": ("r52", {"topics": 52, "hidden": 128, "epochs": 5}, WITHOUT),
-    "20ng": ("20ng", {"topics": 20, "hidden": 64, "epochs": 2}, THREE),
+    "20ng": ("20ng", {"topics": 20, "hidden": 128, "epochs": 2}, THREE),
     "mtsamples": ("mtsamples", {"topics": 40, "hidden": 128, "epochs": 5}, THREE),
 }
 COLUMNS = {

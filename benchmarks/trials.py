@@ -1,6 +1,7 @@
 """Long trials whose results are kept, so that a benchmark resumes.
 
 Each trial uses one core. Start the same command again, and the two share the trials out.
+A result is known by its name alone, so use a new folder after changing a trial or a model.
 """
 
 import json

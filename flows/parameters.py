@@ -9,11 +9,15 @@ from clintopics.schemas.settings import Settings
 from clintopics.tasks.orchestration import log_progress
 
 
-def settings_of(config: str | None, overrides: dict[str, Any] | None) -> Settings:
+def settings_of(
+    config: str | None, overrides: dict[str, Any] | None, *, new_notes: bool = False
+) -> Settings:
     """Nothing depends on the worker's directory."""
     log_progress()
     file = None if config is None else absolute("config", config)
-    return load_settings(file, overrides, overrides_folder=file and file.parent)
+    return load_settings(
+        file, overrides, overrides_folder=file and file.parent, new_notes=new_notes
+    )
 
 
 def absolute(parameter: str, path: str) -> Path:

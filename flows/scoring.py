@@ -25,7 +25,7 @@ def score_notes(
         config: The absolute path of a settings file.
         overrides: Settings that win over the file's.
     """
-    settings = settings_of(config, (overrides or {}) | {"input.paths": inputs})
+    settings = settings_of(config, (overrides or {}) | {"input.paths": inputs}, new_notes=True)
     counts: dict[str, int] = tasks.persistent(tasks.score, settings)(
         settings, absolute("output", output), audit
     )

@@ -196,6 +196,8 @@ class RnnHyperparameters(MetrnnHyperparameters):
     name = "rnn"
     unused = ("topics", "bag_weight", *CrnnHyperparameters.unused)
 
+    bag_weight: float = 0.0
+
     def wiring(self) -> Wiring:
         return Wiring(None, metadata=False)
 

@@ -33,6 +33,10 @@ class UnreachableError(InputError):
     passing = True
 
 
+class DivergedError(StageError):
+    """A model's numbers are no longer finite."""
+
+
 class PassingError(StageError):
     """A connection broke, or a server does not answer."""
 

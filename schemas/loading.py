@@ -65,11 +65,16 @@ def load_settings(
     overrides: Mapping[str, Any] | None = None,
     *,
     overrides_folder: Path | None = None,
+    new_notes: bool = False,
 ) -> Settings:
-    """Relative paths resolve against the file's folder, or `overrides_folder` for overrides."""
+    """Relative paths resolve against the file's folder, or `overrides_folder` for overrides.
+
+    How `new_notes` are read is up to the run that scores them and the overrides, not the file.
+    """
     folder = config.absolute().parent if config else Path.cwd()
     stored = {"workspace": "workspace", "tracking.folder": "."}
     stored |= flatten(_read_file(config)) if config else {}
+    stored = {k: value for k, value in stored.items() if not (new_notes and k.startswith("input."))}
     given = flatten(overrides or {})
     passwords: list[str] = []
     values = _anchored(

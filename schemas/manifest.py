@@ -50,6 +50,7 @@ class Facts(BaseModel):
     corpus_fingerprint: str | None = None
     models: dict[str, ModelFacts] = {}
     objections: list[str] = []  # why the gate held it back
+    rolled_back: bool | None = None  # whether a rollback was among the reasons
     remarks: list[str] = []  # what else the gate found or skipped
     drift: dict[str, float] = {}
     seconds: dict[str, float] = {}

@@ -1,6 +1,7 @@
 """One run's folder: where the stages meet."""
 
 import json
+import os
 import secrets
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -161,6 +162,9 @@ def whole_file(file: Path) -> Iterator[Path]:
         yield unfinished
         if file.exists():
             unfinished.chmod(file.stat().st_mode)
+        if file.suffix == ".json":  # after a power cut, an empty one would stop every run
+            with unfinished.open("rb") as written:
+                os.fsync(written.fileno())
         unfinished.replace(file)
     finally:
         unfinished.unlink(missing_ok=True)

@@ -234,6 +234,12 @@ class GateSettings(Section):
     surprise: float = Field(
         2.0, ge=1, description="Most perplexity of the new notes, in multiples of the usual"
     )
+    outliers: float = Field(
+        0.1,
+        ge=0,
+        le=1,
+        description="Most share of new notes that far beyond the usual 95th percentile",
+    )
     unknown_words: float = Field(
         0.5, ge=0, le=1, description="Most rise of the new notes' share of unknown words"
     )
@@ -244,7 +250,7 @@ class TrackingSettings(Section):
         "clintopics", min_length=1, description="The MLflow experiment and model"
     )
     send_weights: bool = Field(
-        False, description="Send the models to a remote MLflow too; they can memorise text"
+        False, description="Send a remote MLflow the weights, stop lists, lexicons and placeholders"
     )
     folder: Path = Field(
         Path(), description="Where mlflow.db lies when MLFLOW_TRACKING_URI is not set"

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from fnmatch import fnmatch
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -119,7 +120,7 @@ class Workspace:
         if run_id is None and RunFolder(self.path).manifest_file.is_file():
             return RunFolder(self.path.resolve())
         run = RunFolder(self.runs / run_id if run_id else self.latest.resolve())
-        if run.manifest_file.is_file():
+        if run.manifest_file.is_file() and (not run_id or fnmatch(run_id, _RUN_NAMES)):
             return run
         if run_id:
             raise InputError(f"There is no run {run_id!r}. `clintopics runs` lists them.")

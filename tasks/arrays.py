@@ -61,9 +61,9 @@ def rows_of(run: RunFolder, part: str) -> pl.DataFrame:
 
 
 def stamps(run: RunFolder, split: str | None = None) -> pl.DataFrame:
-    """`note_id, split, stamp` of the notes, in order. A stamp changes with anything of its note."""
+    """`note_id, split, content, stamp`, in order. `content` changes only with a note's text."""
     rows = run.scan("corpus").select("note_id", "split").collect()
-    rows = rows.hstack(run.ledger.scan("identities").select("stamp").collect())
+    rows = rows.hstack(run.ledger.scan("identities").select("content", "stamp").collect())
     return rows.filter(split=split) if split else rows
 
 

@@ -1,5 +1,6 @@
 """Sets a run in its workspace: what it follows, and whether anything has changed since."""
 
+import shutil
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.clean import stage as cleaning
 from clintopics.tasks.fingerprints import digest, files_digest
 from clintopics.tasks.phrases import resources
+from clintopics.tasks.publish.pruning import prune
 from clintopics.tasks.publish.stage import finish_publishing
 from clintopics.tasks.recipe import save_recipe
+from clintopics.tasks.reuse import forget_absent
 
 _DECIDING = {"models", "seed", "share_tables", "corpus", "evaluate", "insights", "gate"}
 
@@ -19,6 +22,7 @@ _DECIDING = {"models", "seed", "share_tables", "corpus", "evaluate", "insights",
 def begin(run: RunFolder, settings: Settings, *, cold: bool = False, purge: bool = False) -> None:
     workspace = Workspace(settings.workspace)
     finish_publishing(settings)
+    prune(workspace, settings.nightly.keep_runs)  # the last run may have failed for want of room
     current = workspace.current()
     run.report(Facts(parent_run_id=current and current.run_id, cold=cold, purge=purge))
     save_recipe(run, settings)
@@ -29,14 +33,23 @@ def same_as_last(run: RunFolder, settings: Settings) -> RunFolder | None:
     found = digest(
         text_fingerprint(run, settings),
         settings.model_dump_json(include={*_DECIDING, *settings.models}),
-        files_digest([Path(settings.evaluate.reference)] if settings.evaluate.reference else []),
+        reference_digest(settings),
     )
     run.report(Facts(fingerprint=found))
     workspace = Workspace(settings.workspace)
     completed = [one for one in workspace.published() if one.manifest().status != "partial"]
     if run.facts().cold or not completed or not workspace.current():
         return None
-    return completed[-1] if completed[-1].manifest().fingerprint == found else None
+    last = completed[-1].manifest()
+    released = (
+        last.status == "held_back" and last.rolled_back and not workspace.state().rolled_back_to
+    )
+    if last.fingerprint != found or released:
+        return None
+    # A run that failed or stopped early in between may have seen other notes.
+    forget_absent(run, workspace)
+    shutil.rmtree(workspace.path / "checkpoints", ignore_errors=True)
+    return completed[-1]
 
 
 def text_fingerprint(run: RunFolder, settings: Settings) -> str:
@@ -50,3 +63,7 @@ def text_fingerprint(run: RunFolder, settings: Settings) -> str:
         settings.corpus.model_dump_json(),
         version("clintopics"),
     )
+
+
+def reference_digest(settings: Settings) -> str:
+    return files_digest([Path(settings.evaluate.reference)] if settings.evaluate.reference else [])

@@ -180,12 +180,15 @@ def compared_corpus(folder: Path, cells: list[Cell]) -> RunFolder:
 
 
 @_stage
-def compared_model(folder: Path, corpus: RunFolder, cell: Cell) -> comparing.Outcome:
+def compared_model(folder: Path, corpus: RunFolder, cell: Cell) -> comparing.Outcome | None:
     return guarded("compare", partial(comparing.try_cell, folder, corpus, cell))
 
 
 @_stage
-def comparison(folder: Path, cells: list[Cell], outcomes: list[comparing.Outcome]) -> Path:
+def comparison(folder: Path, cells: list[Cell], tried: list[comparing.Outcome | None]) -> Path:
+    cells = [cell for cell, outcome in zip(cells, tried, strict=True) if outcome]
+    if not (outcomes := list(filter(None, tried))):
+        raise StageError("Every model of the grid diverged. Try lower learning rates.")
     summary = guarded("compare", partial(write_summary, folder, cells, outcomes))
     track_comparison(summary, cells, outcomes)
     return summary

@@ -62,6 +62,16 @@ def over_new_notes(stage: str, recipe: str, work: Work, run: RunFolder, settings
     return new
 
 
+def forget_absent(run: RunFolder, workspace: Workspace) -> None:
+    """For a run that ends before the text stages: drops a cache that has notes which it lacks."""
+    present = run.ledger.scan("identities").select("content")
+    for cache in list(workspace.path.glob("cache/*")):
+        if len(
+            Parts(cache).scan("places").join(present, on="content", how="anti").head(1).collect()
+        ):
+            shutil.rmtree(cache.rename(run.work / "old cache"))
+
+
 def _fill(run: RunFolder, settings: Settings, job: _Job) -> list[str]:
     found: dict[str, list[pl.DataFrame]] = {}
     if len(new := job.notes.filter(pl.col("from_part").is_null())["note"]):

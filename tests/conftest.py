@@ -284,3 +284,12 @@ def night(stages, write_csv):
 @pytest.fixture(scope="session")
 def rows():
     return [note.row for note in example.generate(800)]
+
+
+@pytest.fixture
+def promote(tmp_path):
+    from clintopics.tasks.publish.stage import promote
+
+    return lambda run_id: promote(
+        load_settings(None, {"workspace": tmp_path / "workspace"}), run_id
+    )

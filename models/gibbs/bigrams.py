@@ -19,7 +19,7 @@ class Bigrams(NamedTuple):
     """Counts, as reals. P pairs may be bigrams; a last row stands for all the others."""
 
     fresh: Weights  # [V, K]: words that start afresh
-    totals: Weights  # [K]: of those
+    totals: Reals  # [K]: of those; single precision would stop counting at 16.7 million
     continued: Weights  # [P + 1, K]
     after: Weights  # [V, K]: the continuations of each word, by their own topic
     switches: Weights  # [V, 2, K]: by a word and its topic, whether the next continues it
@@ -53,8 +53,9 @@ def pair_numbers(keys: Ints, pairs: Ints) -> Ids:
 
 
 def count(tokens: Tokens, words: int, pairs: int, topics: int) -> Bigrams:
-    shapes = (words, topics), (topics,), (pairs + 1, topics), (words, topics), (words, 2, topics)
-    counts = Bigrams(*(np.zeros(shape, np.float32) for shape in shapes))
+    shapes = (words, topics), (pairs + 1, topics), (words, topics), (words, 2, topics)
+    fresh, continued, after, switches = (np.zeros(shape, np.float32) for shape in shapes)
+    counts = Bigrams(fresh, np.zeros(topics), continued, after, switches)
     _count_all(counts, tokens)
     return counts
 
@@ -111,7 +112,7 @@ def _weigh(
         prior = rows[3]
     beta, gamma, total = np.float32(priors.word), np.float32(priors.pair), np.float32(0)
     for k in range(topics):
-        likelihood = (counts.fresh[word, k] + beta) / (counts.totals[k] + size * beta)
+        likelihood = (counts.fresh[word, k] + beta) / (np.float32(counts.totals[k]) + size * beta)
         afresh[k] = (np.float32(1) - share) * prior[k] * likelihood
         total += afresh[k]
     if tokens.pairs[i] == len(counts.continued) - 1:

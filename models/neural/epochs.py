@@ -41,7 +41,7 @@ def train_epochs(
 
     while done.epoch < min(trainer.epochs, done.best_epoch + network.hyper.patience):
         done.epoch += 1
-        if group.rank:
+        if group.rank or device.type != "cpu":  # the checkpoint has no state of theirs
             torch.manual_seed((runtime.seed * group.size + group.rank) * 1000 + done.epoch)
         remark = f"epoch {done.epoch}" + (
             f", perplexity {done.best:.1f}" if done.best_epoch else ""

@@ -136,7 +136,10 @@ def train_autoencoder(
     linear once trained, so the network returned has them folded into its layers."""
     torch.set_num_threads(runtime.threads)
     torch.manual_seed(runtime.seed)
-    generator, device = np.random.default_rng(runtime.seed), choose_device(runtime.device)
+    generator, device = (
+        np.random.default_rng(runtime.seed),
+        choose_device(runtime.device, runtime.group.rank),
+    )
     words, topics = train.vocabulary_size, hyper.topic_count(len(train.words))
     network, folded = (Autoencoder(words, topics).to(device) for _ in range(2))
     network.word_counts.copy_(torch.from_numpy(train.word_counts()))

@@ -208,6 +208,9 @@ class Trainer:
             rate *= min(done / _WARM_UP, 1.02 - done, 1)
         for group in self._optimizer.param_groups:
             group["lr"] = rate * group["factor"]
+            if self._hyper.optimizer == "adagrad" and group["decay"]:  # torch's adds it to the loss
+                for parameter in group["params"]:
+                    parameter.data *= 1 - group["lr"] * group["decay"]
         self._optimizer.step()
         for rows in self._rows.values():
             rows.step(rate)
@@ -220,7 +223,7 @@ def _optimizer(
     for name, parameter in parameters.items():
         alike[special[name]].append(parameter)
     groups = [
-        {"params": members, "factor": factor, "weight_decay": decay}
+        {"params": members, "factor": factor, "decay" if adagrad else "weight_decay": decay}
         for (factor, decay), members in alike.items()
     ]
     first = next(iter(parameters.values()))

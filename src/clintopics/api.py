@@ -52,11 +52,13 @@ def resolve_settings(
     overrides: Mapping[str, Any] | None,
     config: PathLike | None,
     workspace: PathLike | None,
+    *,
+    new_notes: bool = False,
 ) -> Settings:
     given = flatten(overrides or {})
     given |= {"input.paths": list(paths)} if paths else {}
     given |= {"workspace": workspace} if workspace is not None else {}
-    return load_settings(settings_file(config), given)
+    return load_settings(settings_file(config), given, new_notes=new_notes)
 
 
 def run_flow(

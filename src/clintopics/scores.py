@@ -17,7 +17,7 @@ class Scores:
     _records: pl.DataFrame = field(compare=False)  # of each note
 
     def by_row(self) -> pl.DataFrame:
-        """A row for each row of the frame that was scored: `note_id`, `rejected` (the reason), and
+        """A row for each note or rejection, in the order given: `note_id`, `rejected` (the reason), and
         for each model `<model>_perplexity`, `<model>_topic` (the main one) and `<model>_<id>`."""
         rows = pl.concat(
             [self._records, self.rejected.select("record", rejected="reason")], how="diagonal"

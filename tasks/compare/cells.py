@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from clintopics.schemas.errors import check_format
+from clintopics.schemas.errors import DivergedError, check_format
 from clintopics.schemas.manifest import Facts, ModelFacts
 from clintopics.schemas.run_folder import RunFolder, whole_file
 from clintopics.schemas.settings import Settings
@@ -19,7 +19,7 @@ from clintopics.tasks.corpus.stage import build_corpus
 from clintopics.tasks.evaluate.stage import evaluate
 from clintopics.tasks.fingerprints import digest
 from clintopics.tasks.ingest.stage import ingest
-from clintopics.tasks.night import text_fingerprint
+from clintopics.tasks.night import reference_digest, text_fingerprint
 from clintopics.tasks.phrases.stage import find_phrases
 from clintopics.tasks.progress import log
 from clintopics.tasks.summaries import topic_listing
@@ -73,7 +73,8 @@ def corpus_for(folder: Path, cells: list[Cell]) -> RunFolder:
     return corpus
 
 
-def try_cell(folder: Path, corpus: RunFolder, cell: Cell) -> Outcome:
+def try_cell(folder: Path, corpus: RunFolder, cell: Cell) -> Outcome | None:
+    """None if training diverges, which is a result too, and must not cost the others."""
     file = _outcome_file(folder, corpus, cell)
     if file.exists():
         log.info("compare: %s is done already", cell.name)
@@ -87,8 +88,12 @@ def try_cell(folder: Path, corpus: RunFolder, cell: Cell) -> Outcome:
     shutil.rmtree(run.path, ignore_errors=True)
     run.borrow(corpus, *_SHARED)
     run.report(Facts(counts=facts.counts, corpus_fingerprint=facts.corpus_fingerprint))
-    train(run, settings, cell.model)
-    evaluate(run, settings, cell.model)
+    try:
+        train(run, settings, cell.model)
+        evaluate(run, settings, cell.model)
+    except DivergedError:
+        log.warning("Warning: %s diverged, and is left out.", cell.name)
+        return None
     outcome = Outcome(
         key=file.stem,
         started=started,
@@ -105,4 +110,6 @@ def try_cell(folder: Path, corpus: RunFolder, cell: Cell) -> Outcome:
 
 def _outcome_file(folder: Path, corpus: RunFolder, cell: Cell) -> Path:
     choices = cell.settings.model_dump_json(include={cell.model, "seed", "evaluate"})
-    return folder / "cells" / f"{digest(corpus.run_id, choices)}.json"
+    return (
+        folder / "cells" / f"{digest(corpus.run_id, choices, reference_digest(cell.settings))}.json"
+    )

@@ -47,6 +47,10 @@ def cells_of(grid: Grid, settings_with: Callable[[dict[str, Any]], Settings]) ->
     """Where the grid has settings of some models, and not `models`, only those are trained."""
     if not grid or not all(grid.values()):
         raise SettingsError("Give something to compare, such as --grid tpm.topics=25,50,100.")
+    for key, values in grid.items():
+        tables = any(isinstance(value, Mapping) for value in values)
+        if key.partition(".")[0] in _OF_THE_MACHINE or key in _PRIVATE or tables:
+            raise SettingsError(f"{key} cannot be in a grid. Give it one value with --set.")
     named = [name for name in HYPERPARAMETERS if any(key.startswith(f"{name}.") for key in grid)]
     cells: dict[str, Cell] = {}
     for values in product(*grid.values()):
@@ -57,7 +61,4 @@ def cells_of(grid: Grid, settings_with: Callable[[dict[str, Any]], Settings]) ->
             own = {k: value for k, value in choices.items() if k.partition(".")[0] not in others}
             cell = Cell(model, own, settings.model_copy(update={"models": [model]}))
             cells.setdefault(cell.name, cell)
-    for key in grid:
-        if key.partition(".")[0] in _OF_THE_MACHINE or key in _PRIVATE:
-            raise SettingsError(f"{key} cannot be in a grid. Give it one value with --set.")
     return list(cells.values())

@@ -36,7 +36,9 @@ def write_summary(folder: Path, cells: list[Cell], outcomes: list[Outcome]) -> P
 def averaged(table: pl.DataFrame) -> pl.DataFrame:
     """Over the seeds."""
     return table.group_by("model", "settings", "topics", maintain_order=True).agg(
-        pl.col(*_SCORES).mean(), pl.first("comparison_key", "recommended"), seeds=pl.len()
+        pl.col(*_SCORES).mean(),
+        pl.first("comparison_key", "recommended"),
+        seeds=pl.col("seed").n_unique(),
     )
 
 

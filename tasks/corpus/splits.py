@@ -41,11 +41,8 @@ def assign_splits(
     # The earliest copy of a text is modelled, in whatever order the export lists them.
     notes = notes.with_row_index().sort("date", "note_id", nulls_last=True)
     text, note = pl.col("text_had"), pl.col("note_had")
-    inherited = pl.coalesce(text, note).drop_nulls().first().over("owner")
-    own = pl.when(text.is_null() | (text == note)).then(note)  # an id may have been used again
-    notes = notes.with_columns(
-        split=pl.coalesce("given_split", own, "patient_had", inherited, "hashed")
-    )
+    inherited = pl.coalesce(had.drop_nulls().first().over("owner") for had in (text, note))
+    notes = notes.with_columns(split=pl.coalesce("given_split", "patient_had", inherited, "hashed"))
     # A text never crosses to another side, where a model that has learnt it might be scored on it.
     crossed = ((pl.col("split") != text) & pl.col("given_split").is_null()).fill_null(value=False)
     notes = notes.with_columns(side="split", crossed=crossed).sort("crossed", maintain_order=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from clintopics.schemas.errors import StageError
+from clintopics.schemas.errors import DivergedError
 from clintopics.schemas.manifest import Facts, ModelFacts
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import ModelName, Settings
@@ -30,7 +30,7 @@ def _job(run: RunFolder, settings: Settings, job: tuple[ModelName, ModelFacts]) 
     try:
         return _evaluate(run, settings, name, facts)
     except FloatingPointError as error:
-        raise StageError(
+        raise DivergedError(
             f"The model {name} failed: {error}. Nothing was published. Try its default settings."
         ) from None
 

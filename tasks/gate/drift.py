@@ -12,12 +12,13 @@ from clintopics.tasks.runtime import load_model
 
 _MOST_NOTES = 1000
 _FEWEST_NOTES = 10
+_RARELY = 0.95  # of the usual notes are less surprising
 
 
 def measure_drift(run: RunFolder, current: RunFolder, settings: Settings) -> dict[str, float]:
     """The usual is the current run's validation notes, which it has not learnt either."""
     now, before = stamps(run), stamps(current)
-    fresh = now.join(before, on="stamp", how="anti")
+    fresh = now.join(before, on="content", how="anti")
     old, new = Corpus(current), Corpus(run)
     drift: dict[str, float] = {
         "new_notes": len(fresh),
@@ -47,9 +48,11 @@ def measure_drift(run: RunFolder, current: RunFolder, settings: Settings) -> dic
         first += field.width
     for name, facts in current.manifest().models.items():
         model = load_model(current, name, settings)
-        typical = [_median_surprise(model, notes) for notes in pair]
-        if np.isfinite(typical).all():
-            drift[f"surprise.{name}"] = float(np.exp(typical[0] - typical[1]))
+        surprises, usual = (_surprises(model, notes) for notes in pair)
+        if len(surprises) and len(usual):
+            drift[f"surprise.{name}"] = float(np.exp(np.median(surprises) - np.median(usual)))
+            limit = np.quantile(usual, _RARELY) + np.log(settings.gate.surprise)
+            drift[f"outliers.{name}"] = float((surprises > limit).mean())
         if facts.topics:
             prevalence = (model.topic_proportions(notes).sum(axis=0) for notes in pair)
             drift[f"prevalence_shift.{name}"] = _distance(*prevalence)
@@ -57,17 +60,20 @@ def measure_drift(run: RunFolder, current: RunFolder, settings: Settings) -> dic
 
 
 def _sample(run: RunFolder, notes: pl.DataFrame) -> pl.DataFrame:
-    """Stamps are hashes, so the lowest are a fair sample that does not depend on the order."""
-    wanted = pl.col("note_id").is_in(notes.sort("stamp")["note_id"].head(_MOST_NOTES).implode())
+    """The lowest digests are a fair sample that does not depend on the order."""
+    wanted = pl.col("note_id").is_in(
+        notes.sort("content", "note_id")["note_id"].head(_MOST_NOTES).implode()
+    )
     return pl.concat(rows_of(run, part).filter(wanted) for part in run.parts())
 
 
-def _median_surprise(model: Model, notes: Notes) -> float:
-    """Of the known words alone, so that a new theme's own words do not count against it."""
+def _surprises(model: Model, notes: Notes) -> Reals:
+    """Of each note's known words, so that a new theme's own words do not count against it."""
     scored = model.log_probabilities(notes)
     known = (scored.words != UNKNOWN_ID) & (scored.words < notes.vocabulary_size)
     sizes, sums = scored.per_note(known * 1.0), scored.per_note(known * scored.log_probabilities)
-    return float(-np.median(sums[sizes > 0] / sizes[sizes > 0])) if sizes.any() else np.nan
+    mostly_known = sizes > np.diff(scored.note_starts) / 2
+    return np.asarray(-sums[mostly_known] / sizes[mostly_known])
 
 
 def _distance(first: Reals, second: Reals) -> float:

@@ -20,8 +20,8 @@ class Comparison:
 def compare_perplexities(run: RunFolder, current: RunFolder, model: str) -> Comparison | None:
     """From both runs' own scores. None if no scored validation note has stayed as it was."""
     ours, theirs = (_scored(one, model) for one in (run, current))
-    ours = ours.join(theirs, on="stamp", how="semi").sort("stamp")
-    theirs = theirs.join(ours, on="stamp", how="semi").sort("stamp")
+    ours = ours.join(theirs, on="content", how="semi").sort("content")
+    theirs = theirs.join(ours, on="content", how="semi").sort("content")
     if ours.is_empty():
         return None
     new, old = (set(one.scan("vocabulary").collect()["word"]) for one in (run, current))
@@ -39,6 +39,8 @@ def _scored(run: RunFolder, model: str) -> pl.DataFrame:
         .join(scores, on="note_id")
         .join(stamps(run).lazy(), on="note_id")
         .with_columns(pl.col("tail").list.tail(pl.col("words")))
+        .sort("note_id")
+        .unique("content", keep="first")
         .collect()
     )
 

@@ -9,6 +9,8 @@ from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.gate.drift import measure_drift
 from clintopics.tasks.gate.perplexity import compare_perplexities
 
+_SKIPPED = "Perplexity and the new notes were not checked, as cleaning or the lexicon changed."
+
 Finding = tuple[bool, str]  # whether it is an objection, and what it says
 
 
@@ -22,15 +24,17 @@ def judge(run: RunFolder, settings: Settings) -> None:
     if facts.recipes == before.recipes:
         findings += [*_perplexities(run, current, limits), *_new_notes(drift, limits)]
     else:
-        findings.append((False, "Perplexity was not checked, as cleaning or the lexicon changed."))
+        findings.append((False, _SKIPPED))
     if not limits.enabled:
         findings = [(False, text) for _, text in findings]
-    if workspace.state().rolled_back_to:
+    if rolled_back := bool(workspace.state().rolled_back_to):
         release = "`clintopics promote --release` ends that"
         findings.append((True, f"The workspace was rolled back to {current.run_id}; {release}."))
-    objections = [text for objects, text in findings if objects and not facts.purge]
-    remarks = [text for _, text in findings if text not in objections]
-    run.report(Facts(objections=objections, remarks=remarks, drift=drift))
+    objections = [text for objects, text in findings if objects]
+    remarks = [text for objects, text in findings if not objects]
+    if objections and facts.purge:
+        objections.append("Nothing is purged until this run is promoted.")
+    run.report(Facts(objections=objections, rolled_back=rolled_back, remarks=remarks, drift=drift))
 
 
 def _notes(facts: Facts, before: Manifest, limits: GateSettings) -> Iterator[Finding]:
@@ -87,6 +91,9 @@ def _new_notes(drift: dict[str, float], limits: GateSettings) -> Iterator[Findin
                     f"{value:.1f} times as perplexing as usual (gate.surprise). Check the export."
                 ),
             )
+        if measure.startswith("outliers.") and value > limits.outliers:
+            model = measure.partition(".")[2]
+            yield True, f"{value:.0%} of the new notes make no sense to {model} (gate.outliers)."
     now, usual = drift.get("unknown_words", 0), drift.get("usual_unknown_words", 0)
     if now > usual + limits.unknown_words:
         yield (

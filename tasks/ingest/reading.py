@@ -59,7 +59,12 @@ class Rejection:
 class Reading:
     """Passes over the input more than once, so that it need not hold the notes' text."""
 
-    def __init__(self, settings: InputSettings, workspace: Path | None = None) -> None:
+    def __init__(
+        self, settings: InputSettings, workspace: Path | None = None, *, batch: bool = False
+    ) -> None:
+        """A `batch` to score may be too small to tell how its dates are written, which then only
+        order a patient's notes, or to have a note that is not rejected."""
+        self._batch = batch
         self.layout = layout = find_layout(settings, workspace)
         self.accounts = Accounts(layout, settings.max_rejected)
         self.expected_rows = 0
@@ -111,7 +116,8 @@ class Reading:
                     for audit, value in zip(self._audits, outcome.metadata.values(), strict=True):
                         audit.observe(value, outcome.text, outcome.patient_id or outcome.digest)
             yield outcome
-        self.accounts.check_anything_read()
+        if not (self._batch and self.accounts.records):
+            self.accounts.check_anything_read()
 
     def warnings(self) -> list[str]:
         """Known once the input has been read through."""
@@ -139,7 +145,8 @@ class Reading:
                 self._fields[name].observe(cell)
             if self._merge:
                 self._cells_of_text[text_digest(text)].append(row.fields)
-        self._dates.check(self.roles["date"] or "date")
+        if not self._batch:
+            self._dates.check(self.roles["date"] or "date")
         for field in self._fields.values():
             field.check()
 

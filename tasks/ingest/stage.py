@@ -25,10 +25,10 @@ _IDENTITY = {"date": pl.Date()} | dict.fromkeys(
 )
 
 
-def ingest(run: RunFolder, settings: Settings) -> None:
+def ingest(run: RunFolder, settings: Settings, *, batch: bool = False) -> None:
     for left_by_an_earlier_try in (run.path / "notes", run.path / "rejected", run.ledger.path):
         shutil.rmtree(left_by_an_earlier_try, ignore_errors=True)
-    reading = Reading(settings.input, settings.workspace)
+    reading = Reading(settings.input, settings.workspace, batch=batch)
     schema = notes_schema(reading.kinds)
     for number, (notes, rejections) in enumerate(_shards(reading, settings.shard_characters)):
         part = f"{number:05d}"
@@ -74,7 +74,7 @@ def _fingerprints(sources: list[Source]) -> list[Fingerprint]:
 
 
 def _shards(reading: Reading, characters: int) -> Iterator[tuple[list[Note], list[Rejection]]]:
-    """No shard is without a note."""
+    """No shard is without a note, unless there are none."""
     notes: list[Note] = []
     rejections: list[Rejection] = []
     size = 0

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import polars as pl
 
-from clintopics.schemas.errors import InputError
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.workspace import Workspace
 
@@ -20,23 +19,6 @@ def make_current(workspace: Workspace, run: RunFolder) -> None:
         if not workspace.latest.is_symlink() and RunFolder(workspace.latest).manifest_file.exists():
             shutil.rmtree(workspace.latest)  # copying the workspace made a folder of the link
         link.replace(workspace.latest)
-
-
-def promote(workspace: Workspace, run_id: str) -> bool:
-    """Overrides the gate, or rolls back. Returns whether later runs are now held back."""
-    run = workspace.run(run_id)
-    with workspace.writing():
-        manifest, current = run.manifest(), workspace.current()
-        if manifest.status == "partial":
-            raise InputError(f"The run {run_id} stopped early and has no models. Choose another.")
-        with workspace.changing_state() as state:
-            if current is None or current.run_id != run_id:
-                back = current and manifest.finished < current.manifest().finished
-                state.rolled_back_to = run_id if back else None
-            state.publishing = None
-        make_current(workspace, run)
-        run.write_manifest(manifest.model_copy(update={"status": "promoted"}))
-        return state.rolled_back_to is not None
 
 
 def release_rollback(workspace: Workspace) -> None:

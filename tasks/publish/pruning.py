@@ -2,6 +2,8 @@
 
 import shutil
 
+from filelock import FileLock
+
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.progress import log
@@ -30,11 +32,15 @@ def purge(workspace: Workspace, newest: RunFolder) -> None:
         else:
             guilty.append(run)
     _remove(workspace, guilty)
-    shutil.rmtree(workspace.path / "comparisons" / "work", ignore_errors=True)
+    with FileLock(workspace.private_folder("comparisons") / ".lock"):  # waits for one that runs
+        for name in ("work", "cells"):
+            shutil.rmtree(workspace.path / "comparisons" / name, ignore_errors=True)
     log.info("purge: removed %d run(s) that had seen deleted or changed notes", len(guilty))
 
 
 def _remove(workspace: Workspace, runs: list[RunFolder]) -> None:
     """Out of readers' sight first. The next run clears what a kill leaves in staging."""
     for run in runs:
+        with workspace.changing_state() as state:
+            state.removed += [run.run_id] if run.has("metrics") else []
         shutil.rmtree(run.path.rename(workspace.private_folder("staging") / run.run_id))

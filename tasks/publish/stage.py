@@ -2,6 +2,7 @@
 
 import shutil
 
+from clintopics.schemas.errors import InputError
 from clintopics.schemas.manifest import Status
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
@@ -22,6 +23,26 @@ def publish(run: RunFolder, settings: Settings, *, partial: bool = False) -> Run
     return published
 
 
+def promote(settings: Settings, run_id: str) -> bool:
+    """Overrides the gate, or rolls back. Returns whether later runs are now held back."""
+    workspace = Workspace(settings.workspace)
+    with workspace.writing():
+        finish_publishing(settings)
+        run = workspace.run(run_id)
+        manifest = run.manifest()
+        if manifest.status == "partial":
+            raise InputError(f"The run {run_id} stopped early and has no models. Choose another.")
+        later = [one.manifest() for one in workspace.published()]
+        back = any(m.finished > manifest.finished and m.status == "promoted" for m in later)
+        with workspace.changing_state() as state:
+            state.rolled_back_to = run_id if back else None
+        make_current(workspace, run)
+        if manifest.purge and manifest.status == "held_back":
+            purge(workspace, run)
+        run.write_manifest(manifest.model_copy(update={"status": "promoted"}))
+    return back
+
+
 def finish_publishing(settings: Settings) -> None:
     """Each step can be taken twice."""
     workspace = Workspace(settings.workspace)
@@ -37,13 +58,12 @@ def finish_publishing(settings: Settings) -> None:
                 )
             if manifest.models and run_id not in state.untracked:
                 state.untracked.append(run_id)
-            state.rolled_back_to = None if manifest.purge else state.rolled_back_to
-        if manifest.status == "promoted":
-            make_current(workspace, run)
         if manifest.models:
             shutil.rmtree(workspace.path / "checkpoints", ignore_errors=True)
-        if manifest.purge:
-            purge(workspace, run)
+        if manifest.status == "promoted":
+            make_current(workspace, run)
+            if manifest.purge:
+                purge(workspace, run)
         prune(workspace, settings.nightly.keep_runs)
     with workspace.changing_state() as state:
         state.publishing = None

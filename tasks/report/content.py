@@ -55,7 +55,7 @@ def content(run: RunFolder, terms: Terms, models: list[Topics], detail: Detail) 
 def _model(run: RunFolder, model: Topics, detail: Detail) -> dict[str, Any]:
     name, listing = model.name, model.listing
     rows = run.read("topics", name)
-    place = pl.col("topic_id").replace_strict(rows["topic_id"], range(len(rows)), return_dtype=int)
+    places = rows.select("topic_id").with_row_index("topic")
     lineage = dict(run.read("topic_lineage", name, ["topic_id", "status"]).iter_rows())
     trends = run.read("topic_trends", name)
     periods = trends.unique("period", maintain_order=True).tail(detail.periods)
@@ -82,7 +82,10 @@ def _model(run: RunFolder, model: Topics, detail: Detail) -> dict[str, Any]:
         "homes": listing.homes(),
         "unit": periods["unit"].first(),
         "periods": periods.select(pl.col("period").cast(pl.String), "status", "notes").rows(),
-        **_effects(run.read("topic_effects", name).with_columns(topic=place), detail),
+        **_effects(
+            run.read("topic_effects", name).join(places, on="topic_id", maintain_order="left"),
+            detail,
+        ),
     }
 
 
@@ -106,9 +109,9 @@ def _vocabularies(run: RunFolder, detail: Detail) -> list[Any]:
     """[field, value, model, terms], of the first model that has them."""
     terms = run.scan("metadata_terms").filter(pl.col("rank") <= 2 * detail.terms).collect()
     first = next((name for name in run.facts().models if name in terms["model"]), None)
-    ranked = terms.filter(pl.col("model").eq_missing(first))
+    ranked = terms.filter(model=first or "")
     return ranked.group_by("field", "value", "model", maintain_order=True).agg("term").rows()
 
 
 def _percent(frame: pl.DataFrame, *columns: str) -> list[Any]:
-    return frame.select((100 * pl.col(columns)).round_sig_figs(3).round(3)).rows()
+    return frame.select((pl.col(columns) * 100).round_sig_figs(3).round(3)).rows()

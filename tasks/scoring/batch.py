@@ -6,6 +6,7 @@ from pathlib import Path
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
+from clintopics.schemas.tables import AUDIT
 from clintopics.schemas.workspace import PRIVATE, scratch_folder
 from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.clean.stage import clean
@@ -21,6 +22,7 @@ from clintopics.tasks.scoring.audit import audit, auditor
 from clintopics.tasks.scoring.reading import input_for
 
 SCORE_TABLES = ("note_topics", "note_scores", "mentions", "rejected")
+_LISTING = ".scored"  # in the output: the files that scoring may replace
 _OF_THE_MACHINE = ("workspace", "device", "threads", "shard_characters")
 
 
@@ -36,7 +38,8 @@ def prepare(run: RunFolder, given: Settings, scratch: Path) -> RunFolder:
             log.warning("Warning: %s changed since the run, so some phrases may differ.", name)
     batch = RunFolder(scratch / manifest.run_id)
     batch.borrow(run, "models", "vocabulary")
-    for stage in (ingest, clean, find_phrases, cut_new_notes):
+    ingest(batch, settings, batch=True)
+    for stage in (clean, find_phrases, cut_new_notes) if batch.facts().counts["notes"] else ():
         stage(batch, settings)
     return batch
 
@@ -45,6 +48,12 @@ def score(run: RunFolder, given: Settings, scratch: Path, field: str | None = No
     """The same, with SCORE_TABLES, and with `audit` if there is a field to audit."""
     judge = auditor(run, given, field) if field else None
     batch = prepare(run, given, scratch)
+    if not batch.facts().counts["notes"]:
+        for table in set(SCORE_TABLES) - {"rejected"}:
+            batch.write(table, "00000", [])
+        if field:
+            batch.write("audit", "00000", [], schema=AUDIT)
+        return batch
     if absent := sorted(run.manifest().metadata.keys() - batch.facts().metadata.keys()):
         log.warning("Warning: the notes lack %s, so that counts as missing.", ", ".join(absent))
     if field and judge:
@@ -73,9 +82,9 @@ def check_output(folder: Path, workspace: Path) -> None:
     """Before the work is done. Only the tables of an earlier scoring may be replaced."""
     if folder.resolve().is_relative_to(workspace.resolve()):
         raise SettingsError(f"The output {folder} is inside the workspace. Choose another folder.")
+    written = _written(folder)
     for table in (folder / name for name in (*SCORE_TABLES, "audit")):
-        foreign = table.is_file() or any(file.suffix != ".parquet" for file in table.glob("*"))
-        if foreign or (table.exists() and RunFolder(folder).manifest_file.exists()):
+        if table.is_file() or {file.relative_to(folder) for file in table.glob("*")} - written:
             raise SettingsError(f"{table} holds files that scoring did not write. Choose another.")
     try:
         folder.mkdir(PRIVATE, parents=True, exist_ok=True)
@@ -85,7 +94,15 @@ def check_output(folder: Path, workspace: Path) -> None:
         ) from None
 
 
+def _written(folder: Path) -> set[Path]:
+    listing = folder / _LISTING
+    return set(map(Path, listing.read_text("utf-8").split())) if listing.exists() else set()
+
+
 def deliver(batch: RunFolder, folder: Path) -> None:
+    files = (f for name in (*SCORE_TABLES, "audit") for f in (batch.path / name).glob("*"))
+    written = _written(folder) | {file.relative_to(batch.path) for file in files}
+    (folder / _LISTING).write_text("\n".join(map(str, sorted(written))), encoding="utf-8")
     shutil.rmtree(folder / "audit", ignore_errors=True)  # it would not be of these notes
     for name in filter(batch.has, (*SCORE_TABLES, "audit")):
         coming = folder / f".{name}.unfinished"

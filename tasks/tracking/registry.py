@@ -2,6 +2,7 @@
 
 import shutil
 import warnings
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from mlflow import pyfunc
+from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from clintopics.schemas.run_folder import RunFolder
@@ -42,38 +44,31 @@ def register(store: Experiment, settings: Settings, run: RunFolder, mlflow_run: 
         client.log_artifacts(mlflow_run, str(model), "model")
     if not client.search_registered_models(f"name = '{name}'"):
         client.create_registered_model(name)
-    tags = {"run_id": run.run_id, "workspace_id": workspace.state().workspace_id}
-    client.create_model_version(name, f"{artifacts}/model", mlflow_run, tags)
+    client.create_model_version(name, f"{artifacts}/model", mlflow_run, {"run_id": run.run_id})
 
 
-def follow(store: Experiment, settings: Settings) -> None:
-    """The alias goes to the current run, and the models of runs that are gone are deleted."""
-    workspace = Workspace(settings.workspace)
-    current = workspace.current()
-    for model in _versions(store, settings):
-        if not (workspace.runs / model.tags["run_id"]).exists():
-            forget(store, settings, model.run_id)
-        elif current and model.tags["run_id"] == current.run_id:
-            store.client.set_registered_model_alias(model.name, _ALIAS, model.version)
-            if store.client.get_run(model.run_id).info.lifecycle_stage == "active":
-                store.client.set_tag(model.run_id, "status", "promoted")
+def crown(store: Experiment, run: RunFolder) -> None:
+    for model in _versions(store, run.run_id):
+        store.client.set_registered_model_alias(model.name, _ALIAS, model.version)
+        with suppress(MlflowException):  # the user may have deleted its run
+            store.client.set_tag(model.run_id, "status", "promoted")
 
 
-def forget(store: Experiment, settings: Settings, mlflow_run: str) -> None:
-    """MLflow's own deleting would leave the weights."""
-    artifacts = store.client.get_run(mlflow_run).info.artifact_uri
+def forget(store: Experiment, settings: Settings, run_id: str) -> None:
+    """Deletes a run's registered model. MLflow's own deleting would leave the weights."""
+    for model in _versions(store, run_id):
+        delete_weights(settings, model.source.removesuffix("/model"))
+        store.client.delete_model_version(model.name, model.version)
+
+
+def delete_weights(settings: Settings, artifacts: str) -> None:
     files = get_artifact_repository(artifacts, settings.tracking.uri())
     if any(entry.path == "model" for entry in files.list_artifacts()):
         files.delete_artifacts("model")
-    for model in _versions(store, settings):
-        if model.run_id == mlflow_run:
-            store.client.delete_model_version(model.name, model.version)
 
 
-def _versions(store: Experiment, settings: Settings) -> list[Any]:
-    """This workspace's."""
-    own = Workspace(settings.workspace).state().workspace_id
-    return list(store.client.search_model_versions(f"tags.workspace_id = '{own}'"))
+def _versions(store: Experiment, run_id: str) -> list[Any]:
+    return list(store.client.search_model_versions(f"tags.run_id = '{run_id}'"))
 
 
 def _local_folder(artifacts: str, settings: Settings) -> Path | None:

@@ -15,16 +15,27 @@ def synchronise(settings: Settings) -> None:
     """It can be done again, so a night on which MLflow is down is made up for by the next."""
     workspace = Workspace(settings.workspace)
     with experiment(settings) as store:
-        for run_id in workspace.state().untracked:
-            run = RunFolder(workspace.runs / run_id)
-            for half_recorded in store.tagged(_RUN_TAG, run_id):
-                registry.forget(store, settings, half_recorded.info.run_id)
-                store.client.delete_run(half_recorded.info.run_id)
-            if run.manifest_file.exists():
-                registry.register(store, settings, run, _track(store, run))
-            with workspace.changing_state() as state:
-                state.untracked.remove(run_id)
-        registry.follow(store, settings)
+        try:
+            for run_id in workspace.state().untracked:
+                _record(store, settings, RunFolder(workspace.runs / run_id))
+                with workspace.changing_state() as state:
+                    state.untracked.remove(run_id)
+        finally:  # one run that cannot be recorded holds up neither a rollback nor a purge
+            if current := workspace.current():
+                registry.crown(store, current)
+            for run_id in workspace.state().removed:
+                registry.forget(store, settings, run_id)
+                with workspace.changing_state() as state:
+                    state.removed.remove(run_id)
+
+
+def _record(store: Experiment, settings: Settings, run: RunFolder) -> None:
+    registry.forget(store, settings, run.run_id)
+    for half_recorded in store.tagged(_RUN_TAG, run.run_id):
+        registry.delete_weights(settings, half_recorded.info.artifact_uri)
+        store.client.delete_run(half_recorded.info.run_id)
+    if run.manifest_file.exists():
+        registry.register(store, settings, run, _track(store, run))
 
 
 def _track(store: Experiment, run: RunFolder) -> str:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from clintopics.models.checkpoints import Checkpoint
 from clintopics.models.interface import Group, WarmModel, model_class
-from clintopics.schemas.errors import StageError
+from clintopics.schemas.errors import DivergedError
 from clintopics.schemas.manifest import Facts, ModelFacts
 from clintopics.schemas.run_folder import RunFolder, whole_file
 from clintopics.schemas.settings import ModelName, Settings
@@ -93,7 +93,7 @@ def _fit(run: RunFolder, settings: Settings, job: _Job) -> None:
                 model, history = model_class(name).fit(*given, runtime)
     except FloatingPointError as error:
         shutil.rmtree(folder, ignore_errors=True)
-        raise StageError(
+        raise DivergedError(
             f"Training {name} diverged: {error}. Nothing was published. "
             "Try a lower learning rate, or the default settings."
         ) from None

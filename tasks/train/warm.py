@@ -8,6 +8,7 @@ from clintopics.models.interface import Carry
 from clintopics.models.notes import Mask
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import ModelName, Settings
+from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.arrays import Corpus, stamps
 
 _MOST_FRESH = 0.5  # of the training notes
@@ -30,7 +31,9 @@ def reason_for_cold(
         return "cleaning or the lexicon changed"
     if earlier.metadata != facts.metadata and chosen.sees_metadata():
         return "the metadata fields changed"
-    since = earlier.models[name].cold_since or earlier.started
+    # A cold start that was held back counts too, or every night after it would be one.
+    runs = (one.manifest().models.get(name) for one in Workspace(settings.workspace).published())
+    since = max(model.cold_since or earlier.started for model in runs if model)
     if days and datetime.now(UTC) - since >= timedelta(days=days):
         return f"the last cold start is {days:g} days old"
     return _reason_in_the_notes(run, parent)
@@ -46,7 +49,7 @@ def carry(run: RunFolder, parent: RunFolder) -> Carry:
 
 
 def _fresh(run: RunFolder, parent: RunFolder) -> Mask:
-    now, before = (stamps(one, "train")["stamp"] for one in (run, parent))
+    now, before = (stamps(one, "train")["content"] for one in (run, parent))
     return np.asarray(~now.is_in(before.implode()))
 
 

@@ -12,7 +12,6 @@ import clintopics
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.guard import guarded
-from clintopics.tasks.publish.promotion import promote
 from clintopics.tasks.train import stage as training
 
 SETTINGS = {"models": ["tpm", "metrnn"], "gate.enabled": False, "tpm.warm_iterations": 60}
@@ -20,6 +19,7 @@ SETTINGS = {"models": ["tpm", "metrnn"], "gate.enabled": False, "tpm.warm_iterat
 STAGES = [
     "schemas.run_folder:Parts.write",  # ingest
     "tasks.clean.stage:_clean",
+    "tasks.reuse:link_or_copy",  # into the cache
     "tasks.phrases.stage:_find",
     "tasks.corpus.stage:write_shard",
     "models.checkpoints:Checkpoint.save",  # TPM
@@ -71,10 +71,10 @@ def test_a_full_disk_loses_no_trained_model(night, rows, tmp_path, monkeypatch):
     assert night(rows[:170], SETTINGS).status == "promoted"
 
 
-def test_a_second_writer_stops_cleanly(night, rows, tmp_path):
+def test_a_second_writer_stops_cleanly(night, rows, tmp_path, promote):
     first, workspace = night(rows[:150]), Workspace(tmp_path / "workspace")
     with workspace.new_run() as other:
-        for attempt in (partial(night, rows[:170]), partial(promote, workspace, first.run_id)):
+        for attempt in (partial(night, rows[:170]), partial(promote, first.run_id)):
             with pytest.raises(clintopics.StageError, match="Another run is writing"):
                 attempt()
         assert other.path.exists()

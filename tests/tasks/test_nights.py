@@ -12,7 +12,7 @@ import clintopics
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.phrases.extractor import Extractor
-from clintopics.tasks.publish.promotion import name_topic, promote, release_rollback
+from clintopics.tasks.publish.promotion import name_topic, release_rollback
 
 BOTH = {"models": ["tpm", "metrnn"]}
 THEMES = {"tpm.topics": 12, "tpm.iterations": 100, "tpm.start_iterations": 150}
@@ -68,7 +68,7 @@ def test_a_model_setting_does_not_repeat_extraction_and_a_lexicon_does(
     lexicon.write_text("term\nwalked home\n")
     third = night(rows[:150], own | {"tpm.topics": 3})
     assert (len(tagged), third.manifest["counts"]["new_for_clean"]) == (300, 0)
-    assert "Perplexity was not checked" in third.manifest["remarks"][-1]
+    assert "were not checked" in third.manifest["remarks"][-1]
 
 
 def test_the_same_notes_in_another_order_and_file_change_nothing(night, rows, write_csv):
@@ -90,16 +90,31 @@ def test_a_deleted_note_leaves_the_run_and_the_caches_and_a_purge_the_older_runs
     assert "Zorblat" in stored(guilty.path)
     for place in (heir.path, workspace / "cache"):
         assert not any(word in stored(place) for word in ("Zorblat", "zorblat", "ZQ-SECRET"))
-    purged = night(rows[:150], cold=True, purge=True)
+    purged = night(rows[:150], UNGATED, cold=True, purge=True)
     assert {run.name for run in (workspace / "runs").iterdir()} == {innocent.run_id, purged.run_id}
     assert "orblat" not in stored(workspace)
 
 
-def test_a_purge_is_promoted_whatever_the_gate_finds(night, rows, tmp_path):
-    night(rows[:300])
-    purged = night(rows[:150], cold=True, purge=True)
-    assert clintopics.load(tmp_path / "workspace").run_id == purged.run_id
-    assert "The notes fell from 300 to 150" in purged.manifest["remarks"][0]
+def test_a_purge_that_is_held_back_removes_nothing_until_it_is_promoted(night, rows, promote):
+    first, held = night(rows[:300]), night(rows[:150], cold=True, purge=True)
+    assert (held.status, first.path.exists()) == ("held_back", True)
+    promote(held.run_id)
+    assert not first.path.exists()
+
+
+def test_a_note_that_only_a_failed_run_saw_leaves_the_cache(night, rows, tmp_path):
+    night(rows[:150])
+    with pytest.raises(clintopics.InputError, match="enough for"):
+        night([*rows[:150], rows[150] | {"text": "Zorblat has fever."}], {"tpm.topics": 900})
+    assert "Zorblat" in stored(tmp_path / "workspace")
+    assert night(rows[:150]).status == "unchanged"
+    assert "Zorblat" not in stored(tmp_path / "workspace")
+
+
+def test_a_change_of_all_ages_makes_no_note_new(night, rows):
+    night(rows[:150])
+    older = night([row | {"age": str(int(row["age"] or 0) + 1)} for row in rows[:150]])
+    assert (older.manifest["drift"]["new_notes"], starts(older)) == (0, {"tpm": "warm"})
 
 
 def test_both_models_start_warm_with_new_words_and_values_until_a_cold_start_is_due(night, rows):
@@ -112,14 +127,10 @@ def test_both_models_start_warm_with_new_words_and_values_until_a_cold_start_is_
     assert second.manifest["drift"]["new_levels.setting"] == 1
     assert second.manifest["drift"]["level_shift.setting"] == 1
 
-    folder = RunFolder(second.path)
-    manifest = folder.manifest()
-    assert (
-        manifest.models["tpm"].cold_since
-        == RunFolder(first.path).manifest().models["tpm"].cold_since
-    )
-    manifest.models["tpm"].cold_since -= timedelta(days=30)
-    folder.write_manifest(manifest)
+    for run in (first, second):
+        manifest = RunFolder(run.path).manifest()
+        manifest.models["tpm"].cold_since -= timedelta(days=30)
+        RunFolder(run.path).write_manifest(manifest)
     assert starts(night(rows[:201] + new[1:], BOTH)) == {"tpm": "cold", "metrnn": "warm"}
 
 
@@ -179,6 +190,7 @@ def test_a_night_of_shuffled_words_is_held_back(night, rows, tmp_path, models):
     assert any("gate.surprise" in reason for reason in held.manifest["objections"])
     assert clintopics.load(tmp_path / "workspace").run_id == first.run_id
     assert night(rows[:600] + shuffled, settings).status == "unchanged"
+    assert night(rows[:600] + shuffled + rows[630:700], settings).status == "held_back"
     assert night(rows[:630], settings).status == "promoted"
 
 
@@ -205,22 +217,22 @@ def test_a_smaller_vocabulary_cannot_win_for_being_smaller(night, rows):
     assert "gate.perplexity" in " ".join(small.manifest["objections"])
 
 
-def test_a_rollback_holds_until_it_is_released_and_outlives_pruning(night, rows, tmp_path):
+def test_a_rollback_holds_until_it_is_released_and_outlives_pruning(night, rows, tmp_path, promote):
     workspace, keep = Workspace(tmp_path / "workspace"), {"nightly.keep_runs": 1} | UNGATED
     first, _ = night(rows[:150], keep), night(rows[:152], keep)
-    assert promote(workspace, first.run_id)
+    assert promote(first.run_id)
     held = [night(rows[:size], keep) for size in (154, 156)]
     assert "rolled back" in held[1].manifest["objections"][0]
     assert [run.run_id for run in workspace.published()] == [first.run_id, held[1].run_id]
     assert workspace.current().run_id == first.run_id
     release_rollback(workspace)
-    assert night(rows[:158], keep).status == "promoted"
+    assert night(rows[:156], keep).status == "promoted"
 
 
-def test_promoting_a_run_that_was_held_back_holds_nothing(night, rows, tmp_path):
+def test_promoting_a_run_that_was_held_back_holds_nothing(night, rows, tmp_path, promote):
     night(rows[:300])
     held, workspace = night(rows[:150]), Workspace(tmp_path / "workspace")
-    assert not promote(workspace, held.run_id)
+    assert not promote(held.run_id)
     assert clintopics.load(workspace.path).status == "promoted"
     assert night(rows[:152], UNGATED).manifest["parent_run_id"] == held.run_id
 

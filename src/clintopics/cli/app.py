@@ -171,9 +171,12 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Apply the current models to new notes."""
+    from clintopics.api import resolve_settings
     from clintopics.cli.scoring import score_and_show
 
-    settings = settings_of(inputs, assignments, config, workspace)
+    settings = resolve_settings(
+        inputs, overrides_of(assignments), config, workspace, new_notes=True
+    )
     score_and_show(settings, output, audit, as_json=as_json)
 
 

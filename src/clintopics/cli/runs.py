@@ -1,20 +1,24 @@
 """`clintopics runs` and `promote`."""
 
+from contextlib import suppress
 from typing import Any
 
 from clintopics.cli.output import console, print_json, printable, program, say, table
 from clintopics.schemas.errors import SettingsError, StageError
 from clintopics.schemas.manifest import Manifest
-from clintopics.schemas.settings import Settings
+from clintopics.schemas.settings import Settings, TrackingSettings
 from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.publish.promotion import promote, release_rollback
+from clintopics.tasks.publish.promotion import release_rollback
+from clintopics.tasks.publish.stage import promote
 
 
 def show_runs(settings: Settings, *, as_json: bool) -> None:
     workspace = Workspace(settings.workspace)
     runs, current = workspace.published() or [workspace.run()], workspace.current()
     rows = [_row(run.manifest(), current=run == current) for run in reversed(runs)]
-    held_at = workspace.state().rolled_back_to
+    held_at = None
+    with suppress(PermissionError):  # the state is the owner's alone
+        held_at = workspace.state().rolled_back_to
     if as_json:
         print_json({"rolled_back_to": held_at, "runs": rows})
         return
@@ -47,7 +51,7 @@ def promote_and_show(
     if run_id is None and not release:
         raise SettingsError("Name a run, or end a rollback with --release. See `clintopics runs`.")
     workspace.run(run_id)
-    holding = bool(run_id and promote(workspace, run_id)) and not release
+    holding = bool(run_id and promote(settings, run_id)) and not release
     if release:
         release_rollback(workspace)
     current = workspace.run().run_id
@@ -56,7 +60,7 @@ def promote_and_show(
 
         try:
             with workspace.writing():
-                synchronise(settings)
+                synchronise(_as_tracked(workspace, settings))
         except StageError as error:
             raise StageError(
                 f"{current} is current, and the next run will tell MLflow. {error}"
@@ -66,6 +70,16 @@ def promote_and_show(
     else:
         say(f"{current} is current.")
         say(_holding() if holding else "The next run that passes the gate will replace it.")
+
+
+def _as_tracked(workspace: Workspace, settings: Settings) -> Settings:
+    """With the store of the newest run, as this command may be given in any folder."""
+    tracking = TrackingSettings.model_validate(
+        workspace.published()[-1].manifest().settings["tracking"]
+    )
+    return (
+        settings.model_copy(update={"tracking": tracking}) if tracking.folder.exists() else settings
+    )
 
 
 def _holding() -> str:

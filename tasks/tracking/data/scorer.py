@@ -7,10 +7,10 @@ import clintopics
 
 class Scorer(mlflow.pyfunc.PythonModel):
     def predict(self, context, model_input, params=None):
-        """A pandas frame of raw notes in, and a row of scores for each of its rows out."""
+        """A pandas frame of raw notes in, and a row of scores for each note or rejection out."""
         folder = (context.artifacts or {}).get("run") or context.model_config["run"]
         scores = clintopics.load(folder).score(model_input).by_row().to_pandas()
-        return scores.set_axis(model_input.index)
+        return scores.set_axis(model_input.index) if len(scores) == len(model_input) else scores
 
 
 mlflow.models.set_model(Scorer())

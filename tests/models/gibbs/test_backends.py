@@ -112,15 +112,21 @@ def test_each_fits_as_well_as_the_exact_sampler(threads, device, tmp_path):
 def test_each_resumes_as_if_it_had_not_stopped(threads, backend, tmp_path):
     train = Notes.from_phrases(draw(40, 1), vocabulary_size=V)
 
+    remarks = []
+
     def tables(sweeps, folder):
         settings = TpmHyperparameters(
             topics=4, iterations=sweeps, start_iterations=2, backend=backend
         )
-        runtime = Runtime(threads=threads, checkpoint=Checkpoint(folder))
+        runtime = Runtime(
+            threads=threads, checkpoint=Checkpoint(folder), report=lambda _, r: remarks.append(r)
+        )
         return Tpm.fit(train, train, settings, runtime)[0].counts.tables.tolist()
 
     tables(50, tmp_path)
+    remarks.clear()
     assert tables(55, tmp_path) == tables(55, None)
+    assert remarks[0] == "sweep 51"
 
 
 def test_auto_takes_a_gpu_only_for_a_large_corpus(monkeypatch):

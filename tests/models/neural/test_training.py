@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from clintopics.models.hyperparameters import CrnnHyperparameters, MetrnnHyperparameters
+from clintopics.models.hyperparameters import (
+    HYPERPARAMETERS,
+    CrnnHyperparameters,
+    MetrnnHyperparameters,
+)
 from clintopics.models.interface import Group, Runtime
 from clintopics.models.neural import softmax
 from clintopics.models.neural.metrnn import Metrnn
@@ -19,8 +23,8 @@ SMALL = MetrnnHyperparameters(
 )
 
 
-def trainer_of(notes, device="cpu", **changes):
-    network = new_network(notes, replace(SMALL, **changes), Runtime()).to(device)
+def trainer_of(notes, **changes):
+    network = new_network(notes, replace(SMALL, **changes), Runtime())
     return network, Trainer(network, notes, np.random.default_rng(0), Group())
 
 
@@ -107,13 +111,25 @@ def test_rows_end_where_a_dense_optimiser_would(adagrad):
     torch.testing.assert_close(lazy, dense, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("samples", [0, 4])
-def test_a_step_stays_on_its_device_and_never_reads_from_it(train, samples):
+@pytest.mark.parametrize("name", ["metrnn", "rnn", "crnn"])
+@pytest.mark.parametrize("changes", [{}, {"samples": 0, "pointer": 0, "bag_weight": 0}])
+def test_a_step_stays_on_its_device_and_never_reads_from_it(train, name, changes):
     """Meta tensors stand in for a GPU: mixing them with the CPU's raises, and so does reading."""
-    trainer, memory = trainer_of(train, "meta", samples=samples)[1], None
-    for window in windows(train, np.arange(1), 4):
+    notes = replace(train, metadata=train.metadata[:, :0]) if name == "rnn" else train
+    hyper = HYPERPARAMETERS[name](**SMALL.values() | changes)
+    network, memory = new_network(notes, hyper, Runtime()).to("meta"), None
+    trainer = Trainer(network, notes, np.random.default_rng(0), Group())
+    for window in windows(notes, np.arange(1), 4):
         losses, memory = trainer.step(window, memory, 0.5)
     assert {part.device.type for part in (losses, *memory)} == {"meta"}
+
+
+def test_weight_decay_under_adagrad_does_not_wipe_out_the_cell(train, valid):
+    settings = replace(SMALL, optimizer="adagrad", learning_rate=0.05, epochs=2)
+    assert (
+        Metrnn.fit(train, valid, settings, Runtime())[0].network.cell.weight_hh_l0.abs().mean()
+        > 0.05
+    )
 
 
 def test_the_batch_shrinks_when_memory_runs_out(train, valid, monkeypatch):

@@ -44,6 +44,7 @@ def test_a_model_is_trained_only_for_the_settings_that_bear_on_it():
         (["tpm.topics=0,2"], "cannot be 0"),
         (["rnn.topics=1,2"], "Unknown setting"),
         (["threads=1,2"], "cannot be in a grid"),
+        (['input={query="a"},{query="b"}'], "cannot be in a grid"),
     ],
 )
 def test_a_wrong_grid_is_refused(grid, message):
@@ -74,6 +75,13 @@ def test_the_best_topics_among_those_that_fit_well_are_recommended(tmp_path):
     folder = write_summary(tmp_path, cells("tpm.topics=10,20,40,80"), outcomes)
     assert pl.read_parquet(folder / "results.parquet").filter("recommended")["topics"].item() == 20
     assert (folder / "results.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_cell_that_diverges_is_left_out(small_settings, tmp_path):
+    base = small_settings | {"workspace": tmp_path, "threads": 1, "phrases.enabled": False}
+    (cell,) = cells("metrnn.learning_rate=1e30", **base)
+    with comparing(cell.settings) as folder:
+        assert try_cell(folder, corpus_for(folder, [cell]), cell) is None
 
 
 def test_every_model_goes_through_the_one_evaluator(small_settings, tmp_path):

@@ -55,9 +55,10 @@ NIGHT = st.dictionaries(st.sampled_from("abcde"), st.tuples(st.none() | NAMES, N
 
 
 @given(st.lists(NIGHT, min_size=2, max_size=4), st.booleans())
-def test_no_text_is_ever_modelled_in_two_splits(history, deduplicate):
+def test_no_text_or_patient_is_ever_modelled_in_two_splits(history, deduplicate):
     history = [[(note, *rest) for note, rest in night.items()] for night in history]
     seen = {}
     for notes, splits in zip(history, nights(*history, deduplicate=deduplicate), strict=True):
-        for (_, _, text), split in zip(notes, splits, strict=True):
-            assert split == "duplicate" or seen.setdefault(text, split) == split
+        for (_, patient, text), split in zip(notes, splits, strict=True):
+            for key in [("text", text), *[("patient", patient)] * bool(patient)]:
+                assert split == "duplicate" or seen.setdefault(key, split) == split

@@ -56,17 +56,29 @@ def test_text_alone_can_be_scored_and_every_row_gets_an_answer(example_run, note
     assert rows[f"tpm_{own['topic_id'][-1]}"][4] == pytest.approx(own["weight"][-1], abs=0.05)
 
 
+def test_a_single_row_is_scored_or_rejected(example_run):
+    def by_row(text):
+        return example_run.score(pl.DataFrame({"text": [text], "date": "01/02/2020"})).by_row()
+
+    assert by_row("")["rejected"].to_list() == ["empty_text"]
+    assert by_row("Chest pain.")["tpm_perplexity"].item() > 1
+
+
 def test_the_command_writes_the_same_tables_and_replaces_nothing_else(
     example_run, notes, cli, tmp_path
 ):
     notes.head(20).write_csv(tmp_path / "new.csv")
+    (tmp_path / "clintopics.toml").write_text(
+        '[input]\nformat = "parquet"'
+    )  # of the training notes
     arguments = "score", "new.csv", "-w", example_run.path.parents[1], "-o"
     assert json.loads(cli(*arguments, "out", "--json").stdout)["notes"] == 20
     scores = example_run.score(tmp_path / "new.csv")
     for table in ("note_topics", "note_scores", "mentions", "rejected"):
         written = pl.read_parquet(tmp_path / "out" / table / "*.parquet")
         assert_frame_equal(written, getattr(scores, table), rel_tol=1e-3)
-    (tmp_path / "out/mentions/mine.txt").touch()
+    cli(*arguments, "out")
+    (tmp_path / "out/mentions/mine.parquet").touch()
     assert "did not write" in cli(*arguments, "out", status=2).stderr
     assert "inside the workspace" in cli(*arguments, example_run.path, status=2).stderr
 

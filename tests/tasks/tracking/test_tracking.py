@@ -9,8 +9,6 @@ from polars.testing import assert_frame_equal
 
 import clintopics
 from clintopics.schemas.loading import load_settings
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.publish.promotion import promote
 from clintopics.tasks.tracking import registry
 from clintopics.tasks.tracking.runs import synchronise
 from clintopics.tasks.tracking.store import check_store
@@ -88,7 +86,7 @@ def test_the_registered_model_scores_raw_notes_without_the_workspace(example_run
     assert_frame_equal(pl.from_pandas(predicted), expected, check_dtypes=False)
 
 
-def test_the_registry_follows_the_gate_a_rollback_and_a_purge(night, rows, tmp_path):
+def test_the_registry_follows_the_gate_a_rollback_and_a_purge(night, rows, tmp_path, promote):
     settings = settings_for(tmp_path, tmp_path / "workspace")
     first, second = (night(rows[:size], {"gate.enabled": False}) for size in (300, 302))
     held = night(rows[:150])
@@ -100,11 +98,12 @@ def test_the_registry_follows_the_gate_a_rollback_and_a_purge(night, rows, tmp_p
     assert "The notes fell" in record.data.tags["held_back_because"]
     assert record.data.metrics["drift.deleted_notes"] == 152
 
-    promote(Workspace(settings.workspace), first.run_id)
+    promote(first.run_id)
     synchronise(settings)
     assert champion(client).tags["run_id"] == first.run_id
 
     purged = night(rows[1:300], cold=True, purge=True)
+    promote(purged.run_id)
     synchronise(settings)
     assert [v.tags["run_id"] for v in client.search_model_versions()] == [purged.run_id]
     assert champion(client).tags["run_id"] == purged.run_id
