@@ -29,9 +29,14 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "LDA on words": ("lda", {}),
     "LDA on phrases": ("lda", {"unit": "phrase"}),
     "PhraseLDA": ("topmine", {"mine": False}),
-    "PhraseLDA, TPM's start": ("topmine", {"mine": False, "start_iterations": 300}),
     "ToPMine": ("topmine", {}),
     "TNG": ("tng", {}),
+}
+# At 50 topics only: how much is owed to the start.
+CONTROLS = {
+    "TPM, plain LDA start": ("tpm", {"candidates": 1}),
+    "LDA on words, TPM's start": ("lda", {"start_iterations": 300}),
+    "PhraseLDA, TPM's start": ("topmine", {"mine": False, "start_iterations": 300}),
 }
 SEEDS = {50: 3, 25: 1, 100: 1}
 SCORES = {
@@ -41,13 +46,22 @@ SCORES = {
     "phrase_npmi": ".3f",
     "diversity": ".2f",
 }
+DASHES = {
+    "completion-of-phrases": "-",
+    "completion-of-words": "--",
+    "completion-of-whole-phrases": "-.",
+}
 SAMPLES = ("coronary", "colon", "knee")
 
 Runs = dict[tuple[str, int], list[Result]]  # by method and number of topics
 
 
 def trial(run: RunFolder, method: str, topics: int, seed: int) -> Result:
-    (name, changes), (train, valid, test), corpus = METHODS[method], splits(run), Corpus(run)
+    (name, changes), (train, valid, test), corpus = (
+        (METHODS | CONTROLS)[method],
+        splits(run),
+        Corpus(run),
+    )
     settings = HYPERPARAMETERS[name](topics=topics, **changes)
     model, history = model_class(name).fit(train, valid, settings, Runtime(seed=seed))
     terms = topic_terms(corpus, run.scan("phrases").collect(), model, 10)
@@ -69,9 +83,13 @@ def draw(runs: Runs, file: Path) -> None:
     figure = Figure((13, 3.9), dpi=100, layout="constrained")
     by_sweep, *by_topics = figure.subplots(1, 4)
     counts = sorted(SEEDS)
-    for method, marker in zip(METHODS, "os^vDPX", strict=True):
+    for method, marker in zip(METHODS, "os^vDP", strict=True):
         style = {"marker": marker, "markersize": 4, "linewidth": 2.5 if method == "TPM" else 1}
-        by_sweep.plot(*zip(*runs[method, 50][0]["curve"], strict=True), label=method, **style)
+        # Only lines of one dash compare in perplexity. TPM's begins after the sweeps of its start.
+        style["linestyle"] = DASHES.get(runs[method, 50][0]["protocol"], ":")
+        start = HYPERPARAMETERS[METHODS[method][0]]().start_iterations
+        sweeps, perplexities = zip(*runs[method, 50][0]["curve"], strict=True)
+        by_sweep.plot([start + sweep for sweep in sweeps], perplexities, label=method, **style)
         for axes, score in zip(by_topics, ("perplexity", "npmi", "c_v"), strict=True):
             axes.plot(counts, [fmean(r[score] for r in runs[method, k]) for k in counts], **style)
     by_sweep.set(title="Validation perplexity, 50 topics", xlabel="Sweeps")
@@ -98,6 +116,7 @@ def print_samples(runs: Runs) -> None:
 def main(folder: Path) -> None:
     run = mtsamples(folder)
     cases = [(m, k, seed) for k, seeds in SEEDS.items() for seed in range(seeds) for m in METHODS]
+    cases += [(method, 50, seed) for method in CONTROLS for seed in range(SEEDS[50])]
     found = results(folder / "tpm", {str(case): partial(trial, run, *case) for case in cases})
     runs = {(m, k): [found[str((m, k, seed))] for seed in range(SEEDS[k])] for m, k, _ in cases}
     print_table(

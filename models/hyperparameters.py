@@ -47,6 +47,9 @@ class Hyperparameters:
 class GibbsHyperparameters(Hyperparameters):
     iterations: int = _option(1000, "Most sweeps; fewer once the likelihood levels off", ge=1)
     start_iterations: int = _option(300, "Sweeps of the word LDA that it starts from", ge=0)
+    candidates: float = _option(
+        1.6, "That LDA has this many times the topics, and the most coherent are kept", ge=1
+    )
     backend: Literal["auto", "numba", "torch"] = _option(
         "auto", "The sampler; auto is torch where `device` gives it a GPU, else numba"
     )
@@ -66,9 +69,8 @@ class TpmHyperparameters(GibbsHyperparameters):
 @dataclass(frozen=True, kw_only=True)
 class LdaHyperparameters(GibbsHyperparameters):
     name = "lda"
-    unused = ("start_iterations",)
 
-    start_iterations: int = 0
+    start_iterations: int = _option(0, "Sweeps of TPM's start; 0 starts at random", ge=0)
     unit: Literal["word", "phrase"] = _option("word", "Model words, or each phrase as one word")
 
 
@@ -76,7 +78,7 @@ class LdaHyperparameters(GibbsHyperparameters):
 class TopmineHyperparameters(GibbsHyperparameters):
     name = "topmine"
 
-    start_iterations: int = _option(0, "Sweeps of word LDA to start from; 0 is at random", ge=0)
+    start_iterations: int = _option(0, "Sweeps of TPM's start; 0 starts at random", ge=0)
     mine: bool = _option(True, "Mine frequent phrases; false is PhraseLDA on the corpus's own")
     support: int = _option(5, "Fewest uses of a mined phrase", ge=1)
     significance: float = _option(4.0, "Standard deviations above chance that join phrases", ge=0)
@@ -86,7 +88,7 @@ class TopmineHyperparameters(GibbsHyperparameters):
 @dataclass(frozen=True, kw_only=True)
 class TngHyperparameters(GibbsHyperparameters):
     name = "tng"
-    unused = ("start_iterations", "backend")
+    unused = ("start_iterations", "candidates", "backend")
 
     start_iterations: int = 0
     unigram_prior: float = _option(1.0, "Prior count of a word's starting afresh", gt=0)

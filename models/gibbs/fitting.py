@@ -12,7 +12,7 @@ from clintopics.models.gibbs.chain import Plan, run_chain
 from clintopics.models.gibbs.counts import Counts, Priors
 from clintopics.models.gibbs.families import Family, RestaurantChain, Seated
 from clintopics.models.gibbs.sampler import Phrases, sampling_device
-from clintopics.models.gibbs.start import word_lda
+from clintopics.models.gibbs.start import coherent_lda
 from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.hyperparameters import GibbsHyperparameters
 from clintopics.models.interface import History, Model, Runtime
@@ -43,7 +43,8 @@ class Fitting(Generic[M]):
 
         def first(generator: np.random.Generator) -> Arrays:
             runtime = self.runtime.during(0, share)
-            lda = word_lda(train, topics, hyper.start_iterations, runtime, self._device)
+            sizes = topics, round(hyper.candidates * topics), hyper.start_iterations
+            lda = coherent_lda(train, *sizes, runtime, self._device)
             words = generator.integers(train.phrase_starts[:-1], train.phrase_starts[1:])
             return Seated(lda.topics[words], self.family.first(lda.priors)).arrays()
 

@@ -17,8 +17,8 @@ class Scores:
     _records: pl.DataFrame = field(compare=False)  # of each note
 
     def by_row(self) -> pl.DataFrame:
-        """A row for each note or rejection, in the order given: `note_id`, `rejected` (the reason), and
-        for each model `<model>_perplexity`, `<model>_topic` (the main one) and `<model>_<id>`."""
+        """A row for each note or rejection, in the order given: `note_id`, `rejected` (the reason),
+        and `<model>_perplexity`, `<model>_topic` (the main one) and `<model>_<topic id>`."""
         rows = pl.concat(
             [self._records, self.rejected.select("record", rejected="reason")], how="diagonal"
         ).sort("record")

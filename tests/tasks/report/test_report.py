@@ -104,6 +104,7 @@ def test_html_in_a_name_or_a_value_stays_text_and_no_note_is_there(opened, night
     night(some[:150])
     name_topic(Workspace(tmp_path / "workspace"), "tpm", 0, HOSTILE)
     page = opened(run := night(some, {"gate.enabled": False}))
+    page.select_option("#field", "setting")
     page.select_option("#value", HOSTILE)
     assert HOSTILE in page.inner_text("#list")
     assert page.locator("img, b").count() == 0
