@@ -20,7 +20,7 @@ from clintopics.tasks.evaluate.terms import topic_terms
 
 SWEEPS = {"start_iterations": 200, "iterations": 100}
 # A seed moves perplexity by about as much as a sampler may, so the quick ones get several.
-SAMPLERS = {"exact": ("numba", 1, 3), "two threads": ("numba", 2, 3), "torch": ("torch", 2, 1)}
+SAMPLERS = {"exact": ("numba", 1, 6), "two threads": ("numba", 2, 6), "torch": ("torch", 2, 1)}
 
 
 def main(folder: Path) -> None:

@@ -7,6 +7,7 @@ CLINTOPICS_DATA=... python benchmarks/tpm_speed.py FOLDER /tmp/mallet
 import os
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -44,6 +45,12 @@ def sweep(sampler: CpuSampler, count: int) -> None:
         sampler.sweep()
 
 
+def side_by_side(samplers: list[CpuSampler]) -> None:
+    """They share nothing and never wait, so they show what a second core is worth."""
+    with ThreadPoolExecutor(len(samplers)) as pool:
+        list(pool.map(sweep, samplers, [SWEEPS] * len(samplers)))
+
+
 def tomotopy_lda(train: Notes, topics: int) -> tomotopy.LDAModel:
     model = tomotopy.LDAModel(k=topics, seed=0)
     for words in filter(None, word_lists(train)):
@@ -70,16 +77,20 @@ def main(folder: Path, mallet: Path) -> None:
             "tomotopy": partial(tomotopy_lda(train, topics).train, SWEEPS, workers=1),
             "one thread": partial(sweep, tpm_sampler(train, topics, 1), SWEEPS),
             "two threads": partial(sweep, tpm_sampler(train, topics, 2), SWEEPS),
+            "two samplers": partial(
+                side_by_side, [tpm_sampler(train, topics, 1) for _ in range(2)]
+            ),
         }
-        peer, one, two = np.array(list(in_turns(rivals, ROUNDS).values())) / SWEEPS
+        peer, one, two, pair = np.array(list(in_turns(rivals, ROUNDS).values())) / SWEEPS
         times = ", ".join(
             f"{n} {np.median(t) * 1000:.0f} ms"
-            for n, t in zip(rivals, (peer, one, two), strict=True)
+            for n, t in zip(rivals, (peer, one, two, pair), strict=True)
         )
         print(f"{topics} topics: {times}")
         print(
             f"  {np.median(one / peer):.2f} times tomotopy's time; "
-            f"two threads {np.median(one / two):.2f} times as fast"
+            f"two threads {np.median(one / two):.2f} times as fast, "
+            f"of at most {np.median(2 * one / pair):.2f} on this machine"
         )
         if topics == 50:
             seconds = mallet_seconds(train, mallet)

@@ -279,7 +279,9 @@ class TrackingSettings(Section):
 class Settings(Section):
     workspace: Path = Field(Path("workspace"), description="The folder that holds the runs")
     models: Annotated[list[ModelName], BeforeValidator(_listed), AfterValidator(_distinct)] = Field(
-        ["tpm", "metrnn"], min_length=1, description="The models to train"
+        ["tpm", "metrnn"],
+        min_length=1,
+        description="tpm, metrnn; the baselines lda, topmine, tng, prodlda, rnn, crnn, topicrnn",
     )
     device: str = Field(
         "auto",

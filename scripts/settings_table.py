@@ -1,18 +1,31 @@
 """Rewrites the table at the end of docs/settings.md from the settings' own descriptions."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
-from clintopics.schemas.loading import options
+from clintopics.schemas.loading import Option, options
 
 PAGE = Path(__file__).parents[1] / "docs/settings.md"
+RELATIVES = dict.fromkeys(["lda", "topmine", "tng"], "tpm") | dict.fromkeys(
+    ["rnn", "crnn", "topicrnn"], "metrnn"
+)
 HEADER = "| Setting | Default | Meaning |\n|---|---|---|\n"
 
 
+def _repeats(option: Option, every: dict[str, Option]) -> bool:
+    section, _, name = option.key.partition(".")
+    other = every.get(f"{RELATIVES.get(section)}.{name}")
+    return other is not None and replace(other, key=option.key) == option
+
+
 def table() -> str:
+    """What a model shares with TPM or MeTRNN is listed there alone."""
+    every = {option.key: option for option in options()}
     rows = [
         (f"`{o.key}`", "" if o.default is None else f"`{json.dumps(o.default)}`", o.description)
-        for o in options()
+        for o in every.values()
+        if not _repeats(o, every)
     ]
     cells = ([cell.replace("|", "\\|").replace("<", "&lt;") for cell in row] for row in rows)
     return HEADER + "".join(f"| {' | '.join(row)} |\n" for row in cells)

@@ -1,5 +1,6 @@
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,19 @@ def test_the_examples_on_tables_print_results(example_run, monkeypatch, capsys):
     for example, expected in zip(examples, ["(1_200, 3)", "phrase", "10 rows"], strict=True):
         exec(example, {})
         assert expected in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_walkthrough_leads_to_its_finding(real_data, prefect, cli, tmp_path, monkeypatch):
+    (tmp_path / "vaers").mkdir()
+    for name in re.findall(r"`(\d+VAERSData.zip)`", page("walkthrough")):
+        shutil.copy(real_data / "vaers" / name, tmp_path / "vaers")
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page("walkthrough"), re.DOTALL))
+    for command in blocks["sh"].splitlines():
+        cli(*command.split()[1:], env=prefect.environment)
+    monkeypatch.chdir(tmp_path)
+    exec(blocks["python"], found := {})
+    terms = found["run"].topic_terms.filter(topic_id=found["topic"], rank=1)["term"]
+    assert "chest" in " ".join(terms)
+    assert found["effects"]["value"][0] == "SMALL"
+    assert found["trend"]["period"][0].year == 2003

@@ -28,6 +28,7 @@ from clintopics.models.notes import Ids, Ints, starts_of
 T = TypeVar("T")
 
 _WORDS_A_THREAD = 250_000  # of the cut phrases, in a batch; it bounds the lists of moves
+_FEWEST_WORDS_A_THREAD = 2_000  # with fewer, waking the threads takes longer than the work
 
 
 class ThreadedSweep:
@@ -74,11 +75,12 @@ class ThreadedSweep:
     def __call__(self, seating: Seating, closing: Closing) -> float:
         log_weight = 0.0
         for turn in range(len(self._turns)):
-            log_weight += sum(self._apart(seating, partial(self._own, closing, turn)))
+            log_weight += sum(self._apart(seating, partial(self._own, closing, turn), self._on_all))
+        each = self._on_all if self._moves.shape[2] >= _FEWEST_WORDS_A_THREAD else self._in_turn
         for pieces in self._batches:
-            log_weight += sum(self._on_all(partial(self._draw, closing, pieces, seating)))
-            self._apart(seating, partial(self._move, closing))
-            self._on_all(partial(frozen.settle, seating, self._bookings))
+            log_weight += sum(each(partial(self._draw, closing, pieces, seating)))
+            self._apart(seating, partial(self._move, closing), each)
+            each(partial(frozen.settle, seating, self._bookings))
         return log_weight
 
     def _own(self, closing: Closing, turn: int, seating: Seating, thread: int) -> float:
@@ -105,7 +107,9 @@ class ThreadedSweep:
     def _notes(self, first: int, end: int) -> Tokens:
         return self._tokens._replace(note_starts=self._tokens.note_starts[first : end + 1])
 
-    def _apart(self, seating: Seating, work: Callable[[Seating, int], T]) -> list[T]:
+    def _apart(
+        self, seating: Seating, work: Callable[[Seating, int], T], each: Callable[..., list[T]]
+    ) -> list[T]:
         """Each thread changes a copy of the topics' totals, and the changes are added up."""
         root = seating.root
         copies = [
@@ -116,13 +120,16 @@ class ThreadedSweep:
             )
             for _ in self._scratches
         ]
-        results = self._on_all(lambda thread: work(seating._replace(root=copies[thread]), thread))
+        results = each(lambda thread: work(seating._replace(root=copies[thread]), thread))
         _add_totals(root, np.sum([copy.totals - root.totals for copy in copies], axis=0))
         return results
 
     def _on_all(self, work: Callable[[int], T]) -> list[T]:
         others = [self._pool.submit(work, thread) for thread in range(1, len(self._scratches))]
         return [work(0), *(other.result() for other in others)]
+
+    def _in_turn(self, work: Callable[[int], T]) -> list[T]:
+        return list(map(work, range(len(self._scratches))))
 
 
 def _pieces(work: Ints, count: int) -> Ints:

@@ -78,6 +78,7 @@ def experiment(settings: Settings) -> Iterator[Experiment]:
     """The store and the experiment are made if need be."""
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.WARNING)
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its own seven take minutes
     file, name = settings.tracking.database(), settings.tracking.experiment
     try:

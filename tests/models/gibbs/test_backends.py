@@ -6,6 +6,7 @@ import torch
 
 from clintopics.models.checkpoints import Checkpoint
 from clintopics.models.gibbs import sampler as samplers
+from clintopics.models.gibbs import threaded
 from clintopics.models.gibbs.families import first_priors
 from clintopics.models.gibbs.pitman_yor import resample_priors
 from clintopics.models.gibbs.restaurants import new_seating
@@ -23,6 +24,7 @@ GPU = pytest.param(1, "cuda", marks=[needs_gpu, pytest.mark.gpu])
 @pytest.fixture(autouse=True)
 def threads_on_small_corpora(monkeypatch):
     monkeypatch.setattr(samplers, "_FEWEST_WORDS_A_THREAD", 1)
+    monkeypatch.setattr(threaded, "_FEWEST_WORDS_A_THREAD", 1)
 
 
 def draw(count, seed):
