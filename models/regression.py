@@ -94,7 +94,9 @@ class _Sums:
         """The variance if all notes have one spread, and one correlation within a patient."""
         total = self._squares / self._notes
         shared = (self._products / max(self._pairs, 1)).clip(0, total)
-        return np.outer(self._by_patient, shared) + np.outer(self._by_note, total - shared)
+        return np.asarray(
+            self._by_patient[:, None] * shared + self._by_note[:, None] * (total - shared)
+        )
 
     def effective_patients(self) -> Reals:
         """About as many as the smaller of two groups has (Satterthwaite)."""

@@ -36,8 +36,9 @@ def _describe(error: BaseException) -> str:
     if type(error).__name__ == "OutOfMemoryError":  # torch's
         return "the GPU is out of memory. Set tpm.backend=numba or device=cpu, or use fewer topics."
     if "No space left on device" in str(error) or "Disk quota exceeded" in str(error):
+        path = f" ({error.filename})" if isinstance(error, OSError) and error.filename else ""
         return (
-            "the disk is full. Free some space, or lower nightly.keep_runs. "
+            f"the disk is full{path}. Free some space, or lower nightly.keep_runs. "
             "The next run takes up the training where it stopped."
         )
     if isinstance(error, OSError) and error.strerror:

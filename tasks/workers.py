@@ -16,7 +16,7 @@ from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import InputSettings, Settings
 from clintopics.tasks.guard import guarded
-from clintopics.tasks.progress import progress
+from clintopics.tasks.progress import log, progress
 from clintopics.tasks.runtime import check_device
 
 T = TypeVar("T")
@@ -89,6 +89,7 @@ def check_cluster(settings: Settings) -> None:
             f"The worker {blind[0]} cannot see {settings.workspace}. Mount it at the same path, "
             "and run the workers as its owner."
         )
+    log.info("cluster: %d worker(s) at %s", len(seen), settings.cluster)
 
 
 def _guarded_job(

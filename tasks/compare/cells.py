@@ -102,6 +102,7 @@ def try_cell(folder: Path, corpus: RunFolder, cell: Cell) -> Outcome | None:
         facts=run.facts().models[cell.model],
         topics=topic_listing(run, cell.model),
     )
+    log.info("compare: %s is done", cell.name)
     with whole_file(file) as unfinished:
         unfinished.write_text(outcome.model_dump_json(), encoding="utf-8")
     shutil.rmtree(own)

@@ -13,9 +13,9 @@ from clintopics.tasks.fingerprints import digest
 _NEAR_THE_BEST = 1.05  # of the validation perplexity
 _SCORES = ("valid_perplexity", "test_perplexity", "npmi", "phrase_npmi", "c_v", "topic_diversity")
 _PLOTTED = {
-    "valid_perplexity": "Validation perplexity",
-    "npmi": "NPMI",
-    "topic_diversity": "Diversity",
+    "valid_perplexity": "Validation perplexity (lower is better)",
+    "npmi": "NPMI (higher is better)",
+    "topic_diversity": "Diversity (higher is better)",
 }
 
 
@@ -89,6 +89,7 @@ def _plot(table: pl.DataFrame, file: Path) -> None:
     for axes, (score, title) in zip(panels, _PLOTTED.items(), strict=True):
         axes.set(title=title, xlabel="Topics" if curves else "")
         axes.grid(alpha=0.3)
+        axes.margins(0.08)
         for place, one in enumerate(series):
             style: dict[str, Any] = {"color": f"C{place}", "marker": "os^vDPX*"[place % 8]}
             if curves:

@@ -12,6 +12,7 @@ from clintopics.tasks.runtime import load_model
 
 _MOST_NOTES = 1000
 _FEWEST_NOTES = 10
+_LEAST_KNOWN = 0.8  # of a note's words; with fewer, the rest lack their context
 _RARELY = 0.95  # of the usual notes are less surprising
 
 
@@ -72,7 +73,7 @@ def _surprises(model: Model, notes: Notes) -> Reals:
     scored = model.log_probabilities(notes)
     known = (scored.words != UNKNOWN_ID) & (scored.words < notes.vocabulary_size)
     sizes, sums = scored.per_note(known * 1.0), scored.per_note(known * scored.log_probabilities)
-    mostly_known = sizes > np.diff(scored.note_starts) / 2
+    mostly_known = sizes >= _LEAST_KNOWN * np.diff(scored.note_starts).clip(1)
     return np.asarray(-sums[mostly_known] / sizes[mostly_known])
 
 

@@ -55,13 +55,13 @@ def _proportions(run: RunFolder, name: str, note_ids: pl.Series, topics: int) ->
     """`note_topics` has the notes in order, each with all its topics in the model's order."""
     wanted = pl.col("note_id").is_in(note_ids.implode())
     parts = (run.read("note_topics", f"{name}-{part}").filter(wanted) for part in run.parts())
-    return np.concatenate([part["weight"].to_numpy() for part in parts]).reshape(-1, topics)
+    return np.reshape(np.concatenate([part["weight"].to_numpy() for part in parts]), (-1, topics))
 
 
 def _examples(notes: pl.DataFrame, theta: Reals, count: int) -> pl.DataFrame:
     """One for a patient at most. A very short note is all one topic and shows nothing."""
     sizes: Ints = notes["size"].to_numpy()
-    long_enough = sizes >= min(_SHORTEST_EXAMPLE, np.median(sizes))
+    long_enough = sizes >= min(_SHORTEST_EXAMPLE, float(np.median(sizes)))
     return pl.concat(
         notes.with_columns(weight=weights)
         .filter(long_enough)

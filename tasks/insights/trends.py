@@ -28,7 +28,8 @@ def topic_trends(
     """Its column `topic` counts among θ's. The undated notes are the period null."""
     periods = dates.dt.truncate(_STEPS[unit])
     listed: list[date | None] = [*_periods(periods, _STEPS[unit])]
-    frames, shown = [], []
+    frames = []
+    shown: list[Mask] = []
     for period in listed + [None] * bool(dates.null_count()):
         notes = periods.eq_missing(period).to_numpy()
         count = len(np.unique(patients[notes]))

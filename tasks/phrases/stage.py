@@ -33,7 +33,7 @@ def find_phrases(run: RunFolder, settings: Settings) -> None:
         count += len(found)
     if settings.phrases.enabled:
         run.report(Facts(counts={"mentions": count}, resources=resources(settings.phrases)))
-        log.info("phrases: %s mentions; %s notes were new", f"{count:,}", f"{new:,}")
+        log.info("phrases: %s mention(s); %s note(s) tagged", f"{count:,}", f"{new:,}")
 
 
 def _find(

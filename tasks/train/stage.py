@@ -38,7 +38,7 @@ def train(run: RunFolder, settings: Settings, name: ModelName) -> None:
     parent = workspace.parent_of(run)
     reason = reason_for_cold(run, parent, settings, name)
     start = None if reason else parent
-    how = f"warm from {start.run_id}" if start else f"cold, since {reason}"
+    how = f"warm from {start.run_id}" if start else f"cold, since {reason}" if parent else "cold"
     log.info("train %s: %s words; %s", name, f"{run.facts().counts['train_words']:,}", how)
 
     folder = workspace.private_folder("checkpoints") / f"{name}-{_key(run, settings, name, start)}"

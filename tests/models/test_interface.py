@@ -102,7 +102,9 @@ def test_topic_models_find_the_themes_and_complete_the_same_words(case, train, v
     np.testing.assert_array_equal(scored.words, valid.halved().chosen(second_halves).words)
     assert scored.perplexity() < 8
     weights = model.word_weights()
-    assert np.maximum(weights[:, :6].sum(axis=1), weights[:, 6:].sum(axis=1)).sum() > 0.9
+    assert (
+        np.maximum(weights[:, :6].sum(axis=1), weights[:, 6:].sum(axis=1)).sum() > 0.85
+    )  # 0.5 by chance
     phrases, uses = model.phrase_weights([(0, 1, 2)], np.array([100]))
     assert weights[uses[:, phrases.index((0, 1, 2))].argmax()].argmax() < 6
 

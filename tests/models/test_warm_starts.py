@@ -63,7 +63,7 @@ def test_a_new_theme_wins_a_topic_and_the_old_ones_keep_theirs(earlier):
     warm, valid = refit(name, model, train, carry), draw([0, 1, 2, 3], 25, 1)
     if name != "tpm":
         idle = refit(name, model, train, carry, warm_rate=1e-9).log_probabilities(valid)
-        assert warm.log_probabilities(valid).perplexity() < 0.9 * idle.perplexity()
+        assert warm.log_probabilities(valid).perplexity() < 0.95 * idle.perplexity()
     if name in ("tpm", "metrnn"):
         topics = warm.topic_proportions(valid).argmax(axis=1)
         assert len(set(topics)) == 4

@@ -29,7 +29,7 @@ def full_disk():
     [
         (quoting, StageError, r"clean failed: ValueError at test_guard.py:\d+"),
         (explained, InputError, "Record 3 is bad"),
-        (full_disk, StageError, r"No space left on device \(/runs/notes\)"),
+        (full_disk, StageError, r"the disk is full \(/runs/notes\)"),
     ],
 )
 def test_an_error_leaves_a_stage_without_the_text_that_it_quoted(work, kind, message):

@@ -1,5 +1,6 @@
 """`clintopics score` and `suggest`."""
 
+import logging
 import math
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.workspace import Workspace, scratch_folder
 from clintopics.tasks.guard import guarded
+from clintopics.tasks.progress import log
 from clintopics.tasks.scoring.batch import SCORE_TABLES, check_output, counts_of, deliver, score
 from clintopics.tasks.scoring.suggestions import Prompt, read_prompt
 
@@ -44,7 +46,9 @@ def score_and_show(
         return
     say(f"Scored {counts['notes']:,} notes with {run.run_id}; {counts['rejected']:,} rejected.")
     if audited is not None:
-        say(f"Of {len(audited):,} notes with a known {field}, {len(odd):,} read like another.")
+        say(
+            f"Of {len(audited):,} notes with a known {field}, {len(odd):,} read like another {field}."
+        )
         _show_implausible(odd)
     if output:
         tables = ", ".join([*SCORE_TABLES, "audit"] if field else SCORE_TABLES)
@@ -68,6 +72,7 @@ def prompt_of(settings: Settings, text: str, pairs: list[str], model: str | None
         if not equals:
             raise SettingsError("--with takes FIELD=VALUE, such as age=70. Repeat it for several.")
         metadata.setdefault(field.strip(), []).append(value)
+    log.setLevel(logging.WARNING)  # the stages' counts of one prompt say nothing
     run = Workspace(settings.workspace).run()
     with scratch_folder(settings.workspace) as folder:
         return guarded(

@@ -52,7 +52,7 @@ def topic_table(
     every = _topics(run, model, terms)
     chosen = [row for row in every if only in (None, row["topic_id"])][:most]
     notes = ", from synthetic notes" if run.manifest["synthetic"] else ""
-    title = f"{len(chosen)} of {model}'s {len(every)} topics{notes}"
+    title = f"{f'{len(chosen)} of ' if chosen != every else ''}{model}'s {len(every)} topics{notes}"
     listing = table("id", "share", "npmi", "phrases", "words", title=title, lines=most is None)
     for row in chosen:
         listing.add_row(
