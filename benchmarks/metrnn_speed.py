@@ -61,7 +61,7 @@ def scoring_rate() -> None:
     model = Metrnn(new_network(train, MetrnnHyperparameters(start_iterations=0), Runtime()))
     # Only the products of the output and the cell count as scoring's work.
     network, square = model.network, torch.randn(2048, 2048)
-    weights = network.tables().output.numel() + sum(p.numel() for p in network.cell.parameters())
+    weights = network.embedding.numel() + sum(p.numel() for p in network.cell.parameters())
     work = 2 * weights * (len(valid.words) + len(valid)), 10 * 2 * len(square) ** 3
     rivals = {
         "scoring": lambda: model.log_probabilities(valid),

@@ -30,6 +30,10 @@ def log_probabilities(
             return functional.linear(features, output, bias).float()  # [N, some of C]
 
     def log_sum(output: Tensor, bias: Tensor) -> Tensor:
+        if not training and features.is_cpu:  # quickest, unless a logit overflows
+            sums = logits_of(output, bias).exp_().sum(-1).log_()
+            if sums.isfinite().all():
+                return sums
         logits = logits_of(output, bias)
         return logits[:, 0] - logits.log_softmax(-1)[:, 0]  # quicker than logsumexp
 

@@ -23,7 +23,9 @@ def test_a_held_back_night_says_why_and_can_be_promoted(
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     together = [subprocess.Popen(command, **options, **pipes) for _ in range(2)]
     ended = sorted((*process.communicate(timeout=600), process.returncode) for process in together)
-    outcomes = sorted(json.loads(out)["status"] if out else f"stopped: {err}" for out, err, _ in ended)
+    outcomes = sorted(
+        json.loads(out)["status"] if out else f"stopped: {err}" for out, err, _ in ended
+    )
     assert "promoted" in outcomes
     assert "unchanged" in outcomes or "Another run is writing" in outcomes[1]
     first = clintopics.load(tmp_path / "workspace")

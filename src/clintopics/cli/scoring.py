@@ -46,9 +46,7 @@ def score_and_show(
         return
     say(f"Scored {counts['notes']:,} notes with {run.run_id}; {counts['rejected']:,} rejected.")
     if audited is not None:
-        say(
-            f"Of {len(audited):,} notes with a known {field}, {len(odd):,} read like another {field}."
-        )
+        say(f"{len(odd):,} of {len(audited):,} notes read as if they had another {field}.")
         _show_implausible(odd)
     if output:
         tables = ", ".join([*SCORE_TABLES, "audit"] if field else SCORE_TABLES)

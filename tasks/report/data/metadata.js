@@ -14,7 +14,8 @@ function effectsOfTopic(model, place) {
   if (!model.values.length) {
     return [heading, aside("There is no metadata to tell by, or this model was trained on it, which would make the answer circular.")];
   }
-  const head = (_, value) => `${model.values[value][0]}: ${model.values[value][1]}`;
+  const alone = model.values.length > 1 && model.values.every(([field]) => field === model.values[0][0]);
+  const head = (_, value) => model.values[value].slice(alone ? 1 : 0, 2).join(": ");
   return [heading, strongest(model.effects.filter(([topic]) => topic === place), head)];
 }
 

@@ -121,7 +121,7 @@ function trendOf(model, topic) {
   });
   const shown = all.filter((point) => point.day && point.y !== null);
   const heading = html("h4", {}, "Over time");
-  if (!shown.length) return [heading, aside("The notes have no dates that can be used.")];
+  if (!shown.length) return [];
   const peak = shown.reduce((best, point) => ((point.low ?? 0) > (best.low ?? 0) ? point : best));
   const summary = `Its clearest peak is in ${peak.label}, at ${percent(peak.y)}.`;
   const dated = all.slice(shown[0].x, shown.at(-1).x + 1);

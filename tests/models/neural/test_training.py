@@ -90,6 +90,13 @@ def test_the_summed_loss_has_the_gradient_of_the_plain_one(train, kind, at_once,
     torch.testing.assert_close(fused, plain, atol=1e-3, rtol=1e-4)
 
 
+def test_scoring_in_chunks_survives_huge_logits(monkeypatch):
+    monkeypatch.setitem(softmax._LOGITS_AT_ONCE, (False, False), 2)
+    bias, zeros = torch.tensor([200.0, 199, -200, -300]), torch.zeros(4, 1)
+    found = softmax.log_probabilities(zeros[:1], zeros, bias, torch.tensor([1]), training=False)
+    assert found.item() == pytest.approx(bias.log_softmax(0)[1].item(), abs=1e-4)
+
+
 @pytest.mark.parametrize("adagrad", [False, True])
 def test_rows_end_where_a_dense_optimiser_would(adagrad):
     torch.manual_seed(0)
