@@ -6,7 +6,7 @@ ingest ─ clean ─ phrases ─ corpus ─┬─ train TPM ──── evaluat
 
 from typing import Any
 
-from prefect import flow
+from prefect import Task, flow
 from prefect.futures import wait
 from prefect.states import Completed
 
@@ -59,17 +59,16 @@ def pipeline(
 def _evaluated_models(run: RunFolder, settings: Settings) -> list[RunFolder]:
     """On a cluster all at once; here in turn, as each uses every core."""
 
-    def steps(model: ModelName) -> list[Any]:
-        return [persistent(s, settings, f"{s.name}-{model}") for s in (tasks.train, tasks.evaluate)]
+    def step(stage: Task[..., RunFolder], model: ModelName) -> Task[..., RunFolder]:
+        return persistent(stage, settings, f"{stage.name}-{model}")
 
     if not settings.cluster or settings.trains_in_groups():  # which need their workers free
         return [
-            evaluate(train(run, settings, model), settings, model)
-            for model in settings.models
-            for train, evaluate in [steps(model)]
+            step(tasks.evaluate, m)(step(tasks.train, m)(run, settings, m), settings, m)
+            for m in settings.models
         ]
-    trained = {model: steps(model)[0].submit(run, settings, model) for model in settings.models}
-    scored = [steps(model)[1].submit(fit, settings, model) for model, fit in trained.items()]
+    trained = {m: step(tasks.train, m).submit(run, settings, m) for m in settings.models}
+    scored = [step(tasks.evaluate, m).submit(fit, settings, m) for m, fit in trained.items()]
     wait(scored)
     for fit in trained.values():
         fit.result()  # raises the cause, and not that an earlier task failed

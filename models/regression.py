@@ -4,11 +4,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import linalg, sparse, stats
 
 from clintopics.models.notes import Ints, Mask, Reals, starts_of
 
 _NOTES_AT_ONCE = 10_000
+_NEGLIGIBLE = 1e-10  # of the largest eigenvalue
 
 
 class Estimates(NamedTuple):
@@ -33,7 +34,7 @@ def estimate(
     design, outcomes = design[order].astype(np.float64), outcomes[order]
     starts = starts_of(np.unique(patients, return_counts=True)[1])
     gram = (design.T @ design).toarray()
-    inverse = np.linalg.pinv(gram, 1e-10, hermitian=True)
+    inverse = np.linalg.pinv(gram, _NEGLIGIBLE, hermitian=True)
     coefficients = inverse @ (design.T @ outcomes)
     sums = _Sums(len(contrasts), outcomes.shape[1])
     edges = np.unique(np.searchsorted(starts, [*range(0, starts[-1], _NOTES_AT_ONCE), starts[-1]]))
@@ -54,6 +55,26 @@ def estimate(
     return Estimates(value, value - reach, value + reach, p_value)
 
 
+def crediting_ties(design: sparse.csr_array, contrasts: Reals, fields: Ints) -> Reals:
+    """The contrasts, for fields that partly determine each other, as wards do their hospital.
+
+    Many coefficients then fit equally well. A contrast is of those under which each other
+    field explains least, so what two fields share is credited to both. Any other stays as it is.
+    `fields` [P] numbers the field of each column.
+    """
+    design = design.astype(np.float64)
+    gram, sums = (design.T @ design).toarray(), design.sum(axis=0)
+    sizes, directions = np.linalg.eigh(gram)
+    least = _NEGLIGIBLE * sizes[-1]
+    ties, spread = directions[:, sizes <= least], gram - np.outer(sums, sums) / design.shape[0]
+    owners, credited = fields[np.abs(contrasts).argmax(axis=1)], contrasts.copy()
+    for field in np.unique(owners[~_estimable(contrasts, np.eye(len(gram)) - ties @ ties.T)]):
+        pull = ties.T @ (spread * (fields[:, None] == fields) * (fields != field))
+        shift = ties @ linalg.pinvh(pull @ ties, atol=least) @ pull
+        credited[owners == field] -= contrasts[owners == field] @ shift
+    return credited
+
+
 def q_values(p_values: Reals) -> Reals:
     """Benjamini and Hochberg's, over all that are not NaN."""
     found, tested = np.full_like(p_values, np.nan), ~np.isnan(p_values)
@@ -71,7 +92,7 @@ class _Sums:
 
     def __init__(self, contrasts: int, outcomes: int) -> None:
         self.clustered = np.zeros((contrasts, outcomes))
-        self._by_note, self._by_patient, self._fourths = np.zeros((3, contrasts))
+        self._by_note, self._by_patient, self._shares, self._fourths = np.zeros((4, contrasts))
         self._squares, self._products = np.zeros((2, outcomes))  # of one patient's errors
         self._notes = self._pairs = 0
 
@@ -85,7 +106,10 @@ class _Sums:
         by_patient, squares = np.add.reduceat(weights, starts[:-1]) ** 2, (errors**2).sum(axis=0)
         self._by_note += (weights**2).sum(axis=0)
         self._by_patient += by_patient.sum(axis=0)
-        self._fourths += (by_patient**2).sum(axis=0)
+        # A patient's weights cancel where the patient is on both sides of a contrast.
+        shares = np.maximum(by_patient, np.add.reduceat(weights**2, starts[:-1]))
+        self._shares += shares.sum(axis=0)
+        self._fourths += (shares**2).sum(axis=0)
         self._squares += squares
         self._products += (np.add.reduceat(errors, starts[:-1]) ** 2).sum(axis=0) - squares
         self._notes, self._pairs = self._notes + len(errors), self._pairs + int(sizes @ (sizes - 1))
@@ -100,4 +124,4 @@ class _Sums:
 
     def effective_patients(self) -> Reals:
         """About as many as the smaller of two groups has (Satterthwaite)."""
-        return np.asarray(self._by_patient**2 / self._fourths)
+        return np.asarray(self._shares**2 / self._fourths)

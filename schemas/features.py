@@ -1,5 +1,6 @@
 """How metadata becomes the vector x. Fitted on the training split and saved with the models."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -34,6 +35,13 @@ class MetadataEncoding(BaseModel):
     @property
     def width(self) -> int:
         return sum(field.width for field in self.fields)
+
+    def spans(self) -> Iterator[tuple[FieldEncoding, slice]]:
+        """Each field with its columns of x."""
+        first = 0
+        for field in self.fields:
+            yield field, slice(first, first + field.width)
+            first += field.width
 
     def columns(self) -> list[tuple[str, FieldKind, str | int]]:
         """What each column of x stands for. Numbers stand for OTHER, MISSING and scaled values."""

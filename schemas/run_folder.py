@@ -110,6 +110,11 @@ class RunFolder:
     def parts(self) -> list[str]:
         return sorted(file.stem for file in (self.path / "notes").glob("*.parquet"))
 
+    def holds_all(self, notes: pl.LazyFrame, by: str) -> bool:
+        """Whether it has each of those notes, as told by that column of its identities."""
+        own = self.ledger.scan("identities").select(by)
+        return notes.join(own, on=by, how="anti").head(1).collect().is_empty()
+
     def write_work(self, name: str, part: str, frame: pl.DataFrame) -> None:
         Parts(self.work).write(name, part, frame)
 

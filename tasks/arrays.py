@@ -60,10 +60,10 @@ def rows_of(run: RunFolder, part: str) -> pl.DataFrame:
     return run.read("corpus", part).hstack(known.collect())
 
 
-def stamps(run: RunFolder, split: str | None = None) -> pl.DataFrame:
-    """`note_id, split, content, stamp`, in order. `content` changes only with a note's text."""
+def digests(run: RunFolder, split: str | None = None) -> pl.DataFrame:
+    """`note_id, split, content, text_digest`, in order. The last ignores white space."""
     rows = run.scan("corpus").select("note_id", "split").collect()
-    rows = rows.hstack(run.ledger.scan("identities").select("content", "stamp").collect())
+    rows = rows.hstack(run.ledger.scan("identities").select("content", "text_digest").collect())
     return rows.filter(split=split) if split else rows
 
 

@@ -171,7 +171,8 @@ def track(run: RunFolder, settings: Settings) -> RunFolder:
 @_stage
 def score(settings: Settings, output: Path, audit: str | None) -> dict[str, int]:
     run = Workspace(settings.workspace).run()
-    return guarded("score", partial(score_into, run, settings, output, audit))
+    counts, _ = guarded("score", partial(score_into, run, settings, output, audit))
+    return counts
 
 
 @_stage

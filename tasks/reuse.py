@@ -64,11 +64,8 @@ def over_new_notes(stage: str, recipe: str, work: Work, run: RunFolder, settings
 
 def forget_absent(run: RunFolder, workspace: Workspace) -> None:
     """For a run that ends before the text stages: drops a cache that has notes which it lacks."""
-    present = run.ledger.scan("identities").select("content")
     for cache in list(workspace.path.glob("cache/*")):
-        if len(
-            Parts(cache).scan("places").join(present, on="content", how="anti").head(1).collect()
-        ):
+        if not run.holds_all(Parts(cache).scan("places"), "content"):
             shutil.rmtree(cache.rename(run.work / "old cache"))
 
 

@@ -1,6 +1,8 @@
 """Notes that are given as paths or as a frame."""
 
+import glob
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import polars as pl
 
 from clintopics.schemas.errors import InputError
+from clintopics.schemas.secrets import is_address
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.workspace import FRAME_FILE
 
@@ -20,9 +23,22 @@ Input: TypeAlias = "PathLike | Sequence[PathLike] | pl.DataFrame | pl.LazyFrame 
 
 def paths_of(notes: "Input | None") -> Sequence[PathLike] | None:
     """None for a frame."""
-    if isinstance(notes, str | os.PathLike):
-        return [notes]
-    return [] if notes is None else notes if isinstance(notes, Sequence) else None
+    paths = [notes] if isinstance(notes, str | os.PathLike) else [] if notes is None else notes
+    if not isinstance(paths, Sequence):
+        return None
+    if not all(map(_may_be_path, paths)):
+        raise InputError(
+            "An input is no file or folder, and is not repeated here, as it may be a note. "
+            'Check the path, or give notes as a frame: pl.DataFrame({"text": notes}).'
+        )
+    return paths
+
+
+def _may_be_path(given: object) -> bool:
+    if not isinstance(given, str):
+        return isinstance(given, os.PathLike)
+    prose = re.search(r"\s", given) and not re.search(r"\S\.[A-Za-z]\w*\Z", given)
+    return not prose or is_address(given) or bool(glob.glob(given)) or os.path.lexists(given)  # noqa: PTH207
 
 
 def reading_frame(settings: Settings, frame: Any, folder: Path) -> Settings:

@@ -102,7 +102,8 @@ class Run:
         `audit` names a categorical field whose recorded values to check. `settings` may say how to
         read the notes, as in `{"input.text": "body"}`.
         """
-        from clintopics.tasks.scoring.batch import SCORE_TABLES, score
+        from clintopics.tasks.scoring.batch import audit_of, score
+        from clintopics.tasks.scoring.output import SCORE_TABLES
 
         paths = paths_of(notes)
         given = load_settings(None, flatten(settings or {}) | {"input.paths": list(paths or [])})
@@ -111,9 +112,7 @@ class Run:
             batch = guarded("score", partial(score, self._folder, given, folder, audit))
             places = batch.scan("notes").select("note_id", "record").collect()
             tables = {name: batch.scan(name).collect() for name in SCORE_TABLES}
-            audited = (
-                batch.scan("audit").sort("log_ratio", descending=True).collect() if audit else None
-            )
+            audited = audit_of(batch)
         return Scores(**tables, audit=audited, _records=places)
 
     def suggest(

@@ -77,10 +77,7 @@ def metadata_terms(corpus: Corpus, model: Model, count: int) -> Iterator[dict[st
         return
     uses = np.asarray(corpus.split("train").metadata.sum(axis=0), np.float64)
     vocabulary = corpus.vocabulary
-    first = 0
-    for field in corpus.encoding.fields:
-        columns = slice(first, first + field.width)
-        first += field.width
+    for field, columns in corpus.encoding.spans():
         values, logits, prevalence = _values(field, weights[columns], uses[columns])
         if not values or np.count_nonzero(prevalence) < 2:
             continue

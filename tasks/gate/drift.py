@@ -7,7 +7,7 @@ from clintopics.models.interface import Model
 from clintopics.models.notes import Notes, Reals
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.arrays import UNKNOWN_ID, Corpus, rows_of, stamps
+from clintopics.tasks.arrays import UNKNOWN_ID, Corpus, digests, rows_of
 from clintopics.tasks.runtime import load_model
 
 _MOST_NOTES = 1000
@@ -18,7 +18,7 @@ _RARELY = 0.95  # of the usual notes are less surprising
 
 def measure_drift(run: RunFolder, current: RunFolder, settings: Settings) -> dict[str, float]:
     """The usual is the current run's validation notes, which it has not learnt either."""
-    now, before = stamps(run), stamps(current)
+    now, before = digests(run), digests(current)
     fresh = now.join(before, on="content", how="anti")
     old, new = Corpus(current), Corpus(run)
     drift: dict[str, float] = {
@@ -41,12 +41,10 @@ def measure_drift(run: RunFolder, current: RunFolder, settings: Settings) -> dic
     )
     for name, notes in zip(("unknown_words", "usual_unknown_words"), pair, strict=True):
         drift[name] = float((notes.words == UNKNOWN_ID).sum() / max(len(notes.words), 1))
-    first = 0
-    for field in old.encoding.fields:
+    for field, columns in old.encoding.spans():
         if field.labelled:
-            uses = [notes.metadata[:, first : first + field.width].sum(axis=0) for notes in pair]
+            uses = [notes.metadata[:, columns].sum(axis=0) for notes in pair]
             drift[f"level_shift.{field.name}"] = _distance(*uses)
-        first += field.width
     for name, facts in current.manifest().models.items():
         model = load_model(current, name, settings)
         surprises, usual = (_surprises(model, notes) for notes in pair)

@@ -7,7 +7,7 @@ import polars as pl
 from scipy.special import xlogy
 
 from clintopics.schemas.run_folder import RunFolder
-from clintopics.tasks.arrays import stamps
+from clintopics.tasks.arrays import digests
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def _scored(run: RunFolder, model: str) -> pl.DataFrame:
         .filter(split="valid")
         .select("note_id", tail="words")
         .join(scores, on="note_id")
-        .join(stamps(run).lazy(), on="note_id")
+        .join(digests(run).lazy(), on="note_id")
         .with_columns(pl.col("tail").list.tail(pl.col("words")))
         .sort("note_id")
         .unique("content", keep="first")

@@ -11,6 +11,7 @@ from clintopics.tasks.ingest.exports import Export, KnownJoin, recognise
 from clintopics.tasks.ingest.joins import SideTable
 from clintopics.tasks.ingest.names import key_of, text_keys
 from clintopics.tasks.ingest.sources.base import Source
+from clintopics.tasks.ingest.sources.note_files import TextFiles
 from clintopics.tasks.ingest.sources.opening import open_join, open_sources
 
 
@@ -58,9 +59,9 @@ def find_layout(settings: InputSettings, workspace: Path | None = None) -> Layou
         raise InputError("Every input is a side table of input.joins. Name the notes as well.")
     tables, others = _note_tables(candidates, settings)
     if any(table.source.tabular for table in tables):
-        beside = [table for table in tables if table.source.format == "text"]
-        strays += [table.source.as_strays("text_file_beside_tables") for table in beside]
-        tables = [table for table in tables if table not in beside]
+        beside = [t.source for t in tables if type(t.source) is TextFiles]
+        strays += [source.as_strays("text_file_beside_tables") for source in beside]
+        tables = [table for table in tables if table.source not in beside]
     _check_patients(tables)
 
     known, unread = _known_sides(tables, others)
@@ -88,23 +89,22 @@ def _note_tables(
     """A folder, archive or workbook may hold other tables beside the notes."""
     filled = [source for source in sources if source.named or not source.empty] or sources
     exports = {source: recognise(source) if settings.exports else Export() for source in filled}
-    chosen = [s for s in filled if s.tabular and exports[s].name]
-    recognised, wanted = bool(chosen), text_keys(settings)
-    for source in filled:
-        may_be_notes = not recognised or source.named or not source.tabular
-        if may_be_notes and source not in chosen and wanted & set(map(key_of, source.columns)):
-            chosen.append(source)
-    others = [source for source in filled if source not in chosen]
-    tables = []
-    for source in filled if chosen else filled[:1]:
-        lacking = source in others and (
-            not chosen or (source.named and not recognised) or _resembles(source, chosen)
-        )
-        joins = any(exports[notes].join_for(source) for notes in chosen) if lacking else False
-        if source not in others or (lacking and not joins):
-            roles = choose_roles(source, exports[source], settings)
-            tables.append(NoteTable(source, exports[source], roles))
-    read = {table.source for table in tables}
+    known = [source for source in filled if source.tabular and exports[source].name]
+
+    def has_text(source: Source) -> bool:
+        """Beside a known export, a table that was merely found is one of its side tables."""
+        eligible = not known or source.named or not source.tabular
+        return eligible and not text_keys(settings).isdisjoint(map(key_of, source.columns))
+
+    chosen = [source for source in filled if source in known or has_text(source)]
+
+    def meant_as_notes(source: Source) -> bool:
+        """Then its lack of a text column is an error, which `choose_roles` raises."""
+        likely = (source.named and not known) or _resembles(source, chosen)
+        return likely and not any(exports[notes].join_for(source) for notes in chosen)
+
+    read = [s for s in filled if s in chosen or meant_as_notes(s)] if chosen else filled[:1]
+    tables = [NoteTable(s, exports[s], choose_roles(s, exports[s], settings)) for s in read]
     return tables, [source for source in sources if source not in read]
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from clintopics.models.notes import Ints, Reals
-from clintopics.models.regression import estimate, q_values
+from clintopics.models.notes import Ints, Mask, Reals
+from clintopics.models.regression import crediting_ties, estimate, q_values
 from clintopics.schemas.features import FieldEncoding, MetadataEncoding
 
 
@@ -16,7 +16,8 @@ class _Contrast(NamedTuple):
     field: str
     value: str
     weights: Reals  # on the field's columns
-    notes: Ints  # those that have the value
+    notes: Mask  # those that have the value
+    rest: Mask  # those that they are compared with
 
 
 def topic_effects(
@@ -28,18 +29,19 @@ def topic_effects(
     min_patients: int,
 ) -> pl.DataFrame:
     """Its column `topic` counts among θ's."""
-    rows, weights, first = [], [], 1  # after the intercept
-    for field in encoding.fields:
-        for contrast in _contrasts(field, metadata[:, first - 1 : first - 1 + field.width].tocsc()):
-            count = len(np.unique(patients[contrast.notes]))
-            if count >= min_patients:
-                rows.append((contrast.field, contrast.value, len(contrast.notes), count))
-                weights.append(
-                    np.pad(contrast.weights, (first, encoding.width + 1 - first - field.width))
-                )
-        first += field.width
+    rows, weights = [], []
+    for field, columns in encoding.spans():
+        for contrast in _contrasts(field, metadata[:, columns].tocsc()):
+            count, rest = (len(np.unique(patients[n])) for n in (contrast.notes, contrast.rest))
+            if min(count, rest) >= min_patients:
+                rows.append((contrast.field, contrast.value, int(contrast.notes.sum()), count))
+                margins = 1 + columns.start, encoding.width - columns.stop  # 1 for the intercept
+                weights.append(np.pad(contrast.weights, margins))
     design = sparse.hstack([sparse.csr_array(np.ones((len(theta), 1))), metadata], "csr")
-    found = estimate(design, theta, np.reshape(weights, (len(rows), encoding.width + 1)), patients)
+    widths = [1, *(field.width for field in encoding.fields)]
+    fields = np.repeat(np.arange(len(widths)), widths)
+    contrasts = crediting_ties(design, np.reshape(weights, (len(rows), len(fields))), fields)
+    found = estimate(design, theta, contrasts, patients)
     schema = {"field": pl.String, "value": pl.String, "notes": pl.Int64, "patients": pl.Int64}
     topics = pl.DataFrame({"topic": range(theta.shape[1])})
     columns = dict(zip(("effect", "low", "high", "p_value"), found, strict=True))
@@ -54,16 +56,15 @@ def topic_effects(
 
 def _contrasts(field: FieldEncoding, x: sparse.csc_array) -> Iterator[_Contrast]:
     """A level against the field's others; a label against its absence; a step of a number."""
-    uses = np.asarray(x.sum(axis=0), np.float64)
+    uses, present = np.asarray(x.sum(axis=0), np.float64), x[:, [-1]].toarray().ravel() == 0
     for column, level in enumerate(field.levels):
-        weights = np.zeros(field.width)
+        weights, has = np.zeros(field.width), x[:, [column]].toarray().ravel() > 0
         if field.kind == "categorical":
-            if not (others := uses[:-1].sum() - uses[column]):
-                continue
-            weights[:-1] = -uses[:-1] / others
+            weights[:-1] = -uses[:-1] / max(uses[:-1].sum() - uses[column], 1)
         weights[column] = 1
-        yield _Contrast(field.name, level, weights, x[:, [column]].nonzero()[0])
+        rest = ~has & present if field.kind == "categorical" else ~has
+        yield _Contrast(field.name, level, weights, has, rest)
     if field.kind == "numeric" and field.scale:
         step = 10 ** np.floor(np.log10(field.scale[0]))
-        present = np.flatnonzero(x[:, [1]].toarray() == 0)
-        yield _Contrast(field.name, f"+{step:g}", np.array([step / field.scale[0], 0]), present)
+        weights = np.array([step / field.scale[0], 0])
+        yield _Contrast(field.name, f"+{step:g}", weights, present, present)

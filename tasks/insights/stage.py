@@ -32,7 +32,8 @@ def find_insights(run: RunFolder, settings: Settings) -> None:
                 given = corpus.encoding, metadata, theta, patients
                 found["topic_effects"] = topic_effects(*given, min_patients=least)
             if not shifted and notes["date"].count():
-                unit = unit_for(notes["date"]) if chosen.period == "auto" else chosen.period
+                suited = unit_for(notes["date"], min_patients=least)
+                unit = suited if chosen.period == "auto" else chosen.period
                 given_dates = notes["date"], theta, patients
                 found["topic_trends"] = topic_trends(*given_dates, unit=unit, min_patients=least)
         for table in _TABLES:

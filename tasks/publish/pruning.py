@@ -21,13 +21,12 @@ def prune(workspace: Workspace, keep: int) -> None:
 def purge(workspace: Workspace, newest: RunFolder) -> None:
     """A run is innocent if the newest has all its notes, as they were, and so are the runs that it
     started warm from. One of those that has been pruned counts as guilty."""
-    present = newest.ledger.scan("identities").select("stamp")
     innocent, guilty = {newest.run_id}, []
     for run in workspace.published():
         manifest = run.manifest()
-        gone = run.ledger.scan("identities").join(present, on="stamp", how="anti").head(1).collect()
+        intact = newest.holds_all(run.ledger.scan("identities"), "stamp")
         warm = any(model.start == "warm" for model in manifest.models.values())
-        if gone.is_empty() and (not warm or manifest.parent_run_id in innocent):
+        if intact and (not warm or manifest.parent_run_id in innocent):
             innocent.add(run.run_id)
         else:
             guilty.append(run)

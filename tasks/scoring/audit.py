@@ -40,8 +40,8 @@ def audit(batch: RunFolder, name: str, model_name: str, model: Model) -> None:
     if name not in batch.facts().metadata:
         raise InputError(f"The notes have no column {name!r} to audit. Add it.")
     corpus, column = Corpus(batch), pl.col(METADATA_PREFIX + name)
-    (field,) = (field for field in corpus.encoding.fields if field.name == name)
-    first = corpus.encoding.columns().index((name, field.kind, field.levels[0]))
+    field, columns = next(span for span in corpus.encoding.spans() if span[0].name == name)
+    first = columns.start
     for part in batch.parts():
         rows = rows_of(batch, part).filter(HAS_KNOWN_WORD, column.is_in(field.levels))
         likelihoods = under_each_value(model, corpus.arrays(rows), first, len(field.levels))

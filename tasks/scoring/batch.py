@@ -1,13 +1,13 @@
 """Takes new notes through a run's own cleaning, lexicon and vocabulary, and scores them."""
 
-import shutil
 from pathlib import Path
 
-from clintopics.schemas.errors import SettingsError
+import polars as pl
+
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import AUDIT
-from clintopics.schemas.workspace import PRIVATE, scratch_folder
+from clintopics.schemas.workspace import scratch_folder
 from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.clean.stage import clean
 from clintopics.tasks.corpus.stage import cut_new_notes
@@ -19,10 +19,9 @@ from clintopics.tasks.progress import log
 from clintopics.tasks.recipe import load_recipe
 from clintopics.tasks.runtime import load_model
 from clintopics.tasks.scoring.audit import audit, auditor
+from clintopics.tasks.scoring.output import SCORE_TABLES, check_output, deliver
 from clintopics.tasks.scoring.reading import input_for
 
-SCORE_TABLES = ("note_topics", "note_scores", "mentions", "rejected")
-_LISTING = ".scored"  # in the output: the files that scoring may replace
 _OF_THE_MACHINE = ("workspace", "device", "threads", "shard_characters")
 
 
@@ -64,50 +63,23 @@ def score(run: RunFolder, given: Settings, scratch: Path, field: str | None = No
 
 
 def score_into(
-    run: RunFolder, given: Settings, folder: Path, field: str | None = None
-) -> dict[str, int]:
-    """Writes those tables there, and returns the counts of records, notes and rejections."""
-    check_output(folder, given.workspace)
+    run: RunFolder, given: Settings, folder: Path | None, field: str | None = None
+) -> tuple[dict[str, int], pl.DataFrame | None]:
+    """Writes those tables there. Returns the counts of records, notes and rejections, and the
+    audit."""
+    if folder:
+        check_output(folder, given.workspace)
     with scratch_folder(given.workspace) as scratch:
         batch = score(run, given, scratch, field)
-        deliver(batch, folder)
-        return counts_of(batch)
+        counts = {name: batch.facts().counts[name] for name in ("records", "notes", "rejected")}
+        audited = audit_of(batch)
+        if folder:
+            deliver(batch, folder)
+    return counts, audited
 
 
-def counts_of(batch: RunFolder) -> dict[str, int]:
-    return {name: batch.facts().counts[name] for name in ("records", "notes", "rejected")}
-
-
-def check_output(folder: Path, workspace: Path) -> None:
-    """Before the work is done. Only the tables of an earlier scoring may be replaced."""
-    if folder.resolve().is_relative_to(workspace.resolve()):
-        raise SettingsError(f"The output {folder} is inside the workspace. Choose another folder.")
-    written = _written(folder)
-    for table in (folder / name for name in (*SCORE_TABLES, "audit")):
-        if table.is_file() or {file.relative_to(folder) for file in table.glob("*")} - written:
-            raise SettingsError(f"{table} holds files that scoring did not write. Choose another.")
-    try:
-        folder.mkdir(PRIVATE, parents=True, exist_ok=True)
-    except OSError as error:
-        raise SettingsError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another."
-        ) from None
-
-
-def _written(folder: Path) -> set[Path]:
-    listing = folder / _LISTING
-    return set(map(Path, listing.read_text("utf-8").split())) if listing.exists() else set()
-
-
-def deliver(batch: RunFolder, folder: Path) -> None:
-    files = (f for name in (*SCORE_TABLES, "audit") for f in (batch.path / name).glob("*"))
-    written = _written(folder) | {file.relative_to(batch.path) for file in files}
-    (folder / _LISTING).write_text("\n".join(map(str, sorted(written))), encoding="utf-8")
-    shutil.rmtree(folder / "audit", ignore_errors=True)  # it would not be of these notes
-    for name in filter(batch.has, (*SCORE_TABLES, "audit")):
-        coming = folder / f".{name}.unfinished"
-        shutil.rmtree(coming, ignore_errors=True)
-        (batch.path / name).chmod(PRIVATE)
-        shutil.move(batch.path / name, coming)
-        shutil.rmtree(folder / name, ignore_errors=True)
-        coming.rename(folder / name)
+def audit_of(batch: RunFolder) -> pl.DataFrame | None:
+    """The least plausible first."""
+    if not batch.has("audit"):
+        return None
+    return batch.scan("audit").sort("log_ratio", descending=True).collect()

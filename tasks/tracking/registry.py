@@ -1,5 +1,6 @@
 """Registers each run as one model that holds all its trained ones, and moves `champion`."""
 
+import os
 import shutil
 import warnings
 from contextlib import suppress
@@ -44,7 +45,8 @@ def register(store: Experiment, settings: Settings, run: RunFolder, mlflow_run: 
         client.log_artifacts(mlflow_run, str(model), "model")
     if not client.search_registered_models(f"name = '{name}'"):
         client.create_registered_model(name)
-    client.create_model_version(name, f"{artifacts}/model", mlflow_run, {"run_id": run.run_id})
+    tags = {"run_id": run.run_id, "workspace": str(workspace.path.resolve())}
+    client.create_model_version(name, f"{artifacts}/model", mlflow_run, tags)
 
 
 def crown(store: Experiment, run: RunFolder) -> None:
@@ -57,6 +59,9 @@ def crown(store: Experiment, run: RunFolder) -> None:
 def forget(store: Experiment, settings: Settings, run_id: str) -> None:
     """Deletes a run's registered model. MLflow's own deleting would leave the weights."""
     for model in _versions(store, run_id):
+        owner = Workspace(Path(model.tags["workspace"]))
+        if owner.path != settings.workspace.resolve() and os.access(owner.runs / run_id, os.F_OK):
+            continue  # this workspace is a copy, and the original still has the run
         delete_weights(settings, model.source.removesuffix("/model"))
         store.client.delete_model_version(model.name, model.version)
 

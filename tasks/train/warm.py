@@ -3,13 +3,14 @@
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import polars as pl
 
 from clintopics.models.interface import Carry
 from clintopics.models.notes import Mask
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import ModelName, Settings
 from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.arrays import Corpus, stamps
+from clintopics.tasks.arrays import Corpus, digests
 
 _MOST_FRESH = 0.5  # of the training notes
 
@@ -49,14 +50,13 @@ def carry(run: RunFolder, parent: RunFolder) -> Carry:
 
 
 def _fresh(run: RunFolder, parent: RunFolder) -> Mask:
-    now, before = (stamps(one, "train")["content"] for one in (run, parent))
+    now, before = (digests(one, "train")["content"] for one in (run, parent))
     return np.asarray(~now.is_in(before.implode()))
 
 
 def _reason_in_the_notes(run: RunFolder, parent: RunFolder) -> str | None:
     def texts(of: RunFolder, *splits: str) -> set[str]:
-        digests = of.ledger.scan("identities").select("text_digest").collect().to_series()
-        return set(digests.filter(stamps(of)["split"].is_in(splits)))
+        return set(digests(of).filter(pl.col("split").is_in(splits))["text_digest"])
 
     # Only input.split can do this. Copies that it puts on both sides are the user's choice.
     if (texts(parent, "train") - texts(run, "train")) & texts(run, "valid", "test"):

@@ -63,6 +63,11 @@ def show_marked(title: str, text: str, mentions: list[dict[str, Any]]) -> None:
     console().print(marked)
 
 
+def show_legend() -> None:
+    groups = [Text(group, style) for group, style in GROUP_STYLES.items()]
+    console().print(Text(" ").join([Text("Phrases:"), *groups, Text("negated", "strike")]))
+
+
 def near(path: Path) -> str:
     """Relative to the working directory, if it is inside."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

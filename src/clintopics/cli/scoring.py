@@ -12,7 +12,8 @@ from clintopics.schemas.settings import Settings
 from clintopics.schemas.workspace import Workspace, scratch_folder
 from clintopics.tasks.guard import guarded
 from clintopics.tasks.progress import log
-from clintopics.tasks.scoring.batch import SCORE_TABLES, check_output, counts_of, deliver, score
+from clintopics.tasks.scoring.batch import score_into
+from clintopics.tasks.scoring.output import SCORE_TABLES
 from clintopics.tasks.scoring.suggestions import Prompt, read_prompt
 
 _NOTES_LISTED = 30
@@ -24,19 +25,8 @@ def score_and_show(
     if not output and not field:
         raise SettingsError("Say where the tables go with --output DIR.")
     run = Workspace(settings.workspace).run()
-    with scratch_folder(settings.workspace) as scratch:
-        if output:
-            check_output(output, settings.workspace)
-        batch = guarded("score", partial(score, run, settings, scratch, field))
-        counts = counts_of(batch)
-        audited = batch.scan("audit").drop("run_id").collect() if field else None
-        if output:
-            guarded("score", partial(deliver, batch, output))
-    odd = (
-        []
-        if audited is None
-        else audited.filter("implausible").sort("log_ratio", descending=True).to_dicts()
-    )
+    counts, audited = guarded("score", partial(score_into, run, settings, output, field))
+    odd = [] if audited is None else audited.filter("implausible").drop("run_id").to_dicts()
     if as_json:
         place = output and output.absolute()
         print_json(

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 from rich.table import Table
 
-from clintopics.cli.output import console, print_json, printable, show_marked, table
+from clintopics.cli.output import console, print_json, printable, show_legend, show_marked, table
 from clintopics.results import Run
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.workspace import Workspace
@@ -40,6 +40,7 @@ def show_examples(run: Run, model: str, topic: int | None, *, as_json: bool) -> 
     found = (
         run.scan("mentions").filter(pl.col("note_id").is_in(notes["note_id"].implode())).collect()
     )
+    show_legend()
     kind = "Synthetic note" if run.manifest["synthetic"] else "Note"
     for _, weight, note_id, text in notes.iter_rows():
         mentions = found.filter(note_id=note_id).to_dicts()

@@ -55,9 +55,6 @@ class Source(ABC):
             content.update(repr((record.cells, record.fault)).encode(errors="replace"))
         return content.hexdigest()
 
-    def as_strays(self, reason: str) -> "Source":
-        raise NotImplementedError
-
     @contextmanager
     def explained(self) -> Iterator[None]:
         damage: tuple[type[Exception], ...] = (*DAMAGE, *self.damage)

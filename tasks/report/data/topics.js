@@ -31,8 +31,8 @@ function showModel(model) {
   const rising = order.filter((place) => isRising(model, model.topics[place]));
   const period = rising.length && periodName(model.periods[lastPeriod(model)][0], model.unit);
   show("rising", rising.length ? [html("strong", {}, `Rising in ${period}:`), rising.map((place) => topicLink(model, place))] : []);
-  showMatches();
   showTopic(order[0]);
+  showMatches();
 }
 
 function listItem(topic, place) {
@@ -143,13 +143,18 @@ function trendOf(model, topic) {
   ];
 }
 
-// Whole matches first, then those at the start of a word. Labels come the commonest first.
+// A label is one spelling of its word, so "seizures" must find "seizure".
+const base = (text) => text.replace(/(?<=\p{L}{3})(?:ies|es|s|ed|ing|e|y)$/u, "");
+
+// Whole matches first, then other forms, then those at the start of a word. Labels come the commonest first.
 function matchesOf(query) {
-  const found = [[], [], []];
-  data.labels.forEach((label, term) => {
-    const at = label.toLowerCase().indexOf(query);
-    if (at < 0 || !state.model.homes[term].length) return;
-    found[label.length === query.length ? 0 : at === 0 || label[at - 1] === " " ? 1 : 2].push(term);
+  const [found, stem] = [[[], [], [], []], base(query)];
+  data.labels.forEach((written, term) => {
+    const label = written.toLowerCase();
+    if (!label.includes(stem) || !state.model.homes[term].length) return;
+    const words = label.split(" ").map(base).join(" ");
+    const fits = [label === query, base(label) === stem, ` ${label}`.includes(` ${query}`) || ` ${words} `.includes(` ${stem} `), label.includes(query)];
+    found[fits.indexOf(true)]?.push(term);
   });
   return found.flat();
 }

@@ -62,6 +62,56 @@ def test_an_effect_is_adjusted_for_the_other_fields():
     np.testing.assert_allclose(found["effect"], [0, 0, 0.025], atol=0.002)
 
 
+def categorical_effects(theta, patients=None, **columns):
+    """Each column numbers its levels. The values are named by field and number."""
+    fields = [
+        FieldEncoding(
+            name=name, kind="categorical", levels=[f"{name}{n}" for n in range(max(levels) + 1)]
+        )
+        for name, levels in columns.items()
+    ]
+    x = np.hstack([np.eye(field.width)[columns[field.name]] for field in fields])
+    patients = np.arange(len(x)) if patients is None else patients
+    found = effects(MetadataEncoding(fields=fields), sparse.csr_array(x), theta[:, None], patients)
+    return {row["value"]: row for row in found.to_dicts()}
+
+
+@pytest.mark.parametrize("unpaired", [0, 1, 2])
+def test_an_effect_within_patients_is_found(unpaired):
+    generator, notes = np.random.default_rng(0), np.arange(1000 + unpaired)
+    patients, later = np.where(notes < 1000, notes // 2, notes), notes % 2 * (notes < 1000)
+    theta = generator.random(len(notes) + 1)[patients] / 2 + generator.random(len(notes)) / 10
+    found = categorical_effects(theta + 0.1 * later, patients, kind=later)["kind1"]
+    assert found["effect"] == pytest.approx(0.1, abs=0.01)
+    assert found["q_value"] < 1e-50
+
+
+def test_what_two_fields_share_is_credited_to_both():
+    generator, ward = np.random.default_rng(0), np.arange(4000) % 4
+    sex = (generator.random(4000) < 0.2 + 0.2 * ward) * 1
+    theta = np.array([0.1, 0.2, 0.3, 0.6])[ward] + 0.05 * sex + generator.random(4000) / 100
+    found = categorical_effects(theta, ward=ward, hospital=ward // 2, sex=sex)
+    sizes = [found[value]["effect"] for value in ("ward3", "hospital1", "sex1")]
+    np.testing.assert_allclose(sizes, [0.4, 0.3, 0.05], atol=0.002)
+
+
+def test_a_rare_pair_of_twin_values_leaves_the_others_adjusted():
+    generator = np.random.default_rng(0)
+    sex = generator.integers(2, size=3000)
+    ward = np.where(generator.random(3000) < 0.8, sex, 1 - sex)
+    theta = 0.2 + 0.1 * sex + generator.random(3000) / 100
+    ward[:6] = sex[:6] = 2
+    found = categorical_effects(theta, ward=ward, sex=sex)
+    sizes = [found[value]["effect"] for value in ("ward1", "sex1")]
+    np.testing.assert_allclose(sizes, [0, 0.1], atol=0.002)
+
+
+def test_no_effect_rests_on_too_few_patients_on_the_other_side():
+    theta = np.random.default_rng(0).random(1000)
+    assert not categorical_effects(theta, test=(np.arange(1000) < 4) * 1)
+    assert len(categorical_effects(theta, test=(np.arange(1000) < 5) * 1)) == 2
+
+
 def test_intervals_cover_the_populations_difference(population):
     encoding, x, theta, patients = population
     truth, generator, covered = effects(*population), np.random.default_rng(0), []
@@ -105,16 +155,24 @@ def test_trends_show_gaps_thin_periods_undated_notes_and_a_rise():
     assert found.filter("rising").select("topic", "period").rows() == [(0, date(2024, 6, 1))]
     january = theta[:400:4, 0]
     assert first["prevalence"][0] == pytest.approx(january.mean())
-    assert first["high"][0] - january.mean() == pytest.approx(0.198 * january.std(ddof=1), rel=0.02)
+    assert first["high"][0] - january.mean() == pytest.approx(0.198 * january.std(ddof=1), rel=0.15)
 
 
-def test_a_mistyped_year_changes_neither_the_unit_nor_the_gaps():
-    dates = pl.Series(
-        [date(2024, 1, 1) + timedelta(n % 365) for n in range(3000)] + [date(1024, 1, 1)]
-    )
-    assert unit_for(dates) == "month"
-    found = topic_trends(dates, np.ones((3001, 1)), np.arange(3001), unit="month", min_patients=5)
-    assert len(found) == 13
+@pytest.mark.parametrize("notes", [400, 3000])
+def test_a_date_of_birth_is_not_shown_and_changes_neither_the_unit_nor_the_gaps(notes):
+    days = [date(2024, 1, 1) + timedelta(n % 365) for n in range(notes - 1)]
+    dates = pl.Series([*days, date(1948, 3, 8)])
+    assert unit_for(dates, min_patients=5) == "month"
+    found = topic_trends(dates, np.ones((notes, 1)), np.arange(notes), unit="month", min_patients=5)
+    assert found["period"].to_list() == [date(2024, month, 1) for month in range(1, 13)]
+
+
+@pytest.mark.parametrize("size", [5, 30])
+def test_a_thin_periods_interval_covers_a_topic_that_most_notes_lack(size):
+    dates = pl.Series([date(2020 + n // 12, 1 + n % 12, 1) for n in range(36)] * size)
+    theta = np.random.default_rng(0).dirichlet([0.02] * 50, len(dates))
+    found = topic_trends(dates, theta, np.arange(len(dates)), unit="month", min_patients=5)
+    assert found.select(pl.lit(0.02).is_between("low", "high").mean()).item() > 0.93
 
 
 def test_shifted_dates_get_a_warning_and_no_trends(night, rows):

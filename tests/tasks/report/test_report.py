@@ -53,6 +53,9 @@ def test_the_search_leads_to_a_terms_topic_under_its_id_in_the_tables(opened, ex
         home = terms.sort("weight")["topic_id"][-1]
         page.fill("#search", " Catheteriz")
         assert page.inner_text("#topic-title").startswith(f"{home} · ")
+    for form, label in (("fractures", "fracture"), ("coughed", "cough"), ("arteries", "artery")):
+        page.fill("#search", form)
+        assert page.inner_text("#found strong >> nth=0") == label
     page.fill("#search", "zzzz")
     assert "No term matches" in page.inner_text("#found")
 
@@ -103,7 +106,9 @@ def test_html_in_a_name_or_a_value_stays_text_and_no_note_is_there(opened, night
     some = [row | {"setting": HOSTILE} if n % 2 else row for n, row in enumerate(rows[:160])]
     night(some[:150])
     name_topic(Workspace(tmp_path / "workspace"), "tpm", 0, HOSTILE)
-    page = opened(run := night(some, {"gate.enabled": False}))
+    own = {"gate.enabled": False, "input.metadata": ["setting", HOSTILE]}
+    page = opened(run := night([row | {HOSTILE: "constant"} for row in some], own))
+    assert f"{HOSTILE}' is constant" in page.inner_text("#overview")
     page.select_option("#field", "setting")
     page.select_option("#value", HOSTILE)
     assert HOSTILE in page.inner_text("#list")

@@ -147,3 +147,10 @@ def test_an_audit_ranks_swapped_values_first_and_names_the_true_ones(example_run
     listed = json.loads(cli(*arguments, "setting", "--json").stdout)["implausible"]
     assert [row["note_id"] for row in listed] == audit.filter("implausible")["note_id"].to_list()
     assert "The run has: setting, sex" in cli(*arguments, "age", status=2).stderr
+
+
+@pytest.mark.parametrize("given", ["Jane Roe has pain.", ["Jane Roe " * 80], [{"text": "Jane"}]])
+def test_a_note_given_in_place_of_a_path_is_not_repeated(example_run, given):
+    with pytest.raises(clintopics.InputError, match="give notes as a frame") as raised:
+        example_run.score(given)
+    assert "Jane" not in str(raised.value)

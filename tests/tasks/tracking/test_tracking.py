@@ -111,6 +111,19 @@ def test_the_registry_follows_the_gate_a_rollback_and_a_purge(night, rows, tmp_p
     assert any(not folder.stat().st_mode & 0o077 for folder in weights.parents[:5])
 
 
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_copy_of_a_workspace_deletes_no_model_of_the_original(night, rows, tmp_path, moved):
+    first = night(rows[:150])
+    synchronise(settings_for(tmp_path, tmp_path / "workspace"))
+    copy = copy_of(first, tmp_path / "copy")
+    if moved:
+        shutil.rmtree(tmp_path / "workspace")
+    night(rows[1:150], {"workspace": copy, "gate.enabled": False}, cold=True, purge=True)
+    synchronise(settings := settings_for(tmp_path, copy))
+    versions = MlflowClient(settings.tracking.uri()).search_model_versions()
+    assert (first.run_id in [version.tags["run_id"] for version in versions]) != moved
+
+
 def test_what_mlflow_missed_or_half_got_is_recorded_once_by_the_next_run(
     night, rows, tmp_path, monkeypatch, ports
 ):
