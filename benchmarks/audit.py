@@ -17,7 +17,7 @@ from clintopics.models.checkpoints import Checkpoint
 from clintopics.models.hyperparameters import MetrnnHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.neural.metrnn import Metrnn
-from clintopics.tasks.scoring.audit import log_ratios, under_each_value
+from clintopics.tasks.scoring.audit import IMPLAUSIBLE, log_ratios, under_each_value
 
 SWAPPED, DRAWS = 0.05, 20
 
@@ -26,16 +26,19 @@ def main(folder: Path) -> None:
     train, valid, test = r52()
     runtime = Runtime(checkpoint=Checkpoint(folder / "audit"))
     model, _ = Metrnn.fit(train, valid, MetrnnHyperparameters(topics=52), runtime)
-    likelihoods, true = under_each_value(model, test, 0, 52), test.metadata.argmax(axis=1)
-    generator, areas, named = np.random.default_rng(0), [], []
+    likelihoods = under_each_value(model, test, slice(0, 52), train.word_counts())
+    true = test.metadata.argmax(axis=1)
+    generator, areas, named, listed = np.random.default_rng(0), [], [], []
     for _ in range(DRAWS):
         recorded, swapped = true.copy(), generator.permutation(len(true)) < SWAPPED * len(true)
         recorded[swapped] = [generator.choice(true[true != label]) for label in true[swapped]]
         ratios = log_ratios(likelihoods, recorded)
         areas.append(roc_auc_score(swapped, ratios.max(axis=1)))
         named.append((ratios.argmax(axis=1) == true)[swapped].mean())
+        listed.append([(ratios.max(axis=1) > IMPLAUSIBLE)[n].mean() for n in (swapped, ~swapped)])
     print(f"AUROC {np.mean(areas):.3f} ({min(areas):.3f} to {max(areas):.3f} in {DRAWS} draws)")
     print(f"the likelier value is the true one for {np.mean(named):.0%} of the swapped")
+    print("it lists {:.0%} of the swapped, and {:.1%} of the rest".format(*np.mean(listed, axis=0)))
 
 
 if __name__ == "__main__":

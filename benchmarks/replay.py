@@ -1,8 +1,9 @@
-"""Replays VAERS as a feed: 2000 to 2004 at once, then 2005 month by month, then all of it cold.
+"""Replays VAERS as a feed: 2000 to 2004 at once, then 2005 month by month.
 
     CLINTOPICS_DATA=... python benchmarks/replay.py FOLDER [KEY=VALUE...]
 
 Each night is `clintopics run` in a process of its own, with Prefect and MLflow. It resumes.
+The cold run has all the notes and a workspace of its own. Last, the feed's TPM is retrained.
 """
 
 import json
@@ -34,6 +35,7 @@ def reports() -> pl.DataFrame:
 
 
 def night(folder: Path, month: int, options: list[str]) -> Result:
+    folder.mkdir(parents=True, exist_ok=True)
     feed = reports().filter(pl.col("month") <= month).drop("month")
     feed.write_parquet(folder / "feed.parquet")
     command = [sys.executable, "-m", "clintopics", "run", "feed.parquet", "--json", *options]
@@ -50,6 +52,7 @@ def night(folder: Path, month: int, options: list[str]) -> Result:
         "TPM ids kept": len(kept) / max(len(earlier), 1),
         "shared words": kept["shared_words"].mean() or 0,
         **{name: scores["valid_perplexity"] for name, scores in printed["metrics"].items()},
+        "comparison key": manifest["models"]["tpm"]["comparison_keys"]["valid_perplexity"],
         "stages": manifest["seconds"],
     }
 
@@ -57,14 +60,21 @@ def night(folder: Path, month: int, options: list[str]) -> Result:
 def main(folder: Path, assignments: list[str]) -> None:
     options = [f"--set={assignment}" for assignment in assignments]
     nights = {f"month {month}": partial(night, folder, month, options) for month in range(13)}
-    found = results(
-        folder / "nights", nights | {"cold": partial(night, folder, 12, [*options, "--cold"])}
-    )
-    columns = [name for name in found["cold"] if name not in ("status", "stages")]
+    nights["cold"] = partial(night, folder / "cold", 12, options)
+    nights["TPM retrained"] = partial(night, folder, 12, [*options, "--cold", "--set=models=tpm"])
+    found = results(folder / "nights", nights)
+    if found["cold"]["comparison key"] != found["month 12"]["comparison key"]:
+        sys.exit("The cold run has other validation words than the last night.")
+    columns = [name for name, value in found["cold"].items() if isinstance(value, int | float)]
     print_table(
         ["", "status", *columns, "of the cold run's time"],
         (
-            [name, one["status"], *(f"{one[column]:.4g}" for column in columns), f"{share:.0%}"]
+            [
+                name,
+                one["status"],
+                *(f"{one[c]:.4g}" if c in one else "" for c in columns),
+                f"{share:.0%}",
+            ]
             for name, one in found.items()
             for share in [one["seconds"] / found["cold"]["seconds"]]
         ),

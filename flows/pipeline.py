@@ -11,11 +11,11 @@ from prefect.futures import wait
 from prefect.states import Completed
 
 from clintopics.flows.parameters import settings_of
-from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import ModelName, Settings, TextStage
 from clintopics.schemas.workspace import Workspace
 from clintopics.tasks import orchestration as tasks
+from clintopics.tasks.checks import check_purge
 from clintopics.tasks.orchestration import persistent
 
 
@@ -36,8 +36,7 @@ def pipeline(
         cold: Train from scratch, even if nothing has changed.
         purge: With cold, remove the runs and registered models that have seen deleted notes.
     """
-    if purge and (until or not cold):
-        raise SettingsError("A purge needs a whole cold run: use --cold --purge, without --until.")
+    check_purge(until, cold=cold, purge=purge)
     settings = settings_of(config, overrides)
     tasks.check(settings, training=until is None)
 

@@ -65,6 +65,10 @@ class Carry:
     metadata: Ints  # [M]: each column's earlier place, or -1
     fresh: Mask  # [training notes]: those that are new or changed
 
+    def unlearnt(self, train: Notes) -> Mask:
+        """The fresh notes, and those with a word that was <unk> before."""
+        return self.fresh | (train.bags() @ (self.words < 0) > 0)
+
 
 @dataclass
 class History:

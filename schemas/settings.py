@@ -228,7 +228,7 @@ class GateSettings(Section):
     perplexity: float = Field(
         0.05, ge=0, description="Most rise of validation perplexity, as a share"
     )
-    npmi: float = Field(0.05, ge=0, description="Most fall of NPMI")
+    npmi: float = Field(0.05, ge=0, description="Most fall of NPMI, weighted by prevalence")
     diversity: float = Field(0.15, ge=0, description="Most fall of topic diversity")
     lost_notes: float = Field(0.2, ge=0, le=1, description="Most fall of the notes, as a share")
     surprise: float = Field(

@@ -1,5 +1,7 @@
 """What a workspace remembers beyond its runs, in state.json."""
 
+from datetime import datetime
+
 from pydantic import BaseModel
 
 FORMAT_VERSION = 1
@@ -9,6 +11,7 @@ class State(BaseModel):
     format_version: int = FORMAT_VERSION
     rolled_back_to: str | None = None  # while it is set, no new run is promoted
     publishing: str | None = None  # a run whose last steps a kill may have cut short
+    purge_asked: datetime | None = None  # until one is done, every run is cold and purges
     untracked: list[str] = []  # runs that MLflow does not have yet
     removed: list[str] = []  # runs whose registered models are yet to be deleted
     next_topic_ids: dict[str, int] = {}  # by model

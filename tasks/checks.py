@@ -20,6 +20,11 @@ def check_quickly(settings: Settings) -> None:
     Workspace(settings.workspace).private_folder("staging")
 
 
+def check_purge(until: str | None, *, cold: bool, purge: bool) -> None:
+    if purge and (until or not cold):
+        raise SettingsError("A purge needs a whole cold run: use --cold --purge, without --until.")
+
+
 def check_resources(settings: Settings) -> None:
     """The files and names that cleaning and phrases are given."""
     WordFinder(settings.clean)

@@ -1,6 +1,7 @@
 """Sets a run in its workspace: what it follows, and whether anything has changed since."""
 
 import shutil
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.clean import stage as cleaning
 from clintopics.tasks.fingerprints import digest, files_digest
 from clintopics.tasks.phrases import resources
+from clintopics.tasks.progress import log
 from clintopics.tasks.publish.pruning import prune
 from clintopics.tasks.publish.stage import finish_publishing
 from clintopics.tasks.recipe import save_recipe
@@ -23,8 +25,13 @@ def begin(run: RunFolder, settings: Settings, *, cold: bool = False, purge: bool
     workspace = Workspace(settings.workspace)
     finish_publishing(settings)
     prune(workspace, settings.nightly.keep_runs)  # the last run may have failed for want of room
+    if purge:
+        with workspace.changing_state() as state:
+            state.purge_asked = datetime.now(UTC)
+    elif purge := workspace.state().purge_asked is not None:
+        log.warning("Warning: a purge was asked for and is not done yet, so this run is cold.")
     current = workspace.current()
-    run.report(Facts(parent_run_id=current and current.run_id, cold=cold, purge=purge))
+    run.report(Facts(parent_run_id=current and current.run_id, cold=cold or purge, purge=purge))
     save_recipe(run, settings)
 
 

@@ -27,16 +27,21 @@ def progress(name: str) -> Iterator[Report]:
     hidden = not console.is_terminal or not log.isEnabledFor(logging.INFO)
     bar = Progress(*columns, console=console, transient=True, disable=hidden)
     task = bar.add_task("", total=1.0)
-    started = logged = monotonic()
+    logged = monotonic()
+    first: list[float] = []  # the time and share of the first step, which may have been compiling
 
     def report(share: float, remark: str) -> None:
         nonlocal logged
         now = monotonic()
-        left = f"about {duration((now - started) * (1 - share) / share)} left" if share else ""
+        if share and not first:
+            first.extend([now, share])
+        left = ""
+        if first and share > first[1]:
+            left = f"about {duration((now - first[0]) * (1 - share) / (share - first[1]))} left"
         status = ", ".join(filter(None, [remark, left]))
         bar.update(task, completed=share, description=status)
         if hidden and now - logged >= _SECONDS_BETWEEN_LINES:
-            log.info("%s: %.0f%%, %s", name, 100 * share, status)
+            log.info("%s: %s", name, ", ".join(filter(None, [f"{share:.0%}", status])))
             logged = now
 
     with bar:

@@ -2,12 +2,24 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 _MEMORY = 0.999  # of the mean square, as Adam's second beta
 _EPSILON = 1e-8
+
+
+class Warmth(NamedTuple):
+    """For training that goes on from learnt rows. Each is [rows, 1].
+
+    A few steps tell nothing of a rare row's usual gradient, and Adam would push the row away at
+    full speed whenever it is a sampled rival. So its mean square is at least its share of all.
+    """
+
+    shares: Tensor  # of the corpus's words
+    gains: Tensor  # factors on the rate
 
 
 class RowOptimizer:
@@ -30,7 +42,7 @@ class RowOptimizer:
         return self.leaf.requires_grad_()
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
+    def step(self, rate: float, warmth: Warmth | None = None) -> None:
         assert self.leaf.grad is not None
         rate, self._steps = rate * self._factor, self._steps + 1
         squares = self._squares.index_select(0, self._rows)
@@ -41,7 +53,11 @@ class RowOptimizer:
             squares *= ((self._steps - self._then[:, :1]) * math.log(_MEMORY)).exp().float()
             spread = squares.addcmul_(gradient, gradient, value=1 - _MEMORY).sqrt()
             spread /= math.sqrt(1 - _MEMORY**self._steps)
-        values = self.leaf.view_as(squares).addcdiv(gradient, spread.add_(_EPSILON), value=-rate)
+        spread += _EPSILON
+        if warmth:
+            shares, gains = (part.index_select(0, self._rows) for part in warmth)
+            spread = spread.maximum((shares * gradient.square().sum(0)).sqrt()) / gains
+        values = self.leaf.view_as(squares).addcdiv(gradient, spread, value=-rate)
         self._table.index_copy_(0, self._rows, values)
         self._squares.index_copy_(0, self._rows, squares)
         for column, value in enumerate((self._steps, self._shrunk)):

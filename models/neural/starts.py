@@ -51,7 +51,7 @@ def grown_network(
     for name in {*OUTPUT_TABLES, RECOGNITION_TABLE} & set(old):
         old[name] = old[name][words.clamp_min(0)]
     rarer = network.log_frequencies() - earlier.log_frequencies()[0].cpu()
-    old["bias"] += torch.where(words < 0, rarer.clamp_max(0), 0)
+    old["bias"] += torch.where(words < 0, rarer, 0)
     old["word_counts"] = network.word_counts
 
     columns = carry.metadata[: train.metadata.shape[1]]

@@ -15,7 +15,7 @@ from clintopics.models.interface import Group
 from clintopics.models.neural.group import add_up
 from clintopics.models.neural.network import OUTPUT_TABLES, RECOGNITION_TABLE, Network
 from clintopics.models.neural.recognition import Gaussian
-from clintopics.models.neural.rows import RowOptimizer
+from clintopics.models.neural.rows import RowOptimizer, Warmth
 from clintopics.models.neural.steps import Memory, Step, Tables, step_of
 from clintopics.models.neural.windows import Window, batches, on_device, windows
 from clintopics.models.notes import Ints, Mask, Notes
@@ -46,6 +46,7 @@ class Trainer:
         self.lanes = hyper.batch_size
         self._fresh = fresh
         self.epochs = hyper.epochs if fresh is None else hyper.warm_epochs
+        self._warmth = None if fresh is None else self._warmth_of(fresh)
         spread = (np.append(notes.word_counts(), len(notes)) + 1.0) ** 0.75
         self._inclusion = (hyper.samples * spread / spread.sum()).clip(max=1)
         self._background = network.log_frequencies()
@@ -114,6 +115,15 @@ class Trainer:
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": dense})
         torch.set_rng_state(parts["torch"]["random"])
         self._generator.bit_generator.state, self.lanes = values["generator"], values["lanes"]
+
+    def _warmth_of(self, fresh: Mask) -> Warmth:
+        """A rate that is safe for what the network knows would never teach it a new word. So a
+        word's own rows get as much more of the whole rate as its uses are fresh."""
+        uses = self._notes.word_counts().clip(1)
+        shares = np.append(self._notes.chosen(np.flatnonzero(fresh)).word_counts() / uses, 0)
+        gains = 1 + shares / self._hyper.warm_rate
+        frequencies = self._network.log_frequencies().exp()[:, None]
+        return Warmth(frequencies, on_device(gains[:, None].astype(np.float32), self._device))
 
     def _order(self) -> Ints:
         order = self._generator.permutation(len(self._notes))
@@ -213,7 +223,7 @@ class Trainer:
                     parameter.data *= 1 - group["lr"] * group["decay"]
         self._optimizer.step()
         for rows in self._rows.values():
-            rows.step(rate)
+            rows.step(rate, self._warmth)
 
 
 def _optimizer(

@@ -65,9 +65,11 @@ def run_flow(
     settings: Settings, until: TextStage | None = None, *, cold: bool = False, purge: bool = False
 ) -> Run:
     from clintopics.launch import launched
+    from clintopics.tasks.checks import check_purge
 
     if until is not None and until not in get_args(TextStage):
         raise SettingsError(f"until takes one of {', '.join(get_args(TextStage))}, not {until!r}.")
+    check_purge(until, cold=cold, purge=purge)
     with launched(settings) as config:
         from clintopics.flows.pipeline import pipeline
 

@@ -113,7 +113,8 @@ class Run:
             places = batch.scan("notes").select("note_id", "record").collect()
             tables = {name: batch.scan(name).collect() for name in SCORE_TABLES}
             audited = audit_of(batch)
-        return Scores(**tables, audit=audited, _records=places)
+        ids = {name: facts.topic_ids for name, facts in self._manifest.models.items()}
+        return Scores(**tables, audit=audited, _records=places, _topic_ids=ids)
 
     def suggest(
         self,

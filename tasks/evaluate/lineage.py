@@ -63,7 +63,9 @@ def _similarity(run: RunFolder, model: Model, parent: RunFolder, earlier: Model)
     ids, _ = Corpus(parent).word_ids(Corpus(run).vocabulary["word"].implode())
     now, before = model.word_weights(), earlier.word_weights()
     now[:, UNKNOWN_ID] = before[:, UNKNOWN_ID] = 0
-    return similarities(now, before, np.where(ids == UNKNOWN_ID, -1, ids))
+    found = similarities(now, before, np.where(ids == UNKNOWN_ID, -1, ids))
+    found[np.ix_(~now.any(axis=1), ~before.any(axis=1))] = 1  # an empty topic is no news
+    return found
 
 
 def _row(*values: Any) -> dict[str, Any]:

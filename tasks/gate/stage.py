@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from clintopics.schemas.manifest import Facts, Manifest
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import GateSettings, Settings
 from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.gate.drift import measure_drift
 from clintopics.tasks.gate.perplexity import compare_perplexities
+from clintopics.tasks.progress import log
 
 _SKIPPED = "Perplexity and the new notes were not checked, as cleaning or the lexicon changed."
+_SCORES = {"diversity": "topic diversity", "npmi": "NPMI, weighted by prevalence,"}
 
 Finding = tuple[bool, str]  # whether it is an objection, and what it says
 
@@ -20,7 +24,8 @@ def judge(run: RunFolder, settings: Settings) -> None:
     if current is None:
         return
     before, drift = current.manifest(), measure_drift(run, current, settings)
-    findings = [*_notes(facts, before, limits), *_topics(facts, before, settings)]
+    findings = [*_notes(facts, before, limits), *_topics(run, current, settings)]
+    findings += _retired_names(run, workspace)
     if facts.recipes == before.recipes:
         findings += [*_perplexities(run, current, limits), *_new_notes(drift, limits)]
     else:
@@ -33,7 +38,7 @@ def judge(run: RunFolder, settings: Settings) -> None:
     objections = [text for objects, text in findings if objects]
     remarks = [text for objects, text in findings if not objects]
     if objections and facts.purge:
-        objections.append("Nothing is purged until this run is promoted.")
+        log.warning("Warning: nothing is purged until this run or a later one is promoted.")
     run.report(Facts(objections=objections, rolled_back=rolled_back, remarks=remarks, drift=drift))
 
 
@@ -47,18 +52,39 @@ def _notes(facts: Facts, before: Manifest, limits: GateSettings) -> Iterator[Fin
             return
 
 
-def _topics(facts: Facts, before: Manifest, settings: Settings) -> Iterator[Finding]:
-    limits = {"topic_diversity": ("diversity", settings.gate.diversity)}
+def _topics(run: RunFolder, current: RunFolder, settings: Settings) -> Iterator[Finding]:
+    facts, before = run.facts(), current.manifest()
+    limits = {"diversity": settings.gate.diversity}
     if before.settings["evaluate"]["reference"] == settings.evaluate.reference:
-        limits["npmi"] = "npmi", settings.gate.npmi
+        limits["npmi"] = settings.gate.npmi
     for name in sorted(facts.models.keys() & before.models.keys()):
-        now, then = facts.models[name].metrics, before.models[name].metrics
-        for metric, (setting, limit) in limits.items():
-            if metric in now and metric in then and now[metric] < then[metric] - limit:
-                change = f"fell from {then[metric]:.3f} to {now[metric]:.3f}"
-                yield True, f"{name}'s {metric} {change} (gate.{setting})."
-        if "topic_diversity" in now and "npmi" in then and "npmi" not in now:
+        now, then = _quality(run, facts, name), _quality(current, before, name)
+        for score, limit in limits.items():
+            if score in now and score in then and now[score] < then[score] - limit:
+                change = f"fell from {then[score]:.3f} to {now[score]:.3f}"
+                yield True, f"{name}'s {_SCORES[score]} {change} (gate.{score})."
+        if "diversity" in now and "npmi" in then and "npmi" not in now:
             yield True, f"All of {name}'s topics are dead."
+
+
+def _quality(run: RunFolder, facts: Facts, name: str) -> dict[str, float]:
+    """In a plain mean of a few topics' NPMI, one that hardly a note uses could decide."""
+    found, live = {}, run.read("topics", name).drop_nulls("npmi")
+    if facts.models[name].topics:
+        found["diversity"] = facts.models[name].metrics["topic_diversity"]
+    if len(live):
+        found["npmi"] = float(np.average(live["npmi"], weights=live["prevalence"] + 1e-12))
+    return found
+
+
+def _retired_names(run: RunFolder, workspace: Workspace) -> Iterator[Finding]:
+    names, retired = (
+        workspace.state().topic_names,
+        run.scan("topic_lineage").filter(status="retired"),
+    )
+    for model, topic_id in retired.select("model", "topic_id").collect().iter_rows():
+        if topic_id in names.get(model, {}):
+            yield False, f"{model}'s topic {topic_id}, which has a name of yours, has retired."
 
 
 def _perplexities(run: RunFolder, current: RunFolder, limits: GateSettings) -> Iterator[Finding]:

@@ -36,9 +36,7 @@ def promote(settings: Settings, run_id: str) -> bool:
         back = any(m.finished > manifest.finished and m.status == "promoted" for m in later)
         with workspace.changing_state() as state:
             state.rolled_back_to = run_id if back else None
-        make_current(workspace, run)
-        if manifest.purge and manifest.status == "held_back":
-            purge(workspace, run)
+        _take_over(workspace, run)
         run.write_manifest(manifest.model_copy(update={"status": "promoted"}))
     return back
 
@@ -61,9 +59,16 @@ def finish_publishing(settings: Settings) -> None:
         if manifest.models:
             shutil.rmtree(workspace.path / "checkpoints", ignore_errors=True)
         if manifest.status == "promoted":
-            make_current(workspace, run)
-            if manifest.purge:
-                purge(workspace, run)
+            _take_over(workspace, run)
         prune(workspace, settings.nightly.keep_runs)
     with workspace.changing_state() as state:
         state.publishing = None
+
+
+def _take_over(workspace: Workspace, run: RunFolder) -> None:
+    make_current(workspace, run)
+    manifest, asked = run.manifest(), workspace.state().purge_asked
+    if manifest.purge and asked and manifest.finished >= asked:
+        purge(workspace, run)
+        with workspace.changing_state() as state:
+            state.purge_asked = None

@@ -18,7 +18,7 @@ class Detail:
     """How much the report holds. Every word of the vocabulary can always be searched for."""
 
     models: int
-    phrases: int  # that can be searched for
+    phrases: int  # that can be searched for, and as many written forms
     terms: int  # in each list
     effects: int  # for each topic, and for each value
     periods: int
@@ -42,10 +42,12 @@ def content(run: RunFolder, terms: Terms, models: list[Topics], detail: Detail) 
         model["homes"] = [model["homes"][term] for term in kept]
         for entry in (entry for topic in model["topics"] for entry in topic["terms"]):
             entry[0] = places[entry[0]]
+    aliases = [(form, places[term]) for form, term in terms.aliases if term in places]
     return {
         "labels": [terms.labels[term] for term in kept],
         "groups": "".join(str(terms.groups[term]) for term in kept),
         "words": terms.words,
+        "aliases": aliases[: detail.phrases],
         "listLength": detail.terms,
         "models": shown,
         "vocabularies": _vocabularies(run, detail),

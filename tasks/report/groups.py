@@ -22,6 +22,8 @@ def term_groups(run: RunFolder, settings: Settings) -> dict[Words, int]:
     for phrase, group, count in counted.collect().iter_rows():
         words = tuple(word.word for word in finder.find(phrase))
         votes[("_".join(["no", *words]),)][group] += count
+        if group == "drug" and words[1:] and words[1][0].isdigit():  # its name, before a dose
+            votes[words[:1]][group] += count
         for start in range(max(1, len(words) - 1)):
             votes[words[start:]][group] += count
     uses = dict(run.scan("vocabulary").select("word", "count").collect().iter_rows())

@@ -13,6 +13,7 @@ from markupsafe import Markup
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.workspace import Workspace, start_time
+from clintopics.tasks.report.aliases import written_forms
 from clintopics.tasks.report.content import Detail, Topics, content
 from clintopics.tasks.report.groups import term_groups
 from clintopics.tasks.report.placing import place_topics
@@ -31,7 +32,7 @@ _DETAILS = (
 
 
 def write_report(run: RunFolder, settings: Settings) -> None:
-    facts, terms = run.facts(), Terms(run, term_groups(run, settings))
+    facts, terms = run.facts(), Terms(run, term_groups(run, settings), written_forms(run, settings))
     names, least = Workspace(settings.workspace).state().topic_names, settings.corpus.min_patients
     models = []
     for name in settings.models:

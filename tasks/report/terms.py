@@ -22,7 +22,9 @@ _CONTINUED, _CONTINUATIONS = 8, 5
 class Terms:
     """The words that may be shown, and then the corpus's phrases."""
 
-    def __init__(self, run: RunFolder, groups: dict[Words, int]) -> None:
+    def __init__(
+        self, run: RunFolder, groups: dict[Words, int], forms: list[tuple[str, Words]]
+    ) -> None:
         corpus, phrases = Corpus(run), run.scan("phrases").collect()
         words = corpus.vocabulary.filter("shown")
         ids, starts = corpus.word_ids(phrases["words"])
@@ -36,6 +38,8 @@ class Terms:
         self.counts: Ints = np.array([*words["count"], *phrases["count"]], np.int64)
         keys = [*((word,) for word in words["word"]), *map(tuple, phrases["words"].to_list())]
         self.groups = [groups.get(key, len(GROUPS) - 1) for key in keys]
+        terms = {key: term for term, key in enumerate(keys)}
+        self.aliases = [(form, terms[words]) for form, words in forms if words in terms]
 
     def uses(self, model: Model) -> Reals:
         """[K, terms]. Phrases of a model's own that the corpus lacks are left out."""

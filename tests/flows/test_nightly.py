@@ -42,6 +42,9 @@ def test_a_held_back_night_says_why_and_can_be_promoted(
     (flow_run,) = prefect.call("/flow_runs/filter", named)
     assert "The notes fell" in flow_run["state"]["message"]
 
+    assert f"--run {held['run_id']}" in printed
+    shown = json.loads(cli("topics", "--run", held["run_id"], "--json").stdout)
+    assert shown["run_id"] == held["run_id"]
     cli("promote", held["run_id"])
     client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     assert (

@@ -62,8 +62,10 @@ def test_a_new_theme_wins_a_topic_and_the_old_ones_keep_theirs(earlier):
     carry = Carry(np.array([*range(19), *[-1] * 6]), np.array([0, 1, 2, -1]), np.arange(205) >= 180)
     warm, valid = refit(name, model, train, carry), draw([0, 1, 2, 3], 25, 1)
     if name != "tpm":
-        idle = refit(name, model, train, carry, warm_rate=1e-9).log_probabilities(valid)
-        assert warm.log_probabilities(valid).perplexity() < 0.95 * idle.perplexity()
+        idle, themed = refit(name, model, train, carry, learning_rate=1e-9), draw([3] * 9, 25, 1)
+        start, end = (m.log_probabilities(themed).perplexity() for m in (idle, warm))
+        assert start < 1.25 * len(train.words) / train.word_counts()[19:].mean()
+        assert end < 0.95 * start
     if name in ("tpm", "metrnn"):
         topics = warm.topic_proportions(valid).argmax(axis=1)
         assert len(set(topics)) == 4

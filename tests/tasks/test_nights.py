@@ -102,6 +102,22 @@ def test_a_purge_that_is_held_back_removes_nothing_until_it_is_promoted(night, r
     assert not first.path.exists()
 
 
+def test_a_purge_stays_owed_until_a_run_passes_the_gate(night, rows, promote):
+    first, held = night(rows[:300]), night(rows[1:150], cold=True, purge=True)
+    mended = night(rows[1:300], UNGATED)
+    assert (starts(mended), first.path.exists()) == ({"tpm": "cold"}, False)
+    assert starts(night(rows[1:302], UNGATED)) == {"tpm": "warm"}
+    promote(held.run_id)
+    assert mended.path.exists()
+
+
+def test_a_named_topic_that_retires_is_reported(night, rows, tmp_path):
+    night(rows[:150])
+    name_topic(Workspace(tmp_path / "workspace"), "tpm", 2, "Mine")
+    remarks = night(rows[:152], {"nightly.same_topic": 1.0}).manifest["remarks"]
+    assert [text[:13] for text in remarks if "has retired" in text] == ["tpm's topic 2"]
+
+
 def test_a_note_that_only_a_failed_run_saw_leaves_the_cache(night, rows, tmp_path):
     night(rows[:150])
     with pytest.raises(clintopics.InputError, match="enough for"):

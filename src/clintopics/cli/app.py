@@ -132,6 +132,9 @@ def topics(
     examples: Annotated[
         bool, typer.Option("--examples", "-e", help="Print the most typical notes of --topic.")
     ] = False,
+    run_id: Annotated[
+        str | None, typer.Option("--run", metavar="RUN_ID", help="Of this run, not the current.")
+    ] = None,
     name: Annotated[
         str | None, typer.Option(help='Give --topic a name that stays with it; "" removes it.')
     ] = None,
@@ -146,14 +149,14 @@ def topics(
     from clintopics.schemas.workspace import Workspace
 
     place = Workspace(settings_of(None, assignments, config, workspace).workspace)
-    current = place.run()
-    model = topic_model(current.manifest(), model, topic)
+    chosen = place.run(run_id)
+    model = topic_model(chosen.manifest(), model, topic)
     if name is not None:
         give_name(place, model, topic, name)
     if examples:
-        show_examples(Run(current.path), model, topic, as_json=as_json)
+        show_examples(Run(chosen.path), model, topic, as_json=as_json)
     else:
-        show_topics(Run(current.path), model=model, topic=topic, terms=terms, as_json=as_json)
+        show_topics(Run(chosen.path), model=model, topic=topic, terms=terms, as_json=as_json)
 
 
 @app.command()

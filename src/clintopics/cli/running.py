@@ -92,7 +92,7 @@ def _show_counts(manifest: dict[str, Any]) -> None:
             f"copied text ({copied:.1%}). The table boilerplate lists them."
         )
     if (suggested := manifest["suggested_stopwords"]) and not manifest["synthetic"]:
-        say(f"Common words that you might add to clean.stopwords: {', '.join(suggested)}.")
+        say(f"Common words; add those that say nothing to clean.stopwords: {', '.join(suggested)}.")
     if manifest["warnings"]:
         say(f"{len(manifest['warnings'])} warning(s), printed above and kept in manifest.json.")
     if counts.get("without_words"):
@@ -126,8 +126,8 @@ def _show_places(run: Run, settings: Settings) -> None:
         "" if current.resolve() == run.path.resolve() else f" (still {current.resolve().name})"
     )
     say(f"  Current: {near(current)}{earlier}")
-    workspace = shlex.quote(near(settings.workspace))
-    say(f"  Topics:  {program('clintopics')} topics --workspace {workspace}")
+    workspace, which = shlex.quote(near(settings.workspace)), earlier and f" --run {run.run_id}"
+    say(f"  Topics:  {program('clintopics')} topics --workspace {workspace}{which}")
     experiment = f"experiment {settings.tracking.experiment}"
     if os.environ.get("MLFLOW_TRACKING_URI"):
         say(f"  MLflow:  {experiment} at MLFLOW_TRACKING_URI")

@@ -47,11 +47,15 @@ def _show_implausible(rows: list[dict[str, Any]]) -> None:
     listing = table("note", "recorded", "likelier", "times as likely")
     for row in rows[:_NOTES_LISTED]:
         cells = (printable(row[column]) for column in ("note_id", "recorded", "alternative"))
-        listing.add_row(*cells, f"10^{row['log_ratio'] / math.log(10):.1f}")
+        listing.add_row(*cells, _times(row["log_ratio"]))
     if rows:
         console().print(listing)
     if rows[_NOTES_LISTED:]:
         say(f"These are the first {_NOTES_LISTED}; --output or --json gives all.")
+
+
+def _times(log_ratio: float) -> str:
+    return f"{math.exp(log_ratio):,.0f}" if log_ratio < math.log(1e6) else "over a million"
 
 
 def prompt_of(settings: Settings, text: str, pairs: list[str], model: str | None) -> Prompt:

@@ -8,6 +8,7 @@ from rich.table import Table
 from clintopics.cli.output import console, print_json, printable, show_legend, show_marked, table
 from clintopics.results import Run
 from clintopics.schemas.errors import SettingsError
+from clintopics.schemas.tables import METADATA_PREFIX
 from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.publish.promotion import name_topic
 
@@ -30,7 +31,8 @@ def show_topics(run: Run, *, model: str, topic: int | None, terms: int, as_json:
 def show_examples(run: Run, model: str, topic: int | None, *, as_json: bool) -> None:
     if topic is None:
         raise SettingsError("--examples needs the topic's id too, as in --topic 3.")
-    notes = run.examples(topic, model=model).select("rank", "weight", "note_id", "text")
+    whole = run.examples(topic, model=model)
+    notes = whole.select("rank", "weight", "note_id", "text")
     if as_json:
         print_json(
             {"run_id": run.run_id, "model": model, "topic_id": topic, "examples": notes.to_dicts()}
@@ -42,9 +44,22 @@ def show_examples(run: Run, model: str, topic: int | None, *, as_json: bool) -> 
     )
     show_legend()
     kind = "Synthetic note" if run.manifest["synthetic"] else "Note"
-    for _, weight, note_id, text in notes.iter_rows():
-        mentions = found.filter(note_id=note_id).to_dicts()
-        show_marked(f"{kind} {note_id}: {weight:.0%} of it is this topic", text, mentions)
+    for note in whole.iter_rows(named=True):
+        title = f"{kind} {note['note_id']}: {note['weight']:.0%} of it is this topic"
+        show_marked(title, note["text"], found.filter(note_id=note["note_id"]).to_dicts())
+        console().print(printable(_circumstances(note)), style="dim")
+
+
+def _circumstances(note: dict[str, Any]) -> str:
+    """Its date and metadata, but for vectors."""
+    known = [str(note["date"])] if note["date"] else []
+    for column, value in note.items():
+        values = value if isinstance(value, list) else [value]
+        vector = isinstance(value, list) and any(isinstance(item, float) for item in value)
+        if column.startswith(METADATA_PREFIX) and value is not None and not vector:
+            written = ", ".join(v if isinstance(v, str) else f"{v:g}" for v in values)
+            known.append(f"{column.removeprefix(METADATA_PREFIX)}: {written}")
+    return "; ".join(known)
 
 
 def topic_table(
@@ -61,7 +76,7 @@ def topic_table(
             f"{row['prevalence']:.1%}",
             "" if row["npmi"] is None else f"{row['npmi']:.2f}",
             printable(", ".join(row["phrases"])),
-            printable(", ".join(row["words"])),
+            printable(", ".join(row["words"]) or row["label"]),
         )
     return listing
 

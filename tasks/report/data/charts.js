@@ -14,11 +14,11 @@ function lineChart(points, { title, suffix = "", fromZero = false }) {
   const { width, height, left, right, top, bottom } = CHART;
   const known = points.filter((point) => point.y !== null);
   const values = known.map((point) => point.y);
-  // A thin period's wide interval must not flatten the line, so bands are cut at the top.
+  // A thin period's wide interval must not flatten the line, so its band runs off the top.
   const levels = ticks(fromZero ? 0 : Math.min(...values), Math.max(...values) * (fromZero ? 1.1 : 1));
   const [first, last] = [points[0].x, points.at(-1).x];
   const x = (at) => left + (width - left - right) * (last > first ? (at - first) / (last - first) : 0.5);
-  const y = (at) => top + (height - top - bottom) * Math.max((levels.at(-1) - at) / (levels.at(-1) - levels[0]), 0);
+  const y = (at) => top + (height - top - bottom) * ((levels.at(-1) - at) / (levels.at(-1) - levels[0]));
   const path = (some, key) => some.map((point) => `${x(point.x)},${y(point[key] ?? point.y)}`).join(" ");
   const runs = [[]];
   for (const point of points) point.y === null ? runs.push([]) : runs.at(-1).push(point);

@@ -1,5 +1,6 @@
 const GROUPS = ["Disorders", "Findings", "Drugs", "Procedures", "Other"];
 const MATCHES = 8;
+const RISING = 4;
 const state = { model: data.models[0], topic: 0 };
 
 const titleOf = (topic) => topic.name ?? topic.label;
@@ -28,15 +29,25 @@ function showModel(model) {
   const order = [...model.topics.keys()].sort((a, b) => model.topics[b].share - model.topics[a].share);
   show("list", order.map((place) => listItem(model.topics[place], place)));
   show("map", topicMap(model));
-  const rising = order.filter((place) => isRising(model, model.topics[place]));
-  const period = rising.length && periodName(model.periods[lastPeriod(model)][0], model.unit);
-  show("rising", rising.length ? [html("strong", {}, `Rising in ${period}:`), rising.map((place) => topicLink(model, place))] : []);
+  show("rising", risingIn(model));
   showTopic(order[0]);
   showMatches();
 }
 
+// Those that gained most on the period before.
+function risingIn(model) {
+  const last = lastPeriod(model);
+  const gain = (place) => model.topics[place].trend[last][0] - (model.topics[place].trend[last - 1]?.[0] ?? 0);
+  const rising = [...model.topics.keys()].filter((place) => isRising(model, model.topics[place])).sort((a, b) => gain(b) - gain(a));
+  return rising.length ? [
+    html("strong", {}, `Rising in ${periodName(model.periods[last][0], model.unit)}:`),
+    rising.slice(0, RISING).map((place) => topicLink(model, place)),
+    rising.length > RISING && html("span", { class: "quiet" }, `and ${rising.length - RISING} more, marked ▲`),
+  ] : [];
+}
+
 function listItem(topic, place) {
-  const flags = `${isRising(state.model, topic) ? " ▲" : ""}${topic.new ? " (new)" : ""}`;
+  const flags = `${isRising(state.model, topic) ? "\u00a0▲" : ""}${topic.new ? " (new)" : ""}`;
   return html(
     "div", { role: "option", "data-place": place, onclick: () => showTopic(place) },
     html("span", { class: "quiet" }, String(topic.id)),
@@ -143,20 +154,21 @@ function trendOf(model, topic) {
   ];
 }
 
+const SOUGHT = [...data.labels.map((label, term) => [label.toLowerCase(), term]), ...data.aliases];
+
 // A label is one spelling of its word, so "seizures" must find "seizure".
 const base = (text) => text.replace(/(?<=\p{L}{3})(?:ies|es|s|ed|ing|e|y)$/u, "");
 
 // Whole matches first, then other forms, then those at the start of a word. Labels come the commonest first.
 function matchesOf(query) {
   const [found, stem] = [[[], [], [], []], base(query)];
-  data.labels.forEach((written, term) => {
-    const label = written.toLowerCase();
-    if (!label.includes(stem) || !state.model.homes[term].length) return;
+  for (const [label, term] of SOUGHT) {
+    if (!label.includes(stem) || !state.model.homes[term].length) continue;
     const words = label.split(" ").map(base).join(" ");
     const fits = [label === query, base(label) === stem, ` ${label}`.includes(` ${query}`) || ` ${words} `.includes(` ${stem} `), label.includes(query)];
     found[fits.indexOf(true)]?.push(term);
-  });
-  return found.flat();
+  }
+  return [...new Set(found.flat())];
 }
 
 function showMatches() {

@@ -60,6 +60,15 @@ def test_the_search_leads_to_a_terms_topic_under_its_id_in_the_tables(opened, ex
     assert "No term matches" in page.inner_text("#found")
 
 
+def test_the_search_knows_how_enough_patients_notes_write_a_term(opened, night, rows):
+    ends = [" Took Benadryl."] * 30 + [" Took Tylenol."] * 30 + [" Took paracetamol."]
+    some = [row | {"text": row["text"] + end} for row, end in zip(rows, ends, strict=False)]
+    page = opened(run := night(some + rows[61:200]))
+    page.fill("#search", "Benadryl")
+    assert page.inner_text("#found strong >> nth=0") == "diphenhydramine"
+    assert "paracetamol" not in run.report.read_text()
+
+
 def test_every_word_can_be_found_even_with_the_least_detail(opened, night, rows, monkeypatch):
     monkeypatch.setattr(stage, "_MOST_BYTES", 0)
     run = night(rows[:200])

@@ -60,8 +60,13 @@ def test_a_single_row_is_scored_or_rejected(example_run):
     def by_row(text):
         return example_run.score(pl.DataFrame({"text": [text], "date": "01/02/2020"})).by_row()
 
-    assert by_row("")["rejected"].to_list() == ["empty_text"]
-    assert by_row("Chest pain.")["tpm_perplexity"].item() > 1
+    empty, unknown, plain = map(by_row, ("", "Zzz qqq.", "Chest pain."))
+    assert (empty["rejected"].item(), unknown["unscored"].item()) == (
+        "empty_text",
+        "no_known_words",
+    )
+    assert plain["tpm_perplexity"].item() > 1
+    assert empty.schema == unknown.schema == plain.schema
 
 
 def test_the_command_writes_the_same_tables_and_replaces_nothing_else(
