@@ -61,6 +61,6 @@ function forest(rows) {
     "tr", {},
     html("th", { scope: "row" }, row.head),
     html("td", {}, drawn(row)),
-    html("td", {}, signed(row.effect), html("span", { class: "quiet small" }, ` ${signed(row.low)} to ${signed(row.high)}`)),
+    html("td", {}, signed(row.effect), html("span", { class: "quiet small" }, ` (${signed(row.low)} to ${signed(row.high)})`)),
   )));
 }

@@ -122,7 +122,7 @@ function showTerms() {
 function continuationsOf(topic) {
   return [html("h4", {}, "How its phrases go on"), topic.continuations.map(([start, endings]) =>
     html("p", {}, html("strong", {}, `${start}: `), endings.map(([ending, uses], n) =>
-      [n ? ", " : "", ending, html("span", { class: "quiet small" }, ` ${whole(uses)}`)])))];
+      [n ? ", " : "", ending, html("span", { class: "quiet small" }, `\u00a0${whole(uses)}`)])))];
 }
 
 function trendOf(model, topic) {
