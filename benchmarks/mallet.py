@@ -7,14 +7,14 @@ from corpora import word_lists
 
 from clintopics.models.notes import Notes
 
-_LETTERS = str.maketrans("0123456789", "bcdfghklmn")  # MALLET would drop digits
+_LETTERS = str.maketrans("0123456789", "bcdfghklmn")  # MALLET drops digits, and short words
 
 
 class Mallet:
     def __init__(self, home: Path, folder: Path, notes: Notes) -> None:
         """The notes become the files `words` and `bigrams` of `folder`."""
         self._home, self._folder = home, folder
-        lines = (" ".join(f"w{w}" for w in words) for words in word_lists(notes) if words)
+        lines = (" ".join(f"ww{w}" for w in words) for words in word_lists(notes) if words)
         (folder / "notes").write_text(
             "".join(f"n x {line.translate(_LETTERS)}\n" for line in lines)
         )

@@ -50,8 +50,11 @@ def mallets_state(home: Path, train: Notes, program: str, options: str) -> list[
     )
 
 
-def column(lines: list[str], place: int) -> np.ndarray:
-    return np.array([line.split()[place] for line in lines if line[0] != "#"], np.int32)
+def column(lines: list[str], place: int, train: Notes) -> np.ndarray:
+    values = np.array([line.split()[place] for line in lines if line[0] != "#"], np.int32)
+    if len(values) != len(train.words):
+        sys.exit(f"MALLET read {len(values):,} of {len(train.words):,} words.")
+    return values
 
 
 def lda(home: Path | None, train: Notes, valid: Notes, seed: int) -> Fitted:
@@ -68,7 +71,7 @@ def lda(home: Path | None, train: Notes, valid: Notes, seed: int) -> Fitted:
         Priors(alpha, np.zeros(1), beta * train.vocabulary_size),
         Phrases.of_words(train),
     )
-    counts = CpuSampler(corpus, column(lines, -1), priors, np.random.default_rng(0)).counts()
+    counts = CpuSampler(corpus, column(lines, -1, train), priors, np.random.default_rng(0)).counts()
     none: dict[str, Any] = {"phrase_words": np.zeros(0, int), "phrase_starts": np.zeros(1, int)}
     return Lda(corpus.ngrams, counts, priors, **none), alpha.sum()
 
@@ -82,7 +85,9 @@ def tng(home: Path | None, train: Notes, valid: Notes, seed: int) -> Fitted:
     else:
         options = f"--use-ngrams true --num-iterations {TNG_SWEEPS} --random-seed {seed + 1}"
         lines = mallets_state(home, train, "Vectors2Topics", f"--input bigrams {options}")
-        state = state_of(column(lines, -2), column(lines, -1).astype(np.int8), TNG_PRIORS)
+        state = state_of(
+            column(lines, -2, train), column(lines, -1, train).astype(np.int8), TNG_PRIORS
+        )
     return chain.model(state), state["continues"].mean()
 
 
