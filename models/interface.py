@@ -67,7 +67,7 @@ class Carry:
 
     def unlearnt(self, train: Notes) -> Mask:
         """The fresh notes, and those with a word that was <unk> before."""
-        return self.fresh | (train.bags() @ (self.words < 0) > 0)
+        return np.asarray(self.fresh | (train.bags() @ (self.words < 0) > 0))
 
 
 @dataclass

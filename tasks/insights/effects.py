@@ -44,12 +44,12 @@ def topic_effects(
     found = estimate(design, theta, contrasts, patients)
     schema = {"field": pl.String, "value": pl.String, "notes": pl.Int64, "patients": pl.Int64}
     topics = pl.DataFrame({"topic": range(theta.shape[1])})
-    columns = dict(zip(("effect", "low", "high", "p_value"), found, strict=True))
-    columns["q_value"] = q_values(found.p_value)
+    figures = dict(zip(("effect", "low", "high", "p_value"), found, strict=True))
+    figures["q_value"] = q_values(found.p_value)
     return (
         pl.DataFrame(rows, schema, orient="row")
         .join(topics, how="cross", maintain_order="left_right")
-        .with_columns(pl.Series(name, values.ravel()) for name, values in columns.items())
+        .with_columns(pl.Series(name, values.ravel()) for name, values in figures.items())
         .drop_nans("effect")
     )
 
