@@ -56,7 +56,7 @@ RATES = {
 }
 # Under the plain bound TopicRNN's θ collapses, so it also gets MeTRNN's weight of the KL term.
 FREER = {"TopicLSTM, β 0.01": TABLE["TopicLSTM"] | {"beta": 0.01}}
-WITHOUT = {
+WITHOUT: dict[str, Case] = {
     "Nothing": {},
     "The pointer": {"pointer": 0},
     "Its echo and distance terms": {"echo": False},
@@ -68,11 +68,17 @@ WITHOUT = {
     "Metadata": {"name": "topicrnn"},
     "Topics and metadata": {"name": "rnn"},
 }
+FULL_SIZE: dict[str, Case] = {
+    "Default": {},
+    "No topics or metadata": WITHOUT["Topics and metadata"],
+    "No dropout": WITHOUT["Dropout"],
+    "Untied embeddings": WITHOUT["Tied embeddings"],
+}
 THREE = {"LSTM": TABLE["LSTM"], "MeTLSTM": TABLE["MeTLSTM"], "Default": {}}
 # A corpus, what its cases share, and the cases. Topics number as the labels do, as in the paper.
 PARTS: dict[str, tuple[str, Case, dict[str, Case]]] = {
     "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE | FREER | RATES),
-    "default": ("r52", {"topics": 52}, {"Default": {}, "No topics or metadata": {"name": "rnn"}}),
+    "default": ("r52", {"topics": 52}, FULL_SIZE),
     "additions": ("r52", {"topics": 52, "hidden": 128, "epochs": 5}, WITHOUT),
     "20ng": ("20ng", {"topics": 20, "hidden": 128, "epochs": 2}, THREE),
     "mtsamples": ("mtsamples", {"topics": 40, "hidden": 128, "epochs": 5}, THREE),
