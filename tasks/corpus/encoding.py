@@ -1,5 +1,7 @@
 """Fits the metadata's levels and scalers to the training split."""
 
+from decimal import Decimal
+
 import numpy as np
 import polars as pl
 
@@ -36,6 +38,11 @@ def fit_field(
         return FieldEncoding(name=name, kind=kind)
     scale = np.where(scale > 0, scale, 1.0)
     # A median is one patient's own value, so it is rounded to the scale's first digit.
-    unit = 10 ** np.floor(np.log10(scale))
-    centre, scale = np.round(median / unit) * unit, np.round(scale / unit, 1) * unit
-    return FieldEncoding(name=name, kind=kind, centre=centre.tolist(), scale=scale.tolist())
+    # Python rounds in decimal, where NumPy's powers of ten differ between processors.
+    digits = [-Decimal(str(one)).adjusted() for one in scale]
+    return FieldEncoding(
+        name=name,
+        kind=kind,
+        centre=[round(float(one), n) for one, n in zip(median, digits, strict=True)],
+        scale=[round(float(one), n + 1) for one, n in zip(scale, digits, strict=True)],
+    )

@@ -157,6 +157,8 @@ def test_metadata_becomes_levels_scaled_numbers_and_missing_flags(build):
     rows = [dict(zip(names, row, strict=True), text="cough") for row in cells]
     corpus = Corpus(build(rows, **{"input.metadata": names[:4]}))
     assert [field.levels for field in corpus.encoding.fields] == [["a"], ["x"], [], []]
+    vector = corpus.encoding.fields[3]
+    assert (vector.centre, vector.scale) == ([1.5, 1], [0.74, 1])
     x = corpus.part("00000")[1].metadata.toarray()
     expected = [
         [0, 1, 0, 1, 1, 0, 1.349, 0, 1.349, 0, 0],
