@@ -83,6 +83,11 @@ def run_stages(folder, overrides, until="publish", **how):
         return clintopics.Run(publish(run, settings).path)
 
 
+@pytest.fixture(scope="session")
+def run_in():
+    return run_stages
+
+
 @pytest.fixture
 def stages(tmp_path):
     return lambda overrides, until="publish", **how: run_stages(tmp_path, overrides, until, **how)

@@ -1,0 +1,41 @@
+"""A cold night and a warm night give the tables that scripts/golden_tables.py recorded.
+
+Numbers may differ in their last digits, because processors round sums differently.
+"""
+
+import runpy
+import tomllib
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from clintopics.schemas.tables import TABLES
+
+script = runpy.run_path(Path(__file__).parents[1] / "scripts/golden_tables.py")
+GOLDEN = script["GOLDEN"]
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory, run_in):
+    folder = tmp_path_factory.mktemp("golden")
+    settings = tomllib.loads((GOLDEN / "clintopics.toml").read_text("utf-8"))
+    found = {}
+    for night in script["NIGHTS"]:
+        script["read_notes"](night).write_csv(folder / "notes.csv")
+        found[night] = run_in(folder, settings | {"input.paths": [folder / "notes.csv"]})
+    return found
+
+
+@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("night", script["NIGHTS"])
+def test_the_table_is_as_recorded(runs, night, table):
+    expected = pl.read_parquet(GOLDEN / night / f"{table}.parquet")
+    found = script["repeatable_table"](runs[night], table)
+    assert_frame_equal(found, expected, rel_tol=1e-3, abs_tol=1e-5)
+
+
+def test_the_second_night_starts_warm(runs):
+    models = runs["warm"].manifest["models"]
+    assert models["tpm"]["start"] == models["metrnn"]["start"] == "warm"
