@@ -7,9 +7,9 @@ import polars as pl
 
 from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import CleanSettings, Settings
-from clintopics.tasks import words
+from clintopics.tasks import versions, words
 from clintopics.tasks.clean.placeholders import Placeholders
-from clintopics.tasks.fingerprints import digest, files_digest
+from clintopics.tasks.fingerprints import digest, file_digest
 from clintopics.tasks.reuse import over_new_notes
 
 
@@ -18,9 +18,11 @@ def clean(run: RunFolder, settings: Settings) -> None:
 
 
 def recipe(settings: CleanSettings) -> str:
-    files = [Path(__file__).parent, Path(words.__file__), *map(words.stop_file, settings.stopwords)]
+    stop_lists = [
+        versions.STOP_LISTS.get(name) or file_digest(Path(name)) for name in settings.stopwords
+    ]
     choices = settings.model_dump_json(exclude={"stopwords"})
-    return digest(choices, files_digest(files), version("pystemmer"))
+    return digest(choices, digest(*versions.CLEAN, *stop_lists), version("pystemmer"))
 
 
 def _clean(

@@ -4,9 +4,9 @@ import json
 from importlib.metadata import version
 
 from clintopics.schemas.settings import PhrasesSettings
+from clintopics.tasks import versions
 from clintopics.tasks.fingerprints import digest, file_digest, files_digest
 from clintopics.tasks.phrases.model_folder import model_folder
-from clintopics.tasks.phrases.rules import DATA
 from clintopics.tasks.phrases.user_lexicons import lexicon_files
 
 BUILT_IN = "built-in lexicon and rules"
@@ -16,7 +16,7 @@ def resources(settings: PhrasesSettings) -> dict[str, str]:
     """For the manifest."""
     if not settings.enabled:
         return {}
-    used = {BUILT_IN: files_digest([DATA]), "scispacy": version("scispacy")}
+    used = {BUILT_IN: versions.LEXICON, "scispacy": version("scispacy")}
     for name in settings.lexicons:
         used |= {str(path): file_digest(path) for path in lexicon_files(name)}
     if settings.model:
@@ -29,7 +29,6 @@ def recipe(settings: PhrasesSettings, placeholders: list[str]) -> str:
     """Of cleaning, only the blanking of placeholders bears on the mentions."""
     if not settings.enabled:
         return "off"
-    folders = [DATA.parent, DATA.parent.with_name("clean")]
-    folders += [model_folder(settings.model)] if settings.model else []
+    model = [files_digest([model_folder(settings.model)])] if settings.model else []
     own = (*resources(settings).values(), *placeholders)
-    return digest(files_digest(folders), version("spacy"), *own)
+    return digest(versions.PHRASES, version("spacy"), *own, *model)
