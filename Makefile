@@ -14,7 +14,7 @@ ifdef PIP_INDEX_URL
 export UV_DEFAULT_INDEX ?= $(PIP_INDEX_URL)
 endif
 
-.PHONY: install demo test gpu lint format lock
+.PHONY: install demo test test-quick gpu lint format lock
 
 install: .venv/.installed
 
@@ -30,6 +30,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest $(ARGS)
+
+# For the inner loop: no servers, no subprocesses and no real data.
+test-quick: install
+	$(BIN)/pytest -m "not slow" $(ARGS)
 
 # Needs no .venv: only a Python with pytest and what `models` imports.
 gpu:
