@@ -18,9 +18,9 @@ from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms
+from clintopics.tasks.workspace.arrays import Corpus
 
 
 def main(folder: Path) -> None:

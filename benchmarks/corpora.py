@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from clintopics.models.notes import Notes
-from clintopics.schemas.loading import load_settings
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import CorpusSettings
-from clintopics.tasks.arrays import Corpus
-from clintopics.tasks.clean.stage import clean
+from clintopics.tasks.clean import clean
+from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.corpus.stage import build_corpus
 from clintopics.tasks.ingest.stage import ingest
 from clintopics.tasks.phrases.stage import find_phrases
+from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 PAPER_WORDS = 10_000
 

@@ -28,11 +28,11 @@ from clintopics.models.gibbs.tng import TngChain, state_of
 from clintopics.models.hyperparameters import LdaHyperparameters
 from clintopics.models.interface import Model, Runtime
 from clintopics.models.notes import Notes
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms
+from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 TOPICS, LDA_SWEEPS, TNG_SWEEPS, SEEDS = 50, 500, 200, 2
 TNG_PRIORS = Smoothing(np.full(TOPICS, 50 / TOPICS), 0.01, 0.01, np.array([0.2, 1000.0]))

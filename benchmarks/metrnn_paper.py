@@ -17,11 +17,11 @@ from corpora import Splits, mtsamples, newsgroups, r52, splits
 from scipy.special import entr
 from trials import Result, print_table, results
 
-from clintopics.models import coherence
+from clintopics.models.analysis import coherence
+from clintopics.models.analysis.ranking import top_terms
 from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.models.interface import Runtime
 from clintopics.models.neural.metrnn import Metrnn
-from clintopics.models.ranking import top_terms
 
 Case = dict[str, Any]  # a model's name, and its settings
 

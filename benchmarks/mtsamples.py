@@ -19,9 +19,9 @@ from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.neural.metrnn import Metrnn
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.arrays import Corpus
+from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 def timed_run(folder: Path) -> None:

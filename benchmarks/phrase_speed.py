@@ -18,9 +18,9 @@ from pathlib import Path
 import polars as pl
 
 from clintopics.schemas.settings import PhrasesSettings
-from clintopics.tasks.clean.placeholders import Placeholders
 from clintopics.tasks.phrases.extractor import Extractor
 from clintopics.tasks.phrases.lexicon import load_lexicon
+from clintopics.tasks.text.placeholders import Placeholders
 
 NOTES = 600
 

@@ -21,9 +21,9 @@ import numpy as np
 from corpora import data, text_stages
 from measuring import usage
 
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest.reading import Note, Reading
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 SIZES = 5_000_000, 50_000_000
 TOPICS, SENTENCES, STEPS = 100, 25, 100
@@ -66,7 +66,7 @@ def train(run: RunFolder) -> None:
     from clintopics.models.interface import Group, Runtime
     from clintopics.models.neural.starts import new_network
     from clintopics.models.neural.training import Trainer
-    from clintopics.tasks.arrays import Corpus
+    from clintopics.tasks.workspace.arrays import Corpus
 
     corpus, runtime = Corpus(run), Runtime(threads=2)
     notes = corpus.split("train")

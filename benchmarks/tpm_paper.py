@@ -18,11 +18,11 @@ from trials import Result, print_table, results
 
 from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.models.interface import Runtime, model_class
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms
+from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "TPM": ("tpm", {}),

@@ -14,9 +14,9 @@ from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms
+from clintopics.tasks.workspace.arrays import Corpus
 
 SWEEPS = {"start_iterations": 200, "iterations": 100}
 # A seed moves perplexity by about as much as a sampler may, so the quick ones get several.

@@ -23,7 +23,7 @@ from clintopics.models.gibbs.sampler import CpuSampler, Phrases
 from clintopics.models.gibbs.start import word_lda
 from clintopics.models.interface import Runtime
 from clintopics.models.notes import Notes
-from clintopics.tasks.arrays import Corpus
+from clintopics.tasks.workspace.arrays import Corpus
 
 BURN_IN, SWEEPS, ROUNDS = 100, 5, 30
 

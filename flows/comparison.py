@@ -5,7 +5,7 @@ from typing import Any
 from prefect import flow
 
 from clintopics.flows.parameters import settings_of
-from clintopics.tasks import orchestration as tasks
+from clintopics.tasks import prefect_tasks as tasks
 from clintopics.tasks.compare.cells import comparing, text_settings
 from clintopics.tasks.compare.grid import cells_of
 

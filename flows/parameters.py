@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from clintopics.schemas.errors import SettingsError
-from clintopics.schemas.loading import load_settings
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.orchestration import log_progress
+from clintopics.tasks.config.loading import load_settings
+from clintopics.tasks.prefect_tasks import log_progress
 
 
 def settings_of(

@@ -11,12 +11,12 @@ from prefect.futures import wait
 from prefect.states import Completed
 
 from clintopics.flows.parameters import settings_of
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import ModelName, Settings, TextStage
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks import orchestration as tasks
+from clintopics.tasks import prefect_tasks as tasks
 from clintopics.tasks.checks import check_purge
-from clintopics.tasks.orchestration import persistent
+from clintopics.tasks.prefect_tasks import persistent
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 @flow(name="clintopics", persist_result=False)

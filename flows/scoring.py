@@ -5,7 +5,7 @@ from typing import Any
 from prefect import flow
 
 from clintopics.flows.parameters import absolute, settings_of
-from clintopics.tasks import orchestration as tasks
+from clintopics.tasks import prefect_tasks as tasks
 
 
 @flow(name="clintopics-score", persist_result=False)

@@ -58,7 +58,7 @@ class Runtime:
 
 
 @dataclass(frozen=True)
-class Carry:
+class VocabularyMap:
     """How a corpus follows from the one that a model was trained on."""
 
     words: Ints  # [V]: each word's earlier id, or -1
@@ -147,7 +147,12 @@ class LanguageModel(Protocol):
 @runtime_checkable
 class WarmModel(Protocol):
     def refit(
-        self, train: Notes, valid: Notes, hyperparameters: Any, runtime: Runtime, carry: Carry
+        self,
+        train: Notes,
+        valid: Notes,
+        hyperparameters: Any,
+        runtime: Runtime,
+        carry: VocabularyMap,
     ) -> tuple[Model, History]:
         """A new model that starts from this one, with as many topics."""
 

@@ -17,7 +17,7 @@ class Fingerprint(BaseModel):
     sha256: str
 
 
-class ModelFacts(BaseModel):
+class ModelSummary(BaseModel):
     topics: int
     device: str
     metrics: dict[str, float] = {}
@@ -30,7 +30,7 @@ class ModelFacts(BaseModel):
     next_topic_id: int = 0
 
 
-class Facts(BaseModel):
+class ManifestUpdate(BaseModel):
     """What stages report. Each fills in its own part, and the parts are merged."""
 
     parent_run_id: str | None = None  # the run that was current when this one began
@@ -48,7 +48,7 @@ class Facts(BaseModel):
     resources: dict[str, str] = {}
     suggested_stopwords: list[str] = []
     corpus_fingerprint: str | None = None
-    models: dict[str, ModelFacts] = {}
+    models: dict[str, ModelSummary] = {}
     objections: list[str] = []  # why the gate held it back
     rolled_back: bool | None = None  # whether a rollback was among the reasons
     remarks: list[str] = []  # what else the gate found or skipped
@@ -56,7 +56,7 @@ class Facts(BaseModel):
     seconds: dict[str, float] = {}
     warnings: list[str] = []
 
-    def merged(self, later: "Facts") -> "Facts":
+    def merged(self, later: "ManifestUpdate") -> "ManifestUpdate":
         values = dict(self)
         for name, value in later:
             if isinstance(value, dict):
@@ -65,10 +65,10 @@ class Facts(BaseModel):
                 values[name] = values[name] + value
             elif value is not None:
                 values[name] = value
-        return Facts(**values)
+        return ManifestUpdate(**values)
 
 
-class Manifest(Facts):
+class Manifest(ManifestUpdate):
     format_version: int = FORMAT_VERSION
     run_id: str
     status: Status

@@ -19,11 +19,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from clintopics.tasks.fingerprints import file_digest
 from clintopics.tasks.phrases.concepts import Concept
 from clintopics.tasks.phrases.keys import american, term_key
 from clintopics.tasks.phrases.lexicon import VOCABULARIES
 from clintopics.tasks.phrases.rules import DATA, items
+from clintopics.tasks.workspace.digests import file_digest
 
 RULES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 BRANCHES = {

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from clintopics.schemas.loading import Option, options
+from clintopics.tasks.config.loading import Option, options
 
 PAGE = Path(__file__).parents[1] / "docs/settings.md"
 RELATIVES = dict.fromkeys(["lda", "topmine", "tng"], "tpm") | dict.fromkeys(

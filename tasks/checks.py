@@ -2,13 +2,13 @@
 
 from clintopics.schemas.errors import SettingsError, suggest
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.execution.runtime import check_device
 from clintopics.tasks.ingest.layout import find_layout
 from clintopics.tasks.phrases.model_folder import model_folder
 from clintopics.tasks.phrases.rules import read_rules
 from clintopics.tasks.phrases.user_lexicons import check_lexicon
-from clintopics.tasks.runtime import check_device
-from clintopics.tasks.words import WordFinder
+from clintopics.tasks.text.words import WordFinder
+from clintopics.tasks.workspace.layout import Workspace
 
 
 def check_quickly(settings: Settings) -> None:

@@ -5,18 +5,18 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from clintopics.schemas.manifest import Facts
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.manifest import ManifestUpdate
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.clean import stage as cleaning
-from clintopics.tasks.fingerprints import digest, files_digest
+from clintopics.tasks import clean as cleaning
+from clintopics.tasks.execution.progress import log
 from clintopics.tasks.phrases import resources
-from clintopics.tasks.progress import log
 from clintopics.tasks.publish.pruning import prune
 from clintopics.tasks.publish.stage import finish_publishing
-from clintopics.tasks.recipe import save_recipe
-from clintopics.tasks.reuse import forget_absent
+from clintopics.tasks.workspace.digests import digest, files_digest
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.note_cache import forget_absent
+from clintopics.tasks.workspace.preprocessing import save_recipe
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _DECIDING = {"models", "seed", "share_tables", "corpus", "evaluate", "insights", "gate"}
 
@@ -31,7 +31,9 @@ def begin(run: RunFolder, settings: Settings, *, cold: bool = False, purge: bool
     elif purge := workspace.state().purge_asked is not None:
         log.warning("Warning: a purge was asked for and is not done yet, so this run is cold.")
     current = workspace.current()
-    run.report(Facts(parent_run_id=current and current.run_id, cold=cold or purge, purge=purge))
+    run.update_manifest(
+        ManifestUpdate(parent_run_id=current and current.run_id, cold=cold or purge, purge=purge)
+    )
     save_recipe(run, settings)
 
 
@@ -42,10 +44,10 @@ def same_as_last(run: RunFolder, settings: Settings) -> RunFolder | None:
         settings.model_dump_json(include={*_DECIDING, *settings.models}),
         reference_digest(settings),
     )
-    run.report(Facts(fingerprint=found))
+    run.update_manifest(ManifestUpdate(fingerprint=found))
     workspace = Workspace(settings.workspace)
     completed = [one for one in workspace.published() if one.manifest().status != "partial"]
-    if run.facts().cold or not completed or not workspace.current():
+    if run.draft_manifest().cold or not completed or not workspace.current():
         return None
     last = completed[-1].manifest()
     released = (
@@ -63,7 +65,7 @@ def text_fingerprint(run: RunFolder, settings: Settings) -> str:
     """Of the ingested notes in any order, and all else that decides the corpus."""
     return digest(
         *run.ledger.scan("identities").select("stamp").collect().to_series().sort(),
-        repr(run.facts().metadata),
+        repr(run.draft_manifest().metadata),
         cleaning.recipe(settings.clean),
         resources.recipe(settings.phrases, settings.clean.placeholders),
         settings.phrases.model_dump_json(exclude={"lexicons", "model"}),

@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _MOST_TERMS = 30
 

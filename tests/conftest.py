@@ -19,9 +19,9 @@ from hypothesis import settings as hypothesis_settings
 
 import clintopics  # switches telemetry off before Prefect or MLflow is imported
 from clintopics import example, settings_file
-from clintopics.schemas.loading import load_settings
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.config.loading import load_settings
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 hypothesis_settings.register_profile(
     "quick", derandomize=True, max_examples=60, deadline=None, database=None
@@ -46,7 +46,7 @@ TINY_MODELS = {
 
 def run_stages(folder, overrides, until="publish", **how):
     """The pipeline's plain functions, without Prefect. A run stopped early keeps its work."""
-    from clintopics.tasks.clean.stage import clean
+    from clintopics.tasks.clean import clean
     from clintopics.tasks.corpus.stage import build_corpus
     from clintopics.tasks.evaluate.stage import evaluate
     from clintopics.tasks.gate.stage import judge

@@ -15,10 +15,10 @@ import pytest
 
 from clintopics.schemas.settings import CleanSettings, PhrasesSettings
 from clintopics.tasks import versions
-from clintopics.tasks.clean.placeholders import Placeholders
-from clintopics.tasks.fingerprints import digest
 from clintopics.tasks.phrases.extractor import Extractor
-from clintopics.tasks.words import WordFinder
+from clintopics.tasks.text.placeholders import Placeholders
+from clintopics.tasks.text.words import WordFinder
+from clintopics.tasks.workspace.digests import digest
 
 RESULTS = {
     ("CLEAN", "8d47682c"): "9fd905451977a064",
@@ -62,7 +62,7 @@ def check(name, version, *results):
 
 
 def placeholder_patterns():
-    return content(TASKS / "clean/data/placeholders.txt")
+    return content(TASKS / "text/data/placeholders.txt")
 
 
 def test_cleaning(notes):
@@ -74,7 +74,7 @@ def test_cleaning(notes):
 
 @pytest.mark.parametrize("name", versions.STOP_LISTS)
 def test_the_stop_lists(name):
-    check(name, versions.STOP_LISTS[name], content(TASKS / f"data/{name}.txt"))
+    check(name, versions.STOP_LISTS[name], content(TASKS / f"text/data/{name}.txt"))
 
 
 def test_phrase_extraction(notes):

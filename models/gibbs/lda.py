@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from clintopics.models.analysis.ranking import tilted_phrases
 from clintopics.models.gibbs.counts import Counts, Priors
 from clintopics.models.gibbs.families import DIRICHLET
 from clintopics.models.gibbs.fitting import Fitting
@@ -17,7 +18,6 @@ from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.hyperparameters import LdaHyperparameters
 from clintopics.models.interface import History, PhraseWeights, Runtime
 from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals, spans, starts_of
-from clintopics.models.ranking import tilted_phrases
 
 
 class Lda(Tpm):

@@ -145,7 +145,7 @@ def sampling_device(backend: str, device: str, words: int) -> str | None:
     small = device == "cpu" or (device == "auto" and words < _FEWEST_WORDS_FOR_A_GPU)
     if backend == "numba" or (backend == "auto" and small):
         return None
-    from clintopics.models.neural.devices import choose_device  # imports torch
+    from clintopics.models.devices import choose_device  # imports torch
 
     chosen = choose_device(device)
     return str(chosen) if backend == "torch" or chosen.type == "cuda" else None

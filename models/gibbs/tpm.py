@@ -20,11 +20,11 @@ from clintopics.models.gibbs.restaurants import new_seating
 from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import (
-    Carry,
     History,
     PhraseWeights,
     Runtime,
     Scored,
+    VocabularyMap,
     read_description,
     write_description,
 )
@@ -54,7 +54,7 @@ class Tpm:
         valid: Notes,
         hyperparameters: TpmHyperparameters,
         runtime: Runtime,
-        carry: Carry,
+        carry: VocabularyMap,
     ) -> tuple[Self, History]:
         """Each phrase's first topic is drawn under this model, so no state of a note is kept."""
 

@@ -14,20 +14,21 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from clintopics.models.analysis.ranking import tilted_phrases, tilted_words
+from clintopics.models.devices import as_array, choose_device
 from clintopics.models.hyperparameters import (
     HYPERPARAMETERS,
     MetrnnHyperparameters,
 )
 from clintopics.models.interface import (
-    Carry,
     History,
     PhraseWeights,
     Runtime,
     Scored,
+    VocabularyMap,
     read_description,
     write_description,
 )
-from clintopics.models.neural.devices import as_array, choose_device
 from clintopics.models.neural.epochs import train_epochs
 from clintopics.models.neural.group import joined
 from clintopics.models.neural.network import Network, Reading
@@ -36,7 +37,6 @@ from clintopics.models.neural.steps import Step, Tables, step_of
 from clintopics.models.neural.training import Trainer
 from clintopics.models.neural.windows import Window, batches, on_device, windows
 from clintopics.models.notes import Ints, Mask, Notes, Phrase, Reals, starts_of
-from clintopics.models.ranking import tilted_phrases, tilted_words
 
 _SCORING_LANES = 32
 
@@ -62,7 +62,7 @@ class Metrnn:
         valid: Notes,
         hyperparameters: MetrnnHyperparameters,
         runtime: Runtime,
-        carry: Carry,
+        carry: VocabularyMap,
     ) -> tuple[Self, History]:
         torch.set_num_threads(runtime.threads)
         train = _as_seen(train, hyperparameters)

@@ -12,6 +12,8 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
+from clintopics.models.analysis.ranking import tilted_phrases, tilted_words
+from clintopics.models.devices import as_array, choose_device
 from clintopics.models.hyperparameters import ProdldaHyperparameters
 from clintopics.models.interface import (
     History,
@@ -21,11 +23,9 @@ from clintopics.models.interface import (
     read_description,
     write_description,
 )
-from clintopics.models.neural.devices import as_array, choose_device
 from clintopics.models.neural.recognition import Gaussian, Prior, Recognition
 from clintopics.models.neural.windows import on_device
 from clintopics.models.notes import Ints, Notes, Phrase, Reals
-from clintopics.models.ranking import tilted_phrases, tilted_words
 
 _DROPOUT = 0.2
 _NOTES_AT_ONCE = 256

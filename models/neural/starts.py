@@ -6,7 +6,7 @@ import torch
 from clintopics.models.gibbs.sampler import sampling_device
 from clintopics.models.gibbs.start import word_lda
 from clintopics.models.hyperparameters import MetrnnHyperparameters, ProdldaHyperparameters
-from clintopics.models.interface import Carry, Runtime
+from clintopics.models.interface import Runtime, VocabularyMap
 from clintopics.models.neural.network import OUTPUT_TABLES, RECOGNITION_TABLE, Network
 from clintopics.models.neural.prodlda import train_autoencoder
 from clintopics.models.notes import Ints, Mask, Notes, Reals
@@ -42,7 +42,7 @@ def grown_network(
     train: Notes,
     hyperparameters: MetrnnHyperparameters,
     runtime: Runtime,
-    carry: Carry,
+    carry: VocabularyMap,
 ) -> Network:
     """A new word starts as <unk>, which it was, at its own frequency; a new value at zero."""
     topics, old = len(earlier.prevalence), {k: v.cpu() for k, v in earlier.state_dict().items()}

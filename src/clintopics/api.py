@@ -7,9 +7,9 @@ from typing import Any, get_args
 from clintopics.frames import Input, PathLike, paths_of, reading_frame
 from clintopics.results import Run
 from clintopics.schemas.errors import SettingsError
-from clintopics.schemas.loading import DEFAULT_FILE, flatten, load_settings
 from clintopics.schemas.settings import Settings, TextStage
-from clintopics.schemas.workspace import Workspace, scratch_folder
+from clintopics.tasks.config.loading import DEFAULT_FILE, flatten, load_settings
+from clintopics.tasks.workspace.layout import Workspace, scratch_folder
 
 
 def run(

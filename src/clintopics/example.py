@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from clintopics import settings_file
-from clintopics.schemas.loading import DEFAULT_FILE
-from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.config.loading import DEFAULT_FILE
+from clintopics.tasks.workspace.layout import Workspace
 
 NOTES = 1200
 SETTINGS = {

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import polars as pl
 
 from clintopics.schemas.errors import InputError
-from clintopics.schemas.secrets import is_address
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import FRAME_FILE
+from clintopics.tasks.config.privacy import is_address
+from clintopics.tasks.workspace.layout import FRAME_FILE
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,18 +5,18 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from clintopics.schemas.loading import DEFAULT_FILE, as_toml
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import scratch_folder
 from clintopics.tasks.checks import check_quickly
-from clintopics.tasks.guard import guarded
-from clintopics.tasks.progress import log
+from clintopics.tasks.config.loading import DEFAULT_FILE, as_toml
+from clintopics.tasks.execution.progress import log
+from clintopics.tasks.execution.redaction import redact_errors
+from clintopics.tasks.workspace.layout import scratch_folder
 
 
 @contextmanager
 def launched(settings: Settings, only: Collection[str] | None = None) -> Iterator[str]:
     """The flow's `config`. Prefect stores its parameters, so queries and names travel by file."""
-    guarded("check", partial(check_quickly, settings))
+    redact_errors("check", partial(check_quickly, settings))
     log.info("starting Prefect")
     os.environ.setdefault("PREFECT_SERVER_ALLOW_EPHEMERAL_MODE", "true")
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")

@@ -12,13 +12,13 @@ import polars as pl
 
 from clintopics.frames import Input, paths_of, reading_frame
 from clintopics.schemas.errors import InputError, SettingsError, suggest
-from clintopics.schemas.loading import flatten, load_settings
 from clintopics.schemas.manifest import Manifest
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.tables import TABLES
-from clintopics.schemas.workspace import Workspace, scratch_folder
 from clintopics.scores import Scores
-from clintopics.tasks.guard import guarded
+from clintopics.tasks.config.loading import flatten, load_settings
+from clintopics.tasks.execution.redaction import redact_errors
+from clintopics.tasks.workspace.layout import Workspace, scratch_folder
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from clintopics.tasks.scoring.suggestions import Prompt
@@ -109,7 +109,7 @@ class Run:
         given = load_settings(None, flatten(settings or {}) | {"input.paths": list(paths or [])})
         with self._scratch() as folder:
             given = reading_frame(given, notes, folder) if paths is None else given
-            batch = guarded("score", partial(score, self._folder, given, folder, audit))
+            batch = redact_errors("score", partial(score, self._folder, given, folder, audit))
             places = batch.scan("notes").select("note_id", "record").collect()
             tables = {name: batch.scan(name).collect() for name in SCORE_TABLES}
             audited = audit_of(batch)
@@ -147,7 +147,7 @@ class Run:
 
         with self._scratch() as folder:
             given = self._folder, load_settings(), folder, text, metadata or {}, model
-            return guarded("suggest", partial(read_prompt, *given))
+            return redact_errors("suggest", partial(read_prompt, *given))
 
     def _scratch(self) -> AbstractContextManager[Path]:
         """Notes stay in the workspace, if the run lies in one that can be written to."""

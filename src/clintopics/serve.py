@@ -17,8 +17,8 @@ import yaml
 
 from clintopics.schemas.errors import SettingsError, StageError
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.progress import log
+from clintopics.tasks.execution.progress import log
+from clintopics.tasks.workspace.layout import Workspace
 
 HOST = "127.0.0.1"
 _START_SECONDS = 240

@@ -8,7 +8,7 @@ from typing import Any
 
 import tomli_w
 
-from clintopics.schemas.loading import PATH_KEYS, Option, flatten, load_settings, options
+from clintopics.tasks.config.loading import PATH_KEYS, Option, flatten, load_settings, options
 
 _HEADER = """\
 # Settings of clintopics. Commented lines show defaults; remove the # to change one.

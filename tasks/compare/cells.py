@@ -9,22 +9,22 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from clintopics.schemas.errors import DivergedError, check_format
-from clintopics.schemas.manifest import Facts, ModelFacts
-from clintopics.schemas.run_folder import RunFolder, whole_file
+from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import Workspace, exclusive
-from clintopics.tasks.clean.stage import clean
+from clintopics.tasks.clean import clean
 from clintopics.tasks.compare.grid import Cell
 from clintopics.tasks.corpus.stage import build_corpus
 from clintopics.tasks.evaluate.stage import evaluate
-from clintopics.tasks.fingerprints import digest
+from clintopics.tasks.execution.progress import log
 from clintopics.tasks.ingest.stage import ingest
 from clintopics.tasks.night import reference_digest, text_fingerprint
 from clintopics.tasks.phrases.stage import find_phrases
-from clintopics.tasks.progress import log
 from clintopics.tasks.summaries import topic_listing
 from clintopics.tasks.train.stage import train
 from clintopics.tasks.train.support import check_support
+from clintopics.tasks.workspace.digests import digest
+from clintopics.tasks.workspace.layout import Workspace, exclusive
+from clintopics.tasks.workspace.run_folder import RunFolder, whole_file
 
 _FORMAT_VERSION = 1
 _SHARED = ("notes", "corpus", "vocabulary", "phrases", "ledger", "models/metadata.json")
@@ -36,7 +36,7 @@ class Outcome(BaseModel):
     started: datetime
     finished: datetime
     corpus_fingerprint: str
-    facts: ModelFacts
+    facts: ModelSummary
     topics: str
 
 
@@ -83,11 +83,13 @@ def try_cell(folder: Path, corpus: RunFolder, cell: Cell) -> Outcome | None:
         return outcome
     log.info("compare: %s", cell.name)
     # A workspace of its own gives the cell its checkpoints, and no run to follow.
-    own, started, facts = folder / "work" / file.stem, datetime.now(UTC), corpus.facts()
+    own, started, facts = folder / "work" / file.stem, datetime.now(UTC), corpus.draft_manifest()
     settings, run = cell.settings.model_copy(update={"workspace": own}), RunFolder(own / "run")
     shutil.rmtree(run.path, ignore_errors=True)
     run.borrow(corpus, *_SHARED)
-    run.report(Facts(counts=facts.counts, corpus_fingerprint=facts.corpus_fingerprint))
+    run.update_manifest(
+        ManifestUpdate(counts=facts.counts, corpus_fingerprint=facts.corpus_fingerprint)
+    )
     try:
         train(run, settings, cell.model)
         evaluate(run, settings, cell.model)
@@ -99,7 +101,7 @@ def try_cell(folder: Path, corpus: RunFolder, cell: Cell) -> Outcome | None:
         started=started,
         finished=datetime.now(UTC),
         corpus_fingerprint=str(facts.corpus_fingerprint),
-        facts=run.facts().models[cell.model],
+        facts=run.draft_manifest().models[cell.model],
         topics=topic_listing(run, cell.model),
     )
     log.info("compare: %s is done", cell.name)

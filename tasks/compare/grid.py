@@ -7,8 +7,8 @@ from typing import Any
 
 from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.schemas.errors import SettingsError
-from clintopics.schemas.loading import parse_override
 from clintopics.schemas.settings import ModelName, Settings
+from clintopics.tasks.config.loading import parse_override
 
 Grid = Mapping[str, Sequence[Any]]
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from clintopics.tasks.compare.cells import Outcome
 from clintopics.tasks.compare.grid import Cell
-from clintopics.tasks.fingerprints import digest
+from clintopics.tasks.workspace.digests import digest
 
 _NEAR_THE_BEST = 1.05  # of the validation perplexity
 _SCORES = ("valid_perplexity", "test_perplexity", "npmi", "phrase_npmi", "c_v", "topic_diversity")

@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import CorpusSettings, Settings
 from clintopics.tasks.corpus.splits import Shard
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 Hashes = NDArray[np.uint64]
 Places = NDArray[np.int64]

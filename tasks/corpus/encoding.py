@@ -5,7 +5,7 @@ from decimal import Decimal
 import numpy as np
 import polars as pl
 
-from clintopics.schemas.features import FieldEncoding
+from clintopics.schemas.metadata import FieldEncoding
 from clintopics.schemas.settings import CorpusSettings, FieldKind
 
 _QUARTILES_PER_DEVIATION = 1.349  # of a normal distribution

@@ -5,8 +5,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from clintopics.schemas.manifest import Facts
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.manifest import ManifestUpdate
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.corpus.boilerplate import (
     Hashes,
@@ -17,8 +16,9 @@ from clintopics.tasks.corpus.boilerplate import (
     passages,
 )
 from clintopics.tasks.corpus.splits import Shard
-from clintopics.tasks.progress import log, warn
-from clintopics.tasks.workers import over_shards
+from clintopics.tasks.execution.progress import log, warn
+from clintopics.tasks.execution.workers import over_shards
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _KINDS = ("template", "copied")
 _MOST_TEMPLATE = 0.5  # of the words; beyond it the templates are what the notes have to say
@@ -44,7 +44,7 @@ def remove_boilerplate(
         warn(run, [kept])
         counts = _write_passages(run, settings, templates[:0])
     named = {f"{kind}_words": counts[kind] for kind in _KINDS}
-    run.report(Facts(counts={"words": sizes["words"], **named}))
+    run.update_manifest(ManifestUpdate(counts={"words": sizes["words"], **named}))
     if chosen.drop_templates or chosen.drop_copied:
         shares = (f"{counts[kind] / words:.1%}" for kind in _KINDS)
         log.info("corpus: %s of the words are templates, %s copied forward", *shares)
@@ -68,7 +68,7 @@ def suggest_stop_words(
         for word, label, count in ranked.select("word", "label", "count").iter_rows()
         if outside[word] >= _OUTSIDE_MENTIONS * count
     ]
-    run.report(Facts(suggested_stopwords=suggested[:_SUGGESTIONS]))
+    run.update_manifest(ManifestUpdate(suggested_stopwords=suggested[:_SUGGESTIONS]))
 
 
 def _write_passages(run: RunFolder, settings: Settings, templates: Hashes) -> Counter[str]:

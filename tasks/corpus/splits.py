@@ -4,7 +4,7 @@ from datetime import date
 
 import polars as pl
 
-from clintopics.tasks.fingerprints import digest
+from clintopics.tasks.workspace.digests import digest
 
 Shard = tuple[str, pl.DataFrame]  # a part, and its rows of `assign_splits` numbered as `note`
 

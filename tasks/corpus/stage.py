@@ -5,12 +5,10 @@ from collections import Counter
 
 import polars as pl
 
-from clintopics.schemas.features import MetadataEncoding
-from clintopics.schemas.manifest import Facts
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.manifest import ManifestUpdate
+from clintopics.schemas.metadata import MetadataEncoding
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import METADATA_PREFIX, SPLITS
-from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.corpus.encoding import fit_field
 from clintopics.tasks.corpus.removal import (
     remove_boilerplate,
@@ -22,10 +20,12 @@ from clintopics.tasks.corpus.tally import tally_shard, totals
 from clintopics.tasks.corpus.terms import shard_terms
 from clintopics.tasks.corpus.vocabulary import Vocabulary
 from clintopics.tasks.corpus.writing import Written, write_shard
-from clintopics.tasks.fingerprints import digest
-from clintopics.tasks.progress import log, warn
-from clintopics.tasks.words import WordFinder
-from clintopics.tasks.workers import over_shards
+from clintopics.tasks.execution.progress import log, warn
+from clintopics.tasks.execution.workers import over_shards
+from clintopics.tasks.text.words import WordFinder
+from clintopics.tasks.workspace.digests import digest
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 def build_corpus(run: RunFolder, settings: Settings) -> None:
@@ -33,7 +33,7 @@ def build_corpus(run: RunFolder, settings: Settings) -> None:
     parent = Workspace(settings.workspace).parent_of(run)
     earlier = parent.ledger.read("sides", "all") if parent else NO_LEDGER
     notes = assign_splits(identities, deduplicate=settings.corpus.deduplicate, earlier=earlier)
-    earlier = NO_LEDGER if run.facts().purge else earlier
+    earlier = NO_LEDGER if run.draft_manifest().purge else earlier
     run.ledger.write("sides", "all", ledger_of(identities, notes, earlier))
     shards = _shards(run, notes)
     patients = notes.filter(split="train")["patient"].n_unique()
@@ -101,7 +101,9 @@ def _write_corpus(
         ),
     )
     recipes = {"corpus": digest(*left_out)}
-    run.report(Facts(counts=counts, corpus_fingerprint=fingerprint, recipes=recipes))
+    run.update_manifest(
+        ManifestUpdate(counts=counts, corpus_fingerprint=fingerprint, recipes=recipes)
+    )
     log.info(
         "corpus: %s; %s",
         ", ".join(f"{counts[split]:,} {split}" for split in SPLITS),
@@ -111,7 +113,7 @@ def _write_corpus(
 
 def _encode_metadata(run: RunFolder, notes: pl.DataFrame, settings: Settings) -> None:
     fields, warnings = [], []
-    for name, kind in run.facts().metadata.items():
+    for name, kind in run.draft_manifest().metadata.items():
         values = run.scan("notes").select(value=pl.selectors.by_name(METADATA_PREFIX + name))
         column = notes.hstack(values.collect())
         train = column.filter(pl.col("split") == "train")

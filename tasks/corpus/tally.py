@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _ROWS_AT_ONCE = 2_000_000
 _PIECE = {"whole": pl.String, "term": pl.String, "label": pl.String, "stop": pl.Boolean}

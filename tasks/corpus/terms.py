@@ -5,9 +5,9 @@ A term is written as its modelled words with spaces between them.
 
 import polars as pl
 
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import PhrasesSettings
-from clintopics.tasks.words import WordFinder
+from clintopics.tasks.text.words import WordFinder
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _TERM = pl.Schema(
     {

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import UNKNOWN_WORD
 from clintopics.tasks.corpus.splits import Shard
 from clintopics.tasks.corpus.vocabulary import Cutter, Phrase
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 @dataclass

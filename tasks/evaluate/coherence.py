@@ -8,12 +8,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from clintopics.models import coherence
+from clintopics.models.analysis import coherence
 from clintopics.schemas.errors import SettingsError
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.evaluate.terms import Topic
+from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from clintopics.models import coherence
+from clintopics.models.analysis import coherence
+from clintopics.models.analysis.matching import matches, similarities
 from clintopics.models.interface import Model
-from clintopics.models.matching import matches, similarities
 from clintopics.models.notes import Reals
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.arrays import UNKNOWN_ID, Corpus
 from clintopics.tasks.evaluate.terms import Topic
-from clintopics.tasks.runtime import load_model
+from clintopics.tasks.execution.runtime import load_model
+from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

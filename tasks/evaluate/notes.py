@@ -8,10 +8,10 @@ import polars as pl
 
 from clintopics.models.interface import Model
 from clintopics.models.notes import Notes, Reals
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.tasks.arrays import UNKNOWN_ID, Corpus
-from clintopics.tasks.fingerprints import digest
-from clintopics.tasks.progress import tracked
+from clintopics.tasks.execution.progress import tracked
+from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus
+from clintopics.tasks.workspace.digests import digest
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 @dataclass

@@ -6,26 +6,28 @@ from statistics import fmean
 from typing import Any
 
 from clintopics.schemas.errors import DivergedError
-from clintopics.schemas.manifest import Facts, ModelFacts
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
 from clintopics.schemas.settings import ModelName, Settings
-from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.lineage import trace_lineage
 from clintopics.tasks.evaluate.notes import score_notes
 from clintopics.tasks.evaluate.terms import Topic, metadata_terms, topic_terms
-from clintopics.tasks.progress import log
-from clintopics.tasks.runtime import load_model
-from clintopics.tasks.workers import together
+from clintopics.tasks.execution.progress import log
+from clintopics.tasks.execution.runtime import load_model
+from clintopics.tasks.execution.workers import together
+from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 def evaluate(run: RunFolder, settings: Settings, name: ModelName) -> None:
-    (facts,) = together(f"evaluate {name}", _job, run, settings, [(name, run.facts().models[name])])
-    run.report(Facts(models={name: facts}))
+    (facts,) = together(
+        f"evaluate {name}", _job, run, settings, [(name, run.draft_manifest().models[name])]
+    )
+    run.update_manifest(ManifestUpdate(models={name: facts}))
     log.info("evaluate %s: validation perplexity %.1f", name, facts.metrics["valid_perplexity"])
 
 
-def _job(run: RunFolder, settings: Settings, job: tuple[ModelName, ModelFacts]) -> ModelFacts:
+def _job(run: RunFolder, settings: Settings, job: tuple[ModelName, ModelSummary]) -> ModelSummary:
     name, facts = job
     try:
         return _evaluate(run, settings, name, facts)
@@ -35,7 +37,9 @@ def _job(run: RunFolder, settings: Settings, job: tuple[ModelName, ModelFacts]) 
         ) from None
 
 
-def _evaluate(run: RunFolder, settings: Settings, name: ModelName, facts: ModelFacts) -> ModelFacts:
+def _evaluate(
+    run: RunFolder, settings: Settings, name: ModelName, facts: ModelSummary
+) -> ModelSummary:
     corpus = Corpus(run)
     model = load_model(run, name, settings)
     topics = topic_terms(corpus, run.scan("phrases").collect(), model, settings.evaluate.terms)

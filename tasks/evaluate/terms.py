@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from clintopics.models.analysis.ranking import lifted_terms, top_terms
 from clintopics.models.interface import Model
 from clintopics.models.notes import Phrase, Reals
-from clintopics.models.ranking import lifted_terms, top_terms
-from clintopics.schemas.features import FieldEncoding
-from clintopics.tasks.arrays import UNKNOWN_ID, Corpus
+from clintopics.schemas.metadata import FieldEncoding
+from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus
 
 _LABEL_TERMS = 3
 _LABEL_PHRASE_SHARE = 0.1  # of the top word's weight, for a phrase to name its topic

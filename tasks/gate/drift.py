@@ -5,10 +5,10 @@ import polars as pl
 
 from clintopics.models.interface import Model
 from clintopics.models.notes import Notes, Reals
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.arrays import UNKNOWN_ID, Corpus, digests, rows_of
-from clintopics.tasks.runtime import load_model
+from clintopics.tasks.execution.runtime import load_model
+from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus, digests, rows_of
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _MOST_NOTES = 1000
 _FEWEST_NOTES = 10

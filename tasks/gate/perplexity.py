@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from scipy.special import xlogy
 
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.tasks.arrays import digests
+from clintopics.tasks.workspace.arrays import digests
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

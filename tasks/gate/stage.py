@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from clintopics.schemas.manifest import Facts, Manifest
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.manifest import Manifest, ManifestUpdate
 from clintopics.schemas.settings import GateSettings, Settings
-from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.execution.progress import log
 from clintopics.tasks.gate.drift import measure_drift
 from clintopics.tasks.gate.perplexity import compare_perplexities
-from clintopics.tasks.progress import log
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _SKIPPED = "Perplexity and the new notes were not checked, as cleaning or the lexicon changed."
 _SCORES = {"diversity": "topic diversity", "npmi": "NPMI, weighted by prevalence,"}
@@ -20,7 +20,7 @@ Finding = tuple[bool, str]  # whether it is an objection, and what it says
 
 def judge(run: RunFolder, settings: Settings) -> None:
     workspace = Workspace(settings.workspace)
-    current, facts, limits = workspace.parent_of(run), run.facts(), settings.gate
+    current, facts, limits = workspace.parent_of(run), run.draft_manifest(), settings.gate
     if current is None:
         return
     before, drift = current.manifest(), measure_drift(run, current, settings)
@@ -39,10 +39,12 @@ def judge(run: RunFolder, settings: Settings) -> None:
     remarks = [text for objects, text in findings if not objects]
     if objections and facts.purge:
         log.warning("Warning: nothing is purged until this run or a later one is promoted.")
-    run.report(Facts(objections=objections, rolled_back=rolled_back, remarks=remarks, drift=drift))
+    run.update_manifest(
+        ManifestUpdate(objections=objections, rolled_back=rolled_back, remarks=remarks, drift=drift)
+    )
 
 
-def _notes(facts: Facts, before: Manifest, limits: GateSettings) -> Iterator[Finding]:
+def _notes(facts: ManifestUpdate, before: Manifest, limits: GateSettings) -> Iterator[Finding]:
     for count, name in (("notes", "notes"), ("train_words", "training words")):
         now, then = facts.counts[count], before.counts[count]
         if now < (1 - limits.lost_notes) * then and (
@@ -53,7 +55,7 @@ def _notes(facts: Facts, before: Manifest, limits: GateSettings) -> Iterator[Fin
 
 
 def _topics(run: RunFolder, current: RunFolder, settings: Settings) -> Iterator[Finding]:
-    facts, before = run.facts(), current.manifest()
+    facts, before = run.draft_manifest(), current.manifest()
     limits = {"diversity": settings.gate.diversity}
     if before.settings["evaluate"]["reference"] == settings.evaluate.reference:
         limits["npmi"] = settings.gate.npmi
@@ -67,7 +69,7 @@ def _topics(run: RunFolder, current: RunFolder, settings: Settings) -> Iterator[
             yield True, f"All of {name}'s topics are dead."
 
 
-def _quality(run: RunFolder, facts: Facts, name: str) -> dict[str, float]:
+def _quality(run: RunFolder, facts: ManifestUpdate, name: str) -> dict[str, float]:
     """In a plain mean of a few topics' NPMI, one that hardly a note uses could decide."""
     found, live = {}, run.read("topics", name).drop_nulls("npmi")
     if facts.models[name].topics:
@@ -88,7 +90,7 @@ def _retired_names(run: RunFolder, workspace: Workspace) -> Iterator[Finding]:
 
 
 def _perplexities(run: RunFolder, current: RunFolder, limits: GateSettings) -> Iterator[Finding]:
-    now, then = run.facts().models, current.manifest().models
+    now, then = run.draft_manifest().models, current.manifest().models
     for name in sorted(now.keys() & then.keys()):
         keys = (facts[name].comparison_keys["valid_perplexity"] for facts in (now, then))
         if len({key.partition("/")[0] for key in keys}) > 1:

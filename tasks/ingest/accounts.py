@@ -3,7 +3,7 @@
 from collections import Counter
 
 from clintopics.schemas.errors import InputError
-from clintopics.schemas.secrets import recordable_paths
+from clintopics.tasks.config.privacy import recordable_paths
 from clintopics.tasks.ingest.joins import SideTable
 from clintopics.tasks.ingest.layout import Layout
 from clintopics.tasks.ingest.rows import Row

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from clintopics.schemas.settings import FieldKind, InputSettings
-from clintopics.tasks.fingerprints import digest, text_digest
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.accounts import Accounts
 from clintopics.tasks.ingest.audit import FieldAudit
@@ -20,6 +19,7 @@ from clintopics.tasks.ingest.lines import Assembler
 from clintopics.tasks.ingest.metadata import MetadataColumn, Value
 from clintopics.tasks.ingest.numbers import NumberColumn
 from clintopics.tasks.ingest.rows import Row, read_rows
+from clintopics.tasks.workspace.digests import digest, text_digest
 
 _SPLITS = {
     "train": "train",

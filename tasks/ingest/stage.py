@@ -9,15 +9,15 @@ from dataclasses import asdict
 import polars as pl
 
 from clintopics.schemas.errors import InputError
-from clintopics.schemas.manifest import Facts, Fingerprint
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.secrets import recordable_paths
+from clintopics.schemas.manifest import Fingerprint, ManifestUpdate
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import METADATA_PREFIX, notes_schema
-from clintopics.tasks.fingerprints import digest
+from clintopics.tasks.config.privacy import recordable_paths
+from clintopics.tasks.execution.progress import log, progress, warn
 from clintopics.tasks.ingest.reading import Note, Reading, Rejection
 from clintopics.tasks.ingest.sources.base import Source
-from clintopics.tasks.progress import log, progress, warn
+from clintopics.tasks.workspace.digests import digest
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 # `content` stands for the text to the character, and `stamp` for all that is known of the note.
 _IDENTITY = {"date": pl.Date()} | dict.fromkeys(
@@ -44,8 +44,8 @@ def ingest(run: RunFolder, settings: Settings, *, batch: bool = False) -> None:
     sources += [source for side in reading.layout.sides for source in side.sources]
     rejected = accounts.rejections.total()
     counts = {"records": accounts.records, "notes": accounts.notes, "rejected": rejected}
-    run.report(
-        Facts(
+    run.update_manifest(
+        ManifestUpdate(
             inputs=_fingerprints(sources),
             exports=reading.layout.exports,
             shifted_dates=any(table.export.shifted_dates for table in tables),

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from clintopics.models.analysis.regression import crediting_ties, estimate, q_values
 from clintopics.models.notes import Ints, Mask, Reals
-from clintopics.models.regression import crediting_ties, estimate, q_values
-from clintopics.schemas.features import FieldEncoding, MetadataEncoding
+from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
 
 
 class _Contrast(NamedTuple):

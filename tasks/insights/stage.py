@@ -5,19 +5,19 @@ import polars as pl
 from scipy import sparse
 
 from clintopics.models.notes import Ints, Reals
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.arrays import HAS_KNOWN_WORD, Corpus
+from clintopics.tasks.execution.progress import warn
 from clintopics.tasks.insights.effects import topic_effects
 from clintopics.tasks.insights.trends import topic_trends, unit_for
-from clintopics.tasks.progress import warn
+from clintopics.tasks.workspace.arrays import HAS_KNOWN_WORD, Corpus
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _TABLES = ("topic_effects", "topic_trends", "topic_examples")
 _SHORTEST_EXAMPLE = 10  # words
 
 
 def find_insights(run: RunFolder, settings: Settings) -> None:
-    corpus, facts, chosen = Corpus(run), run.facts(), settings.insights
+    corpus, facts, chosen = Corpus(run), run.draft_manifest(), settings.insights
     notes, metadata = _modelled(run, corpus)
     patients, least = notes["patient"].to_numpy(), settings.corpus.min_patients
     shifted = facts.shifted_dates if chosen.shifted_dates is None else chosen.shifted_dates

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from clintopics.models.analysis.regression import estimate, q_values
 from clintopics.models.notes import Ints, Mask, Reals
-from clintopics.models.regression import estimate, q_values
 
 _STEPS = {"week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
 _LONGEST_SPANS = {"week": 180, "month": 4 * 366, "quarter": 15 * 366}  # in days, for `auto`

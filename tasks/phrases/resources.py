@@ -5,9 +5,9 @@ from importlib.metadata import version
 
 from clintopics.schemas.settings import PhrasesSettings
 from clintopics.tasks import versions
-from clintopics.tasks.fingerprints import digest, file_digest, files_digest
 from clintopics.tasks.phrases.model_folder import model_folder
 from clintopics.tasks.phrases.user_lexicons import lexicon_files
+from clintopics.tasks.workspace.digests import digest, file_digest, files_digest
 
 BUILT_IN = "built-in lexicon and rules"
 

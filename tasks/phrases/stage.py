@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from clintopics.schemas.manifest import Facts
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.manifest import ManifestUpdate
 from clintopics.schemas.settings import PhrasesSettings, Settings
 from clintopics.schemas.tables import TABLES
+from clintopics.tasks.execution.progress import log
 from clintopics.tasks.phrases.resources import recipe, resources
-from clintopics.tasks.progress import log
-from clintopics.tasks.reuse import over_new_notes
+from clintopics.tasks.workspace.note_cache import over_new_notes
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from clintopics.tasks.phrases.extractor import Extractor
@@ -32,7 +32,9 @@ def find_phrases(run: RunFolder, settings: Settings) -> None:
         run.write("mentions", part, found.hstack(ids[found["note"]]).drop("note"))
         count += len(found)
     if settings.phrases.enabled:
-        run.report(Facts(counts={"mentions": count}, resources=resources(settings.phrases)))
+        run.update_manifest(
+            ManifestUpdate(counts={"mentions": count}, resources=resources(settings.phrases))
+        )
         log.info("phrases: %s mention(s); %s note(s) tagged", f"{count:,}", f"{new:,}")
 
 

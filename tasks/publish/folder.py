@@ -6,11 +6,11 @@ from importlib.metadata import version
 from platform import python_version
 
 from clintopics.schemas.manifest import Manifest, Status
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.secrets import recordable
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import TABLES, TEXT_TABLES
-from clintopics.schemas.workspace import PRIVATE, Workspace, start_time
+from clintopics.tasks.config.privacy import recordable
+from clintopics.tasks.workspace.layout import PRIVATE, Workspace, start_time
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _PACKAGES = ("clintopics", "numpy", "numba", "torch", "spacy", "scispacy", "pystemmer", "polars")
 _GROUP_READS = 0o750
@@ -18,7 +18,7 @@ _GROUP_READS = 0o750
 
 def release(run: RunFolder, settings: Settings, status: Status) -> RunFolder:
     """It takes one rename, so a reader sees a whole run or none."""
-    facts = run.facts()
+    facts = run.draft_manifest()
     facts.models = {name: facts.models[name] for name in settings.models if name in facts.models}
     manifest = Manifest(
         **dict(facts),

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 def make_current(workspace: Workspace, run: RunFolder) -> None:

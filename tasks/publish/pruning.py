@@ -4,9 +4,9 @@ import shutil
 
 from filelock import FileLock
 
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.progress import log
+from clintopics.tasks.execution.progress import log
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 def prune(workspace: Workspace, keep: int) -> None:

@@ -4,17 +4,19 @@ import shutil
 
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.manifest import Status
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.publish.folder import release
 from clintopics.tasks.publish.promotion import make_current, write_names
 from clintopics.tasks.publish.pruning import prune, purge
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 def publish(run: RunFolder, settings: Settings, *, partial: bool = False) -> RunFolder:
     """A partial run is kept, but is neither current nor tracked."""
-    status: Status = "partial" if partial else "held_back" if run.facts().objections else "promoted"
+    status: Status = (
+        "partial" if partial else "held_back" if run.draft_manifest().objections else "promoted"
+    )
     with Workspace(settings.workspace).changing_state() as state:
         state.publishing = run.run_id
         write_names(run, state.topic_names)

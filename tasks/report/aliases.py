@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.report.groups import Words
-from clintopics.tasks.words import WordFinder
+from clintopics.tasks.text.words import WordFinder
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 def written_forms(run: RunFolder, settings: Settings) -> list[tuple[str, Words]]:

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from clintopics.models.notes import Reals
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.tasks.report.terms import Listing, Terms
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 DISCOVERY_RATE = 0.05
 
@@ -110,7 +110,7 @@ def _effects(effects: pl.DataFrame, detail: Detail) -> dict[str, Any]:
 def _vocabularies(run: RunFolder, detail: Detail) -> list[Any]:
     """[field, value, model, terms], of the first model that has them."""
     terms = run.scan("metadata_terms").filter(pl.col("rank") <= 2 * detail.terms).collect()
-    first = next((name for name in run.facts().models if name in terms["model"]), None)
+    first = next((name for name in run.draft_manifest().models if name in terms["model"]), None)
     ranked = terms.filter(model=first or "")
     return ranked.group_by("field", "value", "model", maintain_order=True).agg("term").rows()
 

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 
 import polars as pl
 
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.words import WordFinder
+from clintopics.tasks.text.words import WordFinder
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 Words = tuple[str, ...]
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from clintopics.models.matching import similarities
+from clintopics.models.analysis.matching import similarities
 from clintopics.models.notes import Reals
 
 _CELLS_A_TOPIC = 1.4  # the empty ones part the clusters

@@ -10,15 +10,15 @@ import jinja2
 import polars as pl
 from markupsafe import Markup
 
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import Workspace, start_time
+from clintopics.tasks.execution.runtime import load_model
 from clintopics.tasks.report.aliases import written_forms
 from clintopics.tasks.report.content import Detail, Topics, content
 from clintopics.tasks.report.groups import term_groups
 from clintopics.tasks.report.placing import place_topics
 from clintopics.tasks.report.terms import Listing, Terms
-from clintopics.tasks.runtime import load_model
+from clintopics.tasks.workspace.layout import Workspace, start_time
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _DATA = Path(__file__).parent / "data"
 _SCRIPTS = ("elements.js", "charts.js", "topics.js", "metadata.js", "page.js")
@@ -32,7 +32,10 @@ _DETAILS = (
 
 
 def write_report(run: RunFolder, settings: Settings) -> None:
-    facts, terms = run.facts(), Terms(run, term_groups(run, settings), written_forms(run, settings))
+    facts, terms = (
+        run.draft_manifest(),
+        Terms(run, term_groups(run, settings), written_forms(run, settings)),
+    )
     names, least = Workspace(settings.workspace).state().topic_names, settings.corpus.min_patients
     models = []
     for name in settings.models:

@@ -10,9 +10,9 @@ import numpy as np
 
 from clintopics.models.interface import Model
 from clintopics.models.notes import Ints, Phrase, Reals
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.report.groups import GROUPS, Words
+from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _SLIDER = np.linspace(0, 1, 6)
 _TOPICS_A_TERM = 3

@@ -10,13 +10,13 @@ from scipy.special import softmax
 from clintopics.models.interface import Model
 from clintopics.models.notes import Ints, Notes, Reals
 from clintopics.schemas.errors import InputError, SettingsError, suggest
-from clintopics.schemas.features import FieldEncoding, MetadataEncoding
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import AUDIT, METADATA_PREFIX
-from clintopics.tasks.arrays import HAS_KNOWN_WORD, Corpus, rows_of
-from clintopics.tasks.progress import tracked
-from clintopics.tasks.runtime import load_model
+from clintopics.tasks.execution.progress import tracked
+from clintopics.tasks.execution.runtime import load_model
+from clintopics.tasks.workspace.arrays import HAS_KNOWN_WORD, Corpus, rows_of
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 IMPLAUSIBLE = np.log(100)
 _BAG_WEIGHT = 0.25  # chosen on R52's validation documents; a bag counts a repeated word anew
@@ -40,7 +40,7 @@ def auditor(run: RunFolder, settings: Settings, name: str) -> tuple[str, Model]:
 
 def audit(batch: RunFolder, name: str, model_name: str, model: Model) -> None:
     """Writes the table `audit`, of the notes with a known word and a value that the model knows."""
-    if name not in batch.facts().metadata:
+    if name not in batch.draft_manifest().metadata:
         raise InputError(f"The notes have no column {name!r} to audit. Add it.")
     corpus, column = Corpus(batch), pl.col(METADATA_PREFIX + name)
     field, columns = next(span for span in corpus.encoding.spans() if span[0].name == name)

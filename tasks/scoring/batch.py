@@ -4,23 +4,23 @@ from pathlib import Path
 
 import polars as pl
 
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import AUDIT
-from clintopics.schemas.workspace import scratch_folder
-from clintopics.tasks.arrays import Corpus
-from clintopics.tasks.clean.stage import clean
+from clintopics.tasks.clean import clean
 from clintopics.tasks.corpus.stage import cut_new_notes
 from clintopics.tasks.evaluate.notes import score_notes
+from clintopics.tasks.execution.progress import log
+from clintopics.tasks.execution.runtime import load_model
 from clintopics.tasks.ingest.stage import ingest
 from clintopics.tasks.phrases.resources import BUILT_IN, resources
 from clintopics.tasks.phrases.stage import find_phrases
-from clintopics.tasks.progress import log
-from clintopics.tasks.recipe import load_recipe
-from clintopics.tasks.runtime import load_model
 from clintopics.tasks.scoring.audit import audit, auditor
 from clintopics.tasks.scoring.output import SCORE_TABLES, check_output, deliver
 from clintopics.tasks.scoring.reading import input_for
+from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.layout import scratch_folder
+from clintopics.tasks.workspace.preprocessing import load_recipe
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _OF_THE_MACHINE = ("workspace", "device", "threads", "shard_characters")
 
@@ -38,7 +38,9 @@ def prepare(run: RunFolder, given: Settings, scratch: Path) -> RunFolder:
     batch = RunFolder(scratch / manifest.run_id)
     batch.borrow(run, "models", "vocabulary")
     ingest(batch, settings, batch=True)
-    for stage in (clean, find_phrases, cut_new_notes) if batch.facts().counts["notes"] else ():
+    for stage in (
+        (clean, find_phrases, cut_new_notes) if batch.draft_manifest().counts["notes"] else ()
+    ):
         stage(batch, settings)
     return batch
 
@@ -47,13 +49,13 @@ def score(run: RunFolder, given: Settings, scratch: Path, field: str | None = No
     """The same, with SCORE_TABLES, and with `audit` if there is a field to audit."""
     judge = auditor(run, given, field) if field else None
     batch = prepare(run, given, scratch)
-    if not batch.facts().counts["notes"]:
+    if not batch.draft_manifest().counts["notes"]:
         for table in set(SCORE_TABLES) - {"rejected"}:
             batch.write(table, "00000", [])
         if field:
             batch.write("audit", "00000", [], schema=AUDIT)
         return batch
-    if absent := sorted(run.manifest().metadata.keys() - batch.facts().metadata.keys()):
+    if absent := sorted(run.manifest().metadata.keys() - batch.draft_manifest().metadata.keys()):
         log.warning("Warning: the notes lack %s, so that counts as missing.", ", ".join(absent))
     if field and judge:
         audit(batch, field, *judge)
@@ -71,7 +73,9 @@ def score_into(
         check_output(folder, given.workspace)
     with scratch_folder(given.workspace) as scratch:
         batch = score(run, given, scratch, field)
-        counts = {name: batch.facts().counts[name] for name in ("records", "notes", "rejected")}
+        counts = {
+            name: batch.draft_manifest().counts[name] for name in ("records", "notes", "rejected")
+        }
         audited = audit_of(batch)
         if folder:
             deliver(batch, folder)

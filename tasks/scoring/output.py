@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from clintopics.schemas.errors import SettingsError
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.workspace import PRIVATE
+from clintopics.tasks.workspace.layout import PRIVATE
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 SCORE_TABLES = ("note_topics", "note_scores", "mentions", "rejected")
 

@@ -11,13 +11,13 @@ import polars as pl
 from clintopics.models.interface import LanguageModel
 from clintopics.models.notes import Notes, Reals
 from clintopics.schemas.errors import SettingsError, suggest
-from clintopics.schemas.features import FieldEncoding, MetadataEncoding
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
 from clintopics.schemas.settings import InputSettings, Settings
 from clintopics.schemas.tables import METADATA_PREFIX
-from clintopics.tasks.arrays import UNKNOWN_ID, Corpus
-from clintopics.tasks.runtime import load_model
+from clintopics.tasks.execution.runtime import load_model
 from clintopics.tasks.scoring.batch import prepare
+from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _LEVELS_SHOWN = 12
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from clintopics.schemas.loading import flatten
-from clintopics.schemas.secrets import recordable
 from clintopics.tasks.compare.cells import Outcome
 from clintopics.tasks.compare.grid import Cell
+from clintopics.tasks.config.loading import flatten
+from clintopics.tasks.config.privacy import recordable
 from clintopics.tasks.tracking.store import experiment
 
 _TAG = "clintopics.comparison"

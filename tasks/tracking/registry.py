@@ -14,11 +14,11 @@ from mlflow import pyfunc
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import PRIVATE, Workspace, scratch_folder
-from clintopics.tasks.reuse import link_or_copy
 from clintopics.tasks.tracking.store import Experiment
+from clintopics.tasks.workspace.layout import PRIVATE, Workspace, scratch_folder
+from clintopics.tasks.workspace.note_cache import link_or_copy
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _ALIAS = "champion"
 _FOR_SCORING = ("manifest.json", "models", "recipe", "vocabulary", "topics")

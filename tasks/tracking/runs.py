@@ -1,12 +1,12 @@
 """Brings MLflow up to date with a workspace. Only aggregates go to its runs."""
 
-from clintopics.schemas.loading import flatten
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import Workspace
+from clintopics.tasks.config.loading import flatten
 from clintopics.tasks.summaries import topic_listing
 from clintopics.tasks.tracking import registry
 from clintopics.tasks.tracking.store import Experiment, experiment
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _RUN_TAG = "clintopics.run_id"
 

@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
 from clintopics.schemas.errors import ClintopicsError, PassingError, SettingsError, StageError
-from clintopics.schemas.manifest import ModelFacts
+from clintopics.schemas.manifest import ModelSummary
 from clintopics.schemas.settings import Settings
 
 _LONGEST_VALUE = 5000
@@ -50,7 +50,7 @@ class Experiment:
         period: tuple[datetime, datetime],
         tags: dict[str, str],
         values: dict[str, Any],
-        facts: ModelFacts,
+        facts: ModelSummary,
     ) -> str:
         """Curves have names of their own: MLflow shows a metric's last step, not its best."""
         keys = {

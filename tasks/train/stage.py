@@ -13,17 +13,17 @@ from typing import NamedTuple
 from clintopics.models.checkpoints import Checkpoint
 from clintopics.models.interface import Group, WarmModel, model_class
 from clintopics.schemas.errors import DivergedError
-from clintopics.schemas.manifest import Facts, ModelFacts
-from clintopics.schemas.run_folder import RunFolder, whole_file
+from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
 from clintopics.schemas.settings import ModelName, Settings
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.arrays import Corpus
-from clintopics.tasks.fingerprints import digest, files_digest
-from clintopics.tasks.progress import log, progress
-from clintopics.tasks.reuse import link_or_copy
-from clintopics.tasks.runtime import load_model, model_runtime
+from clintopics.tasks.execution.progress import log, progress
+from clintopics.tasks.execution.runtime import load_model, model_runtime
+from clintopics.tasks.execution.workers import together
 from clintopics.tasks.train.warm import carry, reason_for_cold
-from clintopics.tasks.workers import together
+from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.digests import digest, files_digest
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.note_cache import link_or_copy
+from clintopics.tasks.workspace.run_folder import RunFolder, whole_file
 
 
 class _Job(NamedTuple):
@@ -39,7 +39,7 @@ def train(run: RunFolder, settings: Settings, name: ModelName) -> None:
     reason = reason_for_cold(run, parent, settings, name)
     start = None if reason else parent
     how = f"warm from {start.run_id}" if start else f"cold, since {reason}" if parent else "cold"
-    log.info("train %s: %s words; %s", name, f"{run.facts().counts['train_words']:,}", how)
+    log.info("train %s: %s words; %s", name, f"{run.draft_manifest().counts['train_words']:,}", how)
 
     folder = workspace.private_folder("checkpoints") / f"{name}-{_key(run, settings, name, start)}"
     for stale in set(folder.parent.glob(f"{name}-*")) - {folder}:
@@ -55,15 +55,18 @@ def train(run: RunFolder, settings: Settings, name: ModelName) -> None:
         together(f"train {name}", _fit, run, settings, jobs)
     shutil.rmtree(run.models / name, ignore_errors=True)
     shutil.copytree(folder / "model", run.models / name, copy_function=link_or_copy)
-    facts = ModelFacts.model_validate_json((folder / "facts.json").read_bytes())
-    run.report(Facts(models={name: facts}))
+    facts = ModelSummary.model_validate_json((folder / "facts.json").read_bytes())
+    run.update_manifest(ManifestUpdate(models={name: facts}))
 
 
 def _key(run: RunFolder, settings: Settings, name: ModelName, start: RunFolder | None) -> str:
     """Of all that decides the model."""
     stamps = run.ledger.scan("identities").select("stamp").collect().to_series()
     choices = settings.model_dump_json(include={name, "seed", "device", "corpus"})
-    corpus = str(run.facts().corpus_fingerprint), files_digest([run.models / "metadata.json"])
+    corpus = (
+        str(run.draft_manifest().corpus_fingerprint),
+        files_digest([run.models / "metadata.json"]),
+    )
     parent = start.run_id if start else ""
     return digest(
         *corpus, *stamps, choices, str(settings.thread_count()), parent, version("clintopics")
@@ -79,7 +82,7 @@ def _fit(run: RunFolder, settings: Settings, job: _Job) -> None:
     if not settings.cluster:
         runtime = replace(runtime, threads=max(1, runtime.threads // group.size))
     topics = hyperparameters.topic_count(len(notes.words))
-    facts = ModelFacts(topics=topics, device="", cold_since=datetime.now(UTC))
+    facts = ModelSummary(topics=topics, device="", cold_since=datetime.now(UTC))
     try:
         with progress(f"train {name}") as report:
             runtime = replace(runtime, report=report)

@@ -3,15 +3,15 @@
 import polars as pl
 
 from clintopics.schemas.errors import InputError
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.arrays import HAS_KNOWN_WORD
+from clintopics.tasks.workspace.arrays import HAS_KNOWN_WORD
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _WORDS_PER_TOPIC = 20
 
 
 def check_support(run: RunFolder, settings: Settings) -> None:
-    counts = run.facts().counts
+    counts = run.draft_manifest().counts
     notes, words = counts["train"], counts["train_words"]
     size = f"The training split has {notes:,} distinct note(s) and {words:,} word(s)"
     most = min(notes, words // _WORDS_PER_TOPIC)

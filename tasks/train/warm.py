@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import polars as pl
 
-from clintopics.models.interface import Carry
+from clintopics.models.interface import VocabularyMap
 from clintopics.models.notes import Mask
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import ModelName, Settings
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.arrays import Corpus, digests
+from clintopics.tasks.workspace.arrays import Corpus, digests
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _MOST_FRESH = 0.5  # of the training notes
 
@@ -19,7 +19,11 @@ def reason_for_cold(
     run: RunFolder, parent: RunFolder | None, settings: Settings, name: ModelName
 ) -> str | None:
     """None if the model can start warm."""
-    facts, chosen, days = run.facts(), settings.hyperparameters(name), settings.nightly.cold_days
+    facts, chosen, days = (
+        run.draft_manifest(),
+        settings.hyperparameters(name),
+        settings.nightly.cold_days,
+    )
     if parent is None or name not in (earlier := parent.manifest()).models:
         return "there is none to start from"
     if facts.cold or not settings.nightly.warm:
@@ -40,13 +44,13 @@ def reason_for_cold(
     return _reason_in_the_notes(run, parent)
 
 
-def carry(run: RunFolder, parent: RunFolder) -> Carry:
+def carry(run: RunFolder, parent: RunFolder) -> VocabularyMap:
     now, before = Corpus(run), Corpus(parent)
     ids = before.vocabulary["word"], before.vocabulary["word_id"]
     words = now.vocabulary["word"].replace_strict(*ids, default=-1).to_numpy().astype(np.int64)
     places = {column: place for place, column in enumerate(before.encoding.columns())}
     columns = np.array([places.get(column, -1) for column in now.encoding.columns()], np.int64)
-    return Carry(words, columns, _fresh(run, parent))
+    return VocabularyMap(words, columns, _fresh(run, parent))
 
 
 def _fresh(run: RunFolder, parent: RunFolder) -> Mask:

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from clintopics import telemetry
-from clintopics.schemas.loading import load_settings, options
+from clintopics.tasks.config.loading import load_settings, options
 
 HEAVY = {"torch", "spacy", "prefect", "mlflow", "numba"}
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clintopics.models.coherence import PhraseWindows, WordWindows, diversity
+from clintopics.models.analysis.coherence import PhraseWindows, WordWindows, diversity
 from clintopics.models.notes import starts_of
 
 corpora = st.lists(st.lists(st.integers(0, 6), max_size=25), min_size=1, max_size=8)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from clintopics.models.ranking import lifted_terms, tilted, top_terms
+from clintopics.models.analysis.ranking import lifted_terms, tilted, top_terms
 
 
 def test_relevance_prefers_a_topics_own_word_and_skips_hidden_and_absent_ones():

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from clintopics.models import regression
-from clintopics.models.regression import estimate
+from clintopics.models.analysis import regression
+from clintopics.models.analysis.regression import estimate
 
 
 def test_estimates_and_large_variances_are_those_of_statsmodels(monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from clintopics.models.hyperparameters import HYPERPARAMETERS
-from clintopics.models.interface import Carry, Runtime, model_class
+from clintopics.models.interface import Runtime, VocabularyMap, model_class
 from clintopics.models.notes import Notes
 from clintopics.models.themes import bursting
 
@@ -46,7 +46,7 @@ def test_a_warm_start_follows_words_and_values_to_their_new_places(earlier):
         vocabulary_size=20,
         metadata=x,
     )
-    warm = refit(name, model, moved, Carry(words, columns, np.zeros(len(train), bool)))
+    warm = refit(name, model, moved, VocabularyMap(words, columns, np.zeros(len(train), bool)))
     before, after = (
         m.log_probabilities(n).perplexity() for m, n in ((model, train), (warm, moved))
     )
@@ -59,7 +59,9 @@ def test_a_warm_start_follows_words_and_values_to_their_new_places(earlier):
 def test_a_new_theme_wins_a_topic_and_the_old_ones_keep_theirs(earlier):
     name, model, _ = earlier
     train = draw([0, 1, 2] * 60 + [3] * 25, 25, 0)
-    carry = Carry(np.array([*range(19), *[-1] * 6]), np.array([0, 1, 2, -1]), np.arange(205) >= 180)
+    carry = VocabularyMap(
+        np.array([*range(19), *[-1] * 6]), np.array([0, 1, 2, -1]), np.arange(205) >= 180
+    )
     warm, valid = refit(name, model, train, carry), draw([0, 1, 2, 3], 25, 1)
     if name != "tpm":
         idle, themed = refit(name, model, train, carry, learning_rate=1e-9), draw([3] * 9, 25, 1)

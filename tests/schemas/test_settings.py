@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from clintopics import SettingsError
-from clintopics.schemas.loading import load_settings, options, parse_override
-from clintopics.schemas.secrets import recordable
+from clintopics.tasks.config.loading import load_settings, options, parse_override
+from clintopics.tasks.config.privacy import recordable
 
 
 @pytest.mark.parametrize(

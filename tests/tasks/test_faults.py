@@ -9,17 +9,17 @@ from pathlib import Path
 import pytest
 
 import clintopics
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.guard import guarded
+from clintopics.tasks.execution.redaction import redact_errors
 from clintopics.tasks.train import stage as training
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 SETTINGS = {"models": ["tpm", "metrnn"], "gate.enabled": False, "tpm.warm_iterations": 60}
 # Each attempt dies one step further on than the one before, and so resumes from all of them.
 STAGES = [
-    "schemas.run_folder:Parts.write",  # ingest
-    "tasks.clean.stage:_clean",
-    "tasks.reuse:link_or_copy",  # into the cache
+    "tasks.workspace.run_folder:Parts.write",  # ingest
+    "tasks.clean:_clean",
+    "tasks.workspace.note_cache:link_or_copy",  # into the cache
     "tasks.phrases.stage:_find",
     "tasks.corpus.stage:write_shard",
     "models.checkpoints:Checkpoint.save",  # TPM
@@ -29,7 +29,7 @@ STAGES = [
     "tasks.insights.stage:topic_trends",
     "tasks.gate.stage:measure_drift",
     "tasks.report.stage:term_groups",
-    "schemas.run_folder:RunFolder.write_manifest",
+    "tasks.workspace.run_folder:RunFolder.write_manifest",
 ]
 PUBLISHING = ["tasks.publish.stage:release", "tasks.publish.stage:make_current"]
 
@@ -64,7 +64,7 @@ def test_a_full_disk_loses_no_trained_model(night, rows, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(RunFolder, "write_manifest", full)
         with pytest.raises(clintopics.StageError, match="disk is full") as raised:
-            guarded("publish", partial(night, rows[:170], SETTINGS))
+            redact_errors("publish", partial(night, rows[:170], SETTINGS))
     assert not raised.value.passing
     assert clintopics.load(tmp_path / "workspace").run_id == first.run_id
     monkeypatch.setattr(training, "_fit", lambda *_: pytest.fail("it trained again"))

@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 
 import clintopics
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.phrases.extractor import Extractor
 from clintopics.tasks.publish.promotion import name_topic, release_rollback
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 BOTH = {"models": ["tpm", "metrnn"]}
 THEMES = {"tpm.topics": 12, "tpm.iterations": 100, "tpm.start_iterations": 150}

@@ -1,6 +1,6 @@
 import logging
 
-from clintopics.tasks import progress
+from clintopics.tasks.execution import progress
 
 
 def test_a_log_gets_a_line_now_and_then_with_the_time_left_but_for_compiling(monkeypatch, caplog):

@@ -8,10 +8,10 @@ import polars as pl
 
 from clintopics.cli.output import console, near, print_json, printable, say, table
 from clintopics.launch import launched
-from clintopics.schemas.loading import PATH_KEYS, flatten, given_keys, load_settings
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.compare.grid import cells_of, parse_grid
 from clintopics.tasks.compare.summary import averaged
+from clintopics.tasks.config.loading import PATH_KEYS, flatten, given_keys, load_settings
 
 _COLUMNS = {
     "valid_perplexity": ",.1f",

@@ -7,7 +7,7 @@ from clintopics import settings_file
 from clintopics.cli.output import near, print_json, program, say
 from clintopics.cli.preview import read_through, show_detected
 from clintopics.schemas.errors import SettingsError
-from clintopics.schemas.loading import DEFAULT_FILE, flatten, load_settings
+from clintopics.tasks.config.loading import DEFAULT_FILE, flatten, load_settings
 from clintopics.tasks.ingest.reading import Reading
 
 _REPORTED = ("format", "export", "columns", "note_count", "rejected_count", "warnings")

@@ -35,7 +35,7 @@ DEMO_WORKSPACE = Path("demo-workspace")
 
 
 def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
-    from clintopics.schemas.loading import parse_override
+    from clintopics.tasks.config.loading import parse_override
 
     return dict(map(parse_override, assignments or []))
 

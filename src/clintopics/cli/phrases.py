@@ -12,9 +12,9 @@ from clintopics.cli.output import GROUP_STYLES, console, print_json, printable, 
 from clintopics.schemas.errors import InputError, SettingsError
 from clintopics.schemas.settings import CONTEXTS, Settings
 from clintopics.tasks.checks import check_resources
-from clintopics.tasks.clean.placeholders import Placeholders
-from clintopics.tasks.guard import guarded
+from clintopics.tasks.execution.redaction import redact_errors
 from clintopics.tasks.ingest.reading import Note, Reading
+from clintopics.tasks.text.placeholders import Placeholders
 
 
 def show_phrases(settings: Settings, rows: int | None, *, piped: bool, as_json: bool) -> None:
@@ -22,8 +22,8 @@ def show_phrases(settings: Settings, rows: int | None, *, piped: bool, as_json: 
         raise SettingsError("phrases.enabled is false. Add --set phrases.enabled=true.")
     check_resources(settings)
     read = partial(Reading, settings.input, settings.workspace)
-    notes = _piped_note() if piped else _notes(guarded("ingest", read))
-    guarded("phrases", partial(_show, islice(notes, rows), settings, as_json=as_json))
+    notes = _piped_note() if piped else _notes(redact_errors("ingest", read))
+    redact_errors("phrases", partial(_show, islice(notes, rows), settings, as_json=as_json))
 
 
 def _piped_note() -> Iterator[tuple[str, str]]:

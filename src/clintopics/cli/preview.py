@@ -8,7 +8,7 @@ from typing import Any
 from clintopics.cli.output import console, near, print_json, printable, say, table
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.checks import check_resources
-from clintopics.tasks.guard import guarded
+from clintopics.tasks.execution.redaction import redact_errors
 from clintopics.tasks.ingest.reading import Note, Reading
 
 _EXCERPT = 160
@@ -36,7 +36,7 @@ def show_preview(settings: Settings, rows: int, *, as_json: bool) -> None:
 
 
 def read_through(settings: Settings, rows: int) -> tuple[Reading, dict[str, Any]]:
-    return guarded("ingest", partial(_read, settings, rows))
+    return redact_errors("ingest", partial(_read, settings, rows))
 
 
 def show_detected(reading: Reading, found: dict[str, Any], *, synthetic: bool) -> None:

@@ -7,9 +7,9 @@ from clintopics.cli.output import console, print_json, printable, program, say, 
 from clintopics.schemas.errors import SettingsError, StageError
 from clintopics.schemas.manifest import Manifest
 from clintopics.schemas.settings import Settings, TrackingSettings
-from clintopics.schemas.workspace import Workspace
 from clintopics.tasks.publish.promotion import release_rollback
 from clintopics.tasks.publish.stage import promote
+from clintopics.tasks.workspace.layout import Workspace
 
 
 def show_runs(settings: Settings, *, as_json: bool) -> None:

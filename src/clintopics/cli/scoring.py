@@ -9,12 +9,12 @@ from typing import Any
 from clintopics.cli.output import console, near, print_json, printable, say, table
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import Workspace, scratch_folder
-from clintopics.tasks.guard import guarded
-from clintopics.tasks.progress import log
+from clintopics.tasks.execution.progress import log
+from clintopics.tasks.execution.redaction import redact_errors
 from clintopics.tasks.scoring.batch import score_into
 from clintopics.tasks.scoring.output import SCORE_TABLES
 from clintopics.tasks.scoring.suggestions import Prompt, read_prompt
+from clintopics.tasks.workspace.layout import Workspace, scratch_folder
 
 _NOTES_LISTED = 30
 
@@ -25,7 +25,7 @@ def score_and_show(
     if not output and not field:
         raise SettingsError("Say where the tables go with --output DIR.")
     run = Workspace(settings.workspace).run()
-    counts, audited = guarded("score", partial(score_into, run, settings, output, field))
+    counts, audited = redact_errors("score", partial(score_into, run, settings, output, field))
     odd = [] if audited is None else audited.filter("implausible").drop("run_id").to_dicts()
     if as_json:
         place = output and output.absolute()
@@ -67,7 +67,7 @@ def prompt_of(settings: Settings, text: str, pairs: list[str], model: str | None
     log.setLevel(logging.WARNING)  # the stages' counts of one prompt say nothing
     run = Workspace(settings.workspace).run()
     with scratch_folder(settings.workspace) as folder:
-        return guarded(
+        return redact_errors(
             "suggest", partial(read_prompt, run, settings, folder, text, metadata, model)
         )
 

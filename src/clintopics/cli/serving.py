@@ -8,10 +8,10 @@ from typing import Any
 from clintopics.api import resolve_settings, settings_file
 from clintopics.cli.output import near, print_json, program, say
 from clintopics.schemas.errors import SettingsError
-from clintopics.schemas.loading import flatten
 from clintopics.serve import Addresses, serve
 from clintopics.tasks.checks import check_quickly
-from clintopics.tasks.guard import guarded
+from clintopics.tasks.config.loading import flatten
+from clintopics.tasks.execution.redaction import redact_errors
 
 
 def serve_and_show(
@@ -30,7 +30,7 @@ def serve_and_show(
             "with `clintopics init YOUR_NOTES`, name one with --config, or try `serve --demo`."
         )
     settings = resolve_settings([], overrides, file, workspace)
-    guarded("check", partial(check_quickly, settings))
+    redact_errors("check", partial(check_quickly, settings))
     given = {*flatten(overrides), *(["workspace"] if workspace else [])}
     resolved = {k: v for k, v in flatten(settings.model_dump(mode="json")).items() if k in given}
     if private := {"input.query", "input.joins"} & given:

@@ -10,10 +10,10 @@ from typing import IO, Any
 
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.settings import InputSettings
-from clintopics.schemas.workspace import FRAME_FILE
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.encodings import detect_encoding, open_text
 from clintopics.tasks.ingest.files import DAMAGE, InputFile
+from clintopics.tasks.workspace.layout import FRAME_FILE
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from clintopics.schemas.errors import InputError, SettingsError, UnreachableError
-from clintopics.schemas.secrets import without_literals
 from clintopics.schemas.settings import InputSettings
+from clintopics.tasks.config.privacy import without_literals
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.files import InputFile
 from clintopics.tasks.ingest.sources.base import Record, Source

@@ -8,8 +8,8 @@ from pathlib import Path
 from xml.parsers.expat import ExpatError
 
 from clintopics.schemas.errors import InputError, SettingsError
-from clintopics.schemas.secrets import is_address
 from clintopics.schemas.settings import InputSettings, Join
+from clintopics.tasks.config.privacy import is_address
 from clintopics.tasks.ingest.files import DAMAGE, LOCK, InputFile, find_files
 from clintopics.tasks.ingest.limits import LimitError
 from clintopics.tasks.ingest.names import are_names, key_of, text_keys

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
+from clintopics.models.devices import choose_device
 from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.models.interface import Runtime
-from clintopics.models.neural.devices import choose_device
 from clintopics.models.neural.metrnn import Metrnn
 from clintopics.models.neural.network import Network
 from clintopics.models.neural.prodlda import Prodlda

@@ -2,8 +2,8 @@ import pytest
 
 from clintopics import SettingsError
 from clintopics.schemas.settings import CleanSettings
-from clintopics.tasks.clean.placeholders import Placeholders
-from clintopics.tasks.words import WordFinder
+from clintopics.tasks.text.placeholders import Placeholders
+from clintopics.tasks.text.words import WordFinder
 
 
 def kept(text, **settings):

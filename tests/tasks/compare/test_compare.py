@@ -5,11 +5,11 @@ import pytest
 
 from clintopics import SettingsError
 from clintopics.models.hyperparameters import HYPERPARAMETERS
-from clintopics.schemas.loading import load_settings
-from clintopics.schemas.manifest import ModelFacts
+from clintopics.schemas.manifest import ModelSummary
 from clintopics.tasks.compare.cells import Outcome, comparing, corpus_for, text_settings, try_cell
 from clintopics.tasks.compare.grid import cells_of, parse_grid
 from clintopics.tasks.compare.summary import write_summary
+from clintopics.tasks.config.loading import load_settings
 
 
 def cells(*assignments, **base):
@@ -61,7 +61,7 @@ def test_the_best_topics_among_those_that_fit_well_are_recommended(tmp_path):
             finished=now,
             corpus_fingerprint="",
             topics="",
-            facts=ModelFacts(
+            facts=ModelSummary(
                 topics=topics,
                 device="cpu",
                 metrics=dict(

@@ -49,7 +49,7 @@ def test_templates_leave_the_corpus_but_a_common_finding_stays(corpus, monkeypat
         "template",
         rows[3]["text"][len(prose(3)) + 1 : -1],
     )
-    assert run.facts().counts["template_words"] == 25 * 28
+    assert run.draft_manifest().counts["template_words"] == 25 * 28
     assert run.scan("mentions").collect()["phrase"].to_list() == ["injection site swelling"] * 25
 
 
@@ -60,14 +60,14 @@ def test_settings_keep_templates(corpus, settings):
 
 def test_templates_are_learnt_from_the_training_split_only(corpus):
     rows = [*shared_rows("test"), {"id": "a", "split": "train", "text": "other"}]
-    assert corpus(rows)[0].facts().counts["template_words"] == 0
+    assert corpus(rows)[0].draft_manifest().counts["template_words"] == 0
 
 
 def test_notes_that_are_mostly_template_keep_it_and_say_so(corpus):
     rows = [{"id": n, "split": "train", "text": f"{prose(n, 2)} {TEMPLATE}"} for n in range(25)]
     run, words = corpus(rows)
     assert "licenc" in words["3"]
-    assert "so they were kept" in run.facts().warnings[0]
+    assert "so they were kept" in run.draft_manifest().warnings[0]
 
 
 def visits():
@@ -95,4 +95,4 @@ def test_text_copied_forward_counts_once_for_its_patient(corpus, monkeypatch):
 
 def test_common_words_outside_mentions_are_suggested_as_stop_words(corpus):
     rows = [{"id": n, "split": "train", "text": f"Faxed {prose(n, 3)} fever"} for n in range(100)]
-    assert corpus(rows)[0].facts().suggested_stopwords == ["faxed"]
+    assert corpus(rows)[0].draft_manifest().suggested_stopwords == ["faxed"]

@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from clintopics.tasks.arrays import Corpus
 from clintopics.tasks.corpus import tally
 from clintopics.tasks.corpus.splits import assign_splits
+from clintopics.tasks.workspace.arrays import Corpus
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 import xlwt
 from openpyxl.utils.escape import escape as excel_escape
 
-from clintopics.schemas.loading import load_settings
+from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.ingest.reading import Note, Reading
 
 

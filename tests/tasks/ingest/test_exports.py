@@ -193,7 +193,7 @@ def test_mtsamples_as_usually_downloaded(read):
 
 def test_mtsamples_is_accounted_for(stages, real_data):
     run = stages({"input.paths": real_data / "mtsamples/mtsamples.csv.gz"}, until="ingest")
-    assert run.facts().counts == {"records": 4999, "notes": 4966, "rejected": 33}
+    assert run.draft_manifest().counts == {"records": 4999, "notes": 4966, "rejected": 33}
     assert run.ledger.scan("identities").collect()["text_digest"].n_unique() == 2357
 
 
@@ -209,7 +209,7 @@ def test_vaers_agrees_with_a_plain_count(stages, real_data):
             vaccines |= {(row["VAERS_ID"], row["VAX_TYPE"]) for row in vax}
     run = stages({"input.paths": real_data / "vaers/*.zip"}, until="ingest")
     notes = run.scan("notes").collect()
-    assert run.facts().counts["records"] == len(texts)
+    assert run.draft_manifest().counts["records"] == len(texts)
     assert set(notes["note_id"]) == {key for key, text in texts.items() if text}
     joined = notes.select("note_id", "meta_vaccine").explode("meta_vaccine")
     assert set(joined.rows()) == {pair for pair in vaccines if texts.get(pair[0])}

@@ -60,7 +60,7 @@ def test_files_must_agree_on_having_patients(read, put):
 
 def test_the_workspace_inside_the_folder_is_no_input(stages, put, tmp_path):
     put({"a.csv": "text\nfirst\n", "workspace/runs/1/notes/0.csv": "text\nold\n", "mlflow.db": "x"})
-    assert stages({"input.paths": tmp_path}, until="ingest").facts().counts["records"] == 1
+    assert stages({"input.paths": tmp_path}, until="ingest").draft_manifest().counts["records"] == 1
 
 
 def test_a_file_rewritten_at_the_same_path_is_seen(stages, put, tmp_path):
@@ -68,7 +68,9 @@ def test_a_file_rewritten_at_the_same_path_is_seen(stages, put, tmp_path):
     for text in ("cough", "fever"):
         put({"in/1.txt": text})
         run = stages({"input.paths": tmp_path / "in"}, until="ingest")
-        seen.append((run.scan("notes").collect()["text"].item(), run.facts().inputs[0].sha256))
+        seen.append(
+            (run.scan("notes").collect()["text"].item(), run.draft_manifest().inputs[0].sha256)
+        )
     assert [text for text, _ in seen] == ["cough", "fever"]
     assert seen[0][1] != seen[1][1]
 
@@ -81,7 +83,7 @@ def test_the_lock_of_an_open_workbook_is_passed_over(read, put, encode):
 
 def test_json_files_named_for_patients_are_not_recorded(stages, put, tmp_path):
     put({"in/Doe.json": '{"text": "a"}', "in/Roe.json": '{"text": "b"}', "in/Poe.json": '{"x": 1}'})
-    facts = stages({"input.paths": tmp_path / "in"}, until="ingest").facts()
+    facts = stages({"input.paths": tmp_path / "in"}, until="ingest").draft_manifest()
     assert [found.path for found in facts.inputs] == [str(tmp_path / "in/**")]
     assert "Not read" in facts.model_dump_json()
     assert "oe.json" not in facts.model_dump_json()

@@ -183,7 +183,7 @@ def test_a_run_stops_when_too_many_records_are_unusable(stages, write_csv, empty
         with pytest.raises(InputError, match=rf"{empty} of 30 records.*input\.max_rejected"):
             stages(overrides, until="ingest")
     else:
-        assert stages(overrides, until="ingest").facts().counts["notes"] == 30 - empty
+        assert stages(overrides, until="ingest").draft_manifest().counts["notes"] == 30 - empty
 
 
 def test_numbers_that_are_read_as_labels_get_a_warning(read):

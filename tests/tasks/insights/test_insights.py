@@ -6,12 +6,12 @@ import pytest
 from scipy import sparse
 
 from clintopics import example
-from clintopics.schemas.features import FieldEncoding, MetadataEncoding
-from clintopics.schemas.run_folder import RunFolder
-from clintopics.tasks.arrays import Corpus
+from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
 from clintopics.tasks.insights import stage
 from clintopics.tasks.insights.effects import topic_effects
 from clintopics.tasks.insights.trends import topic_trends, unit_for
+from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,8 @@
 import pytest
 
 from clintopics.schemas.settings import PhrasesSettings
-from clintopics.tasks.clean.placeholders import Placeholders
 from clintopics.tasks.phrases.extractor import Extractor
+from clintopics.tasks.text.placeholders import Placeholders
 
 
 def finder(**settings):

@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clintopics.schemas.tables import BLANK, GROUPS
-from clintopics.tasks.clean.placeholders import Placeholders
 from clintopics.tasks.phrases.keys import term_key
 from clintopics.tasks.phrases.lexicon import load_lexicon
+from clintopics.tasks.text.placeholders import Placeholders
 
 
 @pytest.mark.parametrize(

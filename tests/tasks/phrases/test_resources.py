@@ -68,7 +68,9 @@ def test_the_users_terms_win_and_are_recorded(stages, write_csv, tmp_path):
         "morphine",
         "water pill",
     ]
-    assert {"built-in lexicon and rules", str(tmp_path / "own.csv")} <= set(run.facts().resources)
+    assert {"built-in lexicon and rules", str(tmp_path / "own.csv")} <= set(
+        run.draft_manifest().resources
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from mlflow import MlflowClient
 from polars.testing import assert_frame_equal
 
 import clintopics
-from clintopics.schemas.loading import load_settings
+from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.tracking import registry
 from clintopics.tasks.tracking.runs import synchronise
 from clintopics.tasks.tracking.store import check_store

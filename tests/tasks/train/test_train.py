@@ -1,8 +1,8 @@
 import pytest
 
 from clintopics import InputError, SettingsError, StageError
-from clintopics.schemas.loading import load_settings
-from clintopics.tasks.runtime import check_device
+from clintopics.tasks.config.loading import load_settings
+from clintopics.tasks.execution.runtime import check_device
 
 
 def test_too_many_topics_are_refused_with_what_the_data_supports(stages, write_csv):

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clintopics.schemas.errors import StageError, check_format
-from clintopics.schemas.manifest import FORMAT_VERSION, Facts, Manifest
+from clintopics.schemas.manifest import FORMAT_VERSION, ManifestUpdate, Manifest
 from clintopics.schemas.tables import TABLES
 
 Rows = pl.DataFrame | Sequence[Mapping[str, Any]]
@@ -124,14 +124,14 @@ class RunFolder:
     def scan_work(self, name: str) -> pl.LazyFrame:
         return Parts(self.work).scan(name)
 
-    def report(self, facts: Facts) -> None:
+    def update_manifest(self, facts: ManifestUpdate) -> None:
         """Adds to what the manifest will say."""
         self.work.mkdir(exist_ok=True)
         with _REPORTING, (self.work / "facts.jsonl").open("a", encoding="utf-8") as file:
             file.write(facts.model_dump_json() + "\n")
 
-    def facts(self) -> Facts:
-        merged = Facts()
+    def draft_manifest(self) -> ManifestUpdate:
+        merged = ManifestUpdate()
         for facts in self._reports():
             merged = merged.merged(facts)
         return merged
@@ -151,11 +151,11 @@ class RunFolder:
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).symlink_to((other.path / name).absolute())
 
-    def _reports(self) -> Iterator[Facts]:
+    def _reports(self) -> Iterator[ManifestUpdate]:
         with _REPORTING:
             file = self.work / "facts.jsonl"
             lines = file.read_bytes().splitlines() if file.exists() else []
-        return map(Facts.model_validate_json, lines)
+        return map(ManifestUpdate.model_validate_json, lines)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from clintopics.schemas.errors import ClintopicsError, PassingError, StageError
 T = TypeVar("T")
 
 
-def guarded(stage: str, work: Callable[[], T]) -> T:
+def redact_errors(stage: str, work: Callable[[], T]) -> T:
     """A library's error may quote the cell that it choked on, so only its type and place pass."""
     try:
         return work()

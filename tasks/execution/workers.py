@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from clintopics.schemas.errors import SettingsError
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import InputSettings, Settings
-from clintopics.tasks.guard import guarded
-from clintopics.tasks.progress import log, progress
-from clintopics.tasks.runtime import check_device
+from clintopics.tasks.execution.progress import log, progress
+from clintopics.tasks.execution.redaction import redact_errors
+from clintopics.tasks.execution.runtime import check_device
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 T = TypeVar("T")
 Job = TypeVar("Job")
@@ -100,7 +100,7 @@ def _guarded_job(
     job: Job,
 ) -> T:
     """Dask logs a failed job's error and arguments."""
-    return guarded(name, partial(work, run, settings, job))
+    return redact_errors(name, partial(work, run, settings, job))
 
 
 def _for_workers(settings: Settings) -> Settings:

@@ -14,8 +14,8 @@ from pydantic_core import ErrorDetails
 
 from clintopics.models.hyperparameters import Hyperparameters
 from clintopics.schemas.errors import SettingsError, suggest
-from clintopics.schemas.secrets import is_address, split_password
 from clintopics.schemas.settings import BUILT_IN_STOP_LISTS, Settings
+from clintopics.tasks.config.privacy import is_address, split_password
 
 DEFAULT_FILE = "clintopics.toml"
 

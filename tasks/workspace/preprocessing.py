@@ -7,12 +7,12 @@ import json
 import shutil
 from pathlib import Path
 
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.tasks.workspace.run_folder import RunFolder
 from clintopics.schemas.settings import BUILT_IN_STOP_LISTS, Settings
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.fingerprints import files_digest
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.digests import files_digest
 from clintopics.tasks.phrases.user_lexicons import lexicon_files
-from clintopics.tasks.reuse import link_or_copy
+from clintopics.tasks.workspace.note_cache import link_or_copy
 
 # Where the training input lay and how it was packed says nothing of new notes.
 _OF_THE_FILES = {"paths", "format", "query", "table", "joins", "encoding", "separator", "quoting"}

@@ -8,8 +8,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from clintopics.models.notes import Ids, Ints, Notes, starts_of
-from clintopics.schemas.features import FieldEncoding, MetadataEncoding
-from clintopics.schemas.run_folder import Parts, RunFolder
+from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
+from clintopics.tasks.workspace.run_folder import Parts, RunFolder
 from clintopics.schemas.tables import METADATA_PREFIX, METADATA_TYPES, UNKNOWN_WORD
 
 UNKNOWN_ID = 0

@@ -16,24 +16,23 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 
 from clintopics.schemas.errors import ClintopicsError, StageError
-from clintopics.schemas.manifest import Facts
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.manifest import ManifestUpdate
 from clintopics.schemas.settings import ModelName, Settings
-from clintopics.schemas.workspace import Workspace
 from clintopics.tasks import checks, night, summaries
-from clintopics.tasks.clean import stage as cleaning
+from clintopics.tasks import clean as cleaning
 from clintopics.tasks.compare import cells as comparing
 from clintopics.tasks.compare.grid import Cell
 from clintopics.tasks.compare.summary import write_summary
 from clintopics.tasks.corpus.stage import build_corpus
 from clintopics.tasks.evaluate import stage as evaluation
 from clintopics.tasks.evaluate.coherence import open_reference
+from clintopics.tasks.execution.progress import log
+from clintopics.tasks.execution.redaction import redact_errors
+from clintopics.tasks.execution.workers import check_cluster
 from clintopics.tasks.gate.stage import judge
-from clintopics.tasks.guard import guarded
 from clintopics.tasks.ingest import stage as ingestion
 from clintopics.tasks.insights.stage import find_insights
 from clintopics.tasks.phrases.stage import find_phrases
-from clintopics.tasks.progress import log
 from clintopics.tasks.publish import stage as publishing
 from clintopics.tasks.report.stage import write_report
 from clintopics.tasks.scoring.batch import score_into
@@ -42,7 +41,8 @@ from clintopics.tasks.tracking.runs import synchronise
 from clintopics.tasks.tracking.store import check_store
 from clintopics.tasks.train import stage as training
 from clintopics.tasks.train.support import check_support
-from clintopics.tasks.workers import check_cluster
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 # Prefect's cache would hash a path, not the file behind it.
 _stage = task(cache_policy=NO_CACHE, persist_result=False)
@@ -67,9 +67,9 @@ def _passes(_: object, __: object, state: State) -> bool:
 
 def _timed(name: str, run: RunFolder, work: Callable[[], None]) -> RunFolder:
     started = time.monotonic()
-    guarded(name, work)
-    seconds = Facts(seconds={name: round(time.monotonic() - started, 2)})
-    guarded(name, partial(run.report, seconds))
+    redact_errors(name, work)
+    seconds = ManifestUpdate(seconds={name: round(time.monotonic() - started, 2)})
+    redact_errors(name, partial(run.update_manifest, seconds))
     return RunFolder(Path(run.path))  # Prefect tracks the fields of a result too
 
 
@@ -83,7 +83,7 @@ def check(settings: Settings, *, training: bool) -> None:
     steps = [checks.check_quickly, check_cluster, *([check_store] if training else [])]
     for step in steps:
         try:
-            guarded("check", partial(step, settings))
+            redact_errors("check", partial(step, settings))
         except ClintopicsError as error:
             if not error.passing:
                 raise
@@ -93,11 +93,11 @@ def check(settings: Settings, *, training: bool) -> None:
 
 
 def begin(run: RunFolder, settings: Settings, *, cold: bool, purge: bool) -> None:
-    guarded("begin", partial(night.begin, run, settings, cold=cold, purge=purge))
+    redact_errors("begin", partial(night.begin, run, settings, cold=cold, purge=purge))
 
 
 def same_as_last(run: RunFolder, settings: Settings) -> RunFolder | None:
-    return guarded("ingest", partial(night.same_as_last, run, settings))
+    return redact_errors("ingest", partial(night.same_as_last, run, settings))
 
 
 @_stage
@@ -121,7 +121,7 @@ def corpus(run: RunFolder, settings: Settings) -> RunFolder:
 
 
 def support(run: RunFolder, settings: Settings) -> None:
-    guarded("train", partial(check_support, run, settings))
+    redact_errors("train", partial(check_support, run, settings))
 
 
 @_stage
@@ -151,9 +151,9 @@ def report(run: RunFolder, settings: Settings) -> RunFolder:
 
 @_stage
 def publish(run: RunFolder, settings: Settings, *, partial: bool = False) -> RunFolder:
-    published = guarded("publish", lambda: publishing.publish(run, settings, partial=partial))
+    published = redact_errors("publish", lambda: publishing.publish(run, settings, partial=partial))
     if not partial:
-        text = guarded("publish", lambda: summaries.changes(published))
+        text = redact_errors("publish", lambda: summaries.changes(published))
         create_markdown_artifact(text, "drift", "The gate's verdict, and what has changed")
     return published
 
@@ -171,18 +171,18 @@ def track(run: RunFolder, settings: Settings) -> RunFolder:
 @_stage
 def score(settings: Settings, output: Path, audit: str | None) -> dict[str, int]:
     run = Workspace(settings.workspace).run()
-    counts, _ = guarded("score", partial(score_into, run, settings, output, audit))
+    counts, _ = redact_errors("score", partial(score_into, run, settings, output, audit))
     return counts
 
 
 @_stage
 def compared_corpus(folder: Path, cells: list[Cell]) -> RunFolder:
-    return guarded("corpus", partial(comparing.corpus_for, folder, cells))
+    return redact_errors("corpus", partial(comparing.corpus_for, folder, cells))
 
 
 @_stage
 def compared_model(folder: Path, corpus: RunFolder, cell: Cell) -> comparing.Outcome | None:
-    return guarded("compare", partial(comparing.try_cell, folder, corpus, cell))
+    return redact_errors("compare", partial(comparing.try_cell, folder, corpus, cell))
 
 
 @_stage
@@ -190,6 +190,6 @@ def comparison(folder: Path, cells: list[Cell], tried: list[comparing.Outcome | 
     cells = [cell for cell, outcome in zip(cells, tried, strict=True) if outcome]
     if not (outcomes := list(filter(None, tried))):
         raise StageError("Every model of the grid diverged. Try lower learning rates.")
-    summary = guarded("compare", partial(write_summary, folder, cells, outcomes))
+    summary = redact_errors("compare", partial(write_summary, folder, cells, outcomes))
     track_comparison(summary, cells, outcomes)
     return summary

@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from clintopics.schemas.errors import InputError, SettingsError, StageError, check_format
-from clintopics.schemas.run_folder import RunFolder, whole_file
+from clintopics.tasks.workspace.run_folder import RunFolder, whole_file
 from clintopics.schemas.state import FORMAT_VERSION, State
 
 PRIVATE = 0o700
@@ -112,7 +112,7 @@ class Workspace:
 
     def parent_of(self, run: RunFolder) -> RunFolder | None:
         """Of a run that is being built."""
-        parent = run.facts().parent_run_id
+        parent = run.draft_manifest().parent_run_id
         return RunFolder(self.runs / parent) if parent else None
 
     def run(self, run_id: str | None = None) -> RunFolder:

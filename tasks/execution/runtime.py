@@ -2,8 +2,8 @@
 
 from clintopics.models.interface import Model, NewerFormatError, Runtime, model_class
 from clintopics.schemas.errors import InputError, SettingsError
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import Settings
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 def model_runtime(settings: Settings) -> Runtime:
@@ -19,7 +19,7 @@ def load_model(run: RunFolder, name: str, settings: Settings) -> Model:
 
 def check_device(settings: Settings) -> None:
     if settings.device.startswith("cuda"):
-        from clintopics.models.neural.devices import choose_device  # imports torch
+        from clintopics.models.devices import choose_device  # imports torch
 
         try:
             choose_device(settings.device)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from clintopics.schemas.manifest import Facts
-from clintopics.schemas.run_folder import Parts, RunFolder
+from clintopics.schemas.manifest import ManifestUpdate
+from clintopics.tasks.workspace.run_folder import Parts, RunFolder
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.workspace import Workspace
-from clintopics.tasks.workers import over_shards
+from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.execution.workers import over_shards
 
 # Given some notes of a part, it returns tables whose column `note` counts among those notes.
 Work = Callable[[RunFolder, Settings, str, pl.Series], dict[str, pl.DataFrame]]
@@ -58,7 +58,7 @@ def over_new_notes(stage: str, recipe: str, work: Work, run: RunFolder, settings
     if cached:
         _keep(run, tables, places, workspace.private_folder("cache") / name)
     new = notes["from_part"].null_count()
-    run.report(Facts(recipes={stage: recipe}, counts={f"new_for_{stage}": new}))
+    run.update_manifest(ManifestUpdate(recipes={stage: recipe}, counts={f"new_for_{stage}": new}))
     return new
 
 

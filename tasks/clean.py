@@ -5,12 +5,13 @@ from pathlib import Path
 
 import polars as pl
 
-from clintopics.schemas.run_folder import RunFolder
 from clintopics.schemas.settings import CleanSettings, Settings
-from clintopics.tasks import versions, words
-from clintopics.tasks.clean.placeholders import Placeholders
-from clintopics.tasks.fingerprints import digest, file_digest
-from clintopics.tasks.reuse import over_new_notes
+from clintopics.tasks import versions
+from clintopics.tasks.text import words
+from clintopics.tasks.text.placeholders import Placeholders
+from clintopics.tasks.workspace.digests import digest, file_digest
+from clintopics.tasks.workspace.note_cache import over_new_notes
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 def clean(run: RunFolder, settings: Settings) -> None:

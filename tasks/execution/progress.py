@@ -9,8 +9,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from clintopics.schemas.manifest import Facts
-from clintopics.schemas.run_folder import RunFolder
+from clintopics.schemas.manifest import ManifestUpdate
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 log = logging.getLogger("clintopics")
 
@@ -50,7 +50,7 @@ def progress(name: str) -> Iterator[Report]:
 
 def warn(run: RunFolder, warnings: list[str]) -> None:
     """Said at once, while the run can still be stopped, and kept for the manifest."""
-    run.report(Facts(warnings=warnings))
+    run.update_manifest(ManifestUpdate(warnings=warnings))
     for warning in warnings:
         log.warning("Warning: %s", warning)
 

@@ -1,0 +1,1 @@
+"""Statistics of fitted topics: coherence, ranking, matching and regression."""

@@ -1,1 +1,0 @@
-"""Finds placeholders, stop words and stems, and deletes nothing."""

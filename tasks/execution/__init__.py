@@ -1,0 +1,1 @@
+"""How work is run: on which processes and device, with what progress and errors."""

@@ -1,0 +1,1 @@
+"""What a word is, and what a placeholder is. Every stage that reads text agrees on both."""
