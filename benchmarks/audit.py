@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 from clintopics.models.checkpoints import Checkpoint
 from clintopics.models.hyperparameters import MetrnnHyperparameters
 from clintopics.models.interface import Runtime
-from clintopics.models.neural.metrnn import Metrnn
+from clintopics.models.metrnn.estimator import Metrnn
 from clintopics.tasks.scoring.audit import IMPLAUSIBLE, log_ratios, under_each_value
 
 SWAPPED, DRAWS = 0.05, 20

@@ -15,7 +15,7 @@ from scipy import sparse
 from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import MetrnnHyperparameters, TpmHyperparameters
 from clintopics.models.interface import Runtime
-from clintopics.models.neural.metrnn import Metrnn
+from clintopics.models.metrnn.estimator import Metrnn
 from clintopics.models.notes import Notes, starts_of
 
 WORDS, TOPICS, PHRASES_A_NOTE = 20_000, 100, 200

@@ -21,7 +21,7 @@ from clintopics.models.analysis import coherence
 from clintopics.models.analysis.ranking import top_terms
 from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.models.interface import Runtime
-from clintopics.models.neural.metrnn import Metrnn
+from clintopics.models.metrnn.estimator import Metrnn
 
 Case = dict[str, Any]  # a model's name, and its settings
 

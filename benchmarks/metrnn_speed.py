@@ -21,9 +21,9 @@ from plain_metrnn import train_plainly
 
 from clintopics.models.hyperparameters import MetrnnHyperparameters
 from clintopics.models.interface import Group, Runtime
-from clintopics.models.neural.metrnn import Metrnn
-from clintopics.models.neural.starts import new_network
-from clintopics.models.neural.training import Trainer
+from clintopics.models.metrnn.estimator import Metrnn
+from clintopics.models.metrnn.initialization import new_network
+from clintopics.models.metrnn.training import Trainer
 
 THREADS = 2
 

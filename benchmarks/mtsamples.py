@@ -18,7 +18,7 @@ from measuring import usage
 from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
-from clintopics.models.neural.metrnn import Metrnn
+from clintopics.models.metrnn.estimator import Metrnn
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.layout import Workspace
 from clintopics.tasks.workspace.run_folder import RunFolder

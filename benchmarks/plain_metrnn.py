@@ -7,8 +7,8 @@ from corpora import word_lists
 from torch import Tensor, nn
 from torch.nn import functional
 
-from clintopics.models.neural.network import Network
-from clintopics.models.neural.pointer import CONTEXT
+from clintopics.models.metrnn.model import Network
+from clintopics.models.metrnn.pointer import CONTEXT
 from clintopics.models.notes import Notes
 
 

@@ -64,8 +64,8 @@ def train(run: RunFolder) -> None:
     from clintopics.models.gibbs.tpm import Tpm
     from clintopics.models.hyperparameters import MetrnnHyperparameters, TpmHyperparameters
     from clintopics.models.interface import Group, Runtime
-    from clintopics.models.neural.starts import new_network
-    from clintopics.models.neural.training import Trainer
+    from clintopics.models.metrnn.initialization import new_network
+    from clintopics.models.metrnn.training import Trainer
     from clintopics.tasks.workspace.arrays import Corpus
 
     corpus, runtime = Corpus(run), Runtime(threads=2)

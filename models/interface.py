@@ -20,8 +20,8 @@ _CLASSES = {
     "lda": "gibbs.lda.Lda",
     "topmine": "gibbs.topmine.Topmine",
     "tng": "gibbs.tng.Tng",
-    "prodlda": "neural.prodlda.Prodlda",
-} | dict.fromkeys(["metrnn", "rnn", "crnn", "topicrnn"], "neural.metrnn.Metrnn")
+    "prodlda": "baselines.prodlda.Prodlda",
+} | dict.fromkeys(["metrnn", "rnn", "crnn", "topicrnn"], "metrnn.estimator.Metrnn")
 
 
 class NewerFormatError(ValueError):

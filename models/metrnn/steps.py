@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clintopics.models.neural.windows import Window, on_device
+from clintopics.models.metrnn.windows import Window, on_device
 from clintopics.models.notes import Ints
 
 

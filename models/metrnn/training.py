@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from clintopics.models.interface import Group
-from clintopics.models.neural.group import add_up
-from clintopics.models.neural.network import OUTPUT_TABLES, RECOGNITION_TABLE, Network
-from clintopics.models.neural.recognition import Gaussian
-from clintopics.models.neural.rows import RowOptimizer, Warmth
-from clintopics.models.neural.steps import Memory, Step, Tables, step_of
-from clintopics.models.neural.windows import Window, batches, on_device, windows
+from clintopics.models.metrnn.distributed import add_up
+from clintopics.models.metrnn.model import OUTPUT_TABLES, RECOGNITION_TABLE, Network
+from clintopics.models.metrnn.recognition import Gaussian
+from clintopics.models.metrnn.sparse_adamw import RowOptimizer, Warmth
+from clintopics.models.metrnn.steps import Memory, Step, Tables, step_of
+from clintopics.models.metrnn.windows import Window, batches, on_device, windows
 from clintopics.models.notes import Ints, Mask, Notes
 
 _LARGEST_GRADIENT = 1.0

@@ -29,13 +29,13 @@ from clintopics.models.interface import (
     read_description,
     write_description,
 )
-from clintopics.models.neural.epochs import train_epochs
-from clintopics.models.neural.group import joined
-from clintopics.models.neural.network import Network, Reading
-from clintopics.models.neural.starts import grown_network, new_network, seat_newcomer
-from clintopics.models.neural.steps import Step, Tables, step_of
-from clintopics.models.neural.training import Trainer
-from clintopics.models.neural.windows import Window, batches, on_device, windows
+from clintopics.models.metrnn.distributed import joined
+from clintopics.models.metrnn.epochs import train_epochs
+from clintopics.models.metrnn.initialization import grown_network, new_network, seat_newcomer
+from clintopics.models.metrnn.model import Network, Reading
+from clintopics.models.metrnn.steps import Step, Tables, step_of
+from clintopics.models.metrnn.training import Trainer
+from clintopics.models.metrnn.windows import Window, batches, on_device, windows
 from clintopics.models.notes import Ints, Mask, Notes, Phrase, Reals, starts_of
 
 _SCORING_LANES = 32

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from clintopics.models.hyperparameters import MetrnnHyperparameters
-from clintopics.models.neural import softmax
-from clintopics.models.neural.pointer import CONTEXT, Pointer
-from clintopics.models.neural.recognition import UNITS, Gaussian, Prior, Recognition
-from clintopics.models.neural.steps import Memory, Step, Tables
+from clintopics.models.metrnn import softmax
+from clintopics.models.metrnn.pointer import CONTEXT, Pointer
+from clintopics.models.metrnn.recognition import UNITS, Gaussian, Prior, Recognition
+from clintopics.models.metrnn.steps import Memory, Step, Tables
 
 OUTPUT_TABLES = ("embedding", "hidden_words", "topic_words", "metadata_words", "bias")
 RECOGNITION_TABLE = "recognition.words"

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 import torch
 
+from clintopics.models.baselines.prodlda import Prodlda
 from clintopics.models.devices import choose_device
 from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.models.interface import Runtime
-from clintopics.models.neural.metrnn import Metrnn
-from clintopics.models.neural.network import Network
-from clintopics.models.neural.prodlda import Prodlda
-from clintopics.models.neural.recognition import Gaussian, Prior
-from clintopics.models.neural.steps import step_of
-from clintopics.models.neural.windows import windows
+from clintopics.models.metrnn.estimator import Metrnn
+from clintopics.models.metrnn.model import Network
+from clintopics.models.metrnn.recognition import Gaussian, Prior
+from clintopics.models.metrnn.steps import step_of
+from clintopics.models.metrnn.windows import windows
 from clintopics.models.notes import Notes
 
 V = 12

@@ -23,8 +23,8 @@ from clintopics.models.interface import (
     read_description,
     write_description,
 )
-from clintopics.models.neural.recognition import Gaussian, Prior, Recognition
-from clintopics.models.neural.windows import on_device
+from clintopics.models.metrnn.recognition import Gaussian, Prior, Recognition
+from clintopics.models.metrnn.windows import on_device
 from clintopics.models.notes import Ints, Notes, Phrase, Reals
 
 _DROPOUT = 0.2

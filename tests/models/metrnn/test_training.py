@@ -10,13 +10,13 @@ from clintopics.models.hyperparameters import (
     MetrnnHyperparameters,
 )
 from clintopics.models.interface import Group, Runtime
-from clintopics.models.neural import softmax
-from clintopics.models.neural.metrnn import Metrnn
-from clintopics.models.neural.rows import RowOptimizer
-from clintopics.models.neural.starts import new_network
-from clintopics.models.neural.steps import step_of
-from clintopics.models.neural.training import Trainer
-from clintopics.models.neural.windows import batches, windows
+from clintopics.models.metrnn import softmax
+from clintopics.models.metrnn.estimator import Metrnn
+from clintopics.models.metrnn.initialization import new_network
+from clintopics.models.metrnn.sparse_adamw import RowOptimizer
+from clintopics.models.metrnn.steps import step_of
+from clintopics.models.metrnn.training import Trainer
+from clintopics.models.metrnn.windows import batches, windows
 
 SMALL = MetrnnHyperparameters(
     topics=3, hidden=8, epochs=3, window=4, batch_size=8, pointer=6, samples=4

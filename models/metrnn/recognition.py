@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from clintopics.models.neural.steps import Step
+from clintopics.models.metrnn.steps import Step
 
 UNITS = 128
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from clintopics.models.checkpoints import Arrays
 from clintopics.models.interface import History, Runtime
-from clintopics.models.neural.group import follow_first
-from clintopics.models.neural.network import Network
-from clintopics.models.neural.training import Trainer
+from clintopics.models.metrnn.distributed import follow_first
+from clintopics.models.metrnn.model import Network
+from clintopics.models.metrnn.training import Trainer
 
 
 @dataclass
