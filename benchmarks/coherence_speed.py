@@ -14,9 +14,9 @@ from gensim.corpora import Dictionary
 from gensim.models import CoherenceModel
 from measuring import in_turns
 
-from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
+from clintopics.models.tpm.model import Tpm
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import MetrnnHyperparameters, TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.metrnn.estimator import Metrnn
 from clintopics.models.notes import Notes, starts_of
+from clintopics.models.tpm.model import Tpm
 
 WORDS, TOPICS, PHRASES_A_NOTE = 20_000, 100, 200
 

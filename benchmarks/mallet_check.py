@@ -20,14 +20,14 @@ from corpora import mtsamples
 from mallet import Mallet
 from trials import Result, print_table, results
 
-from clintopics.models.gibbs.bigrams import Smoothing
-from clintopics.models.gibbs.counts import Priors
-from clintopics.models.gibbs.lda import Lda
-from clintopics.models.gibbs.sampler import CpuSampler, Phrases
-from clintopics.models.gibbs.tng import TngChain, state_of
+from clintopics.models.baselines.bigrams import Smoothing
+from clintopics.models.baselines.lda import Lda
+from clintopics.models.baselines.tng import TngChain, state_of
 from clintopics.models.hyperparameters import LdaHyperparameters
 from clintopics.models.interface import Model, Runtime
 from clintopics.models.notes import Notes
+from clintopics.models.tpm.counts import Priors
+from clintopics.models.tpm.sampler import CpuSampler, Phrases
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms

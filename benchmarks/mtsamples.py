@@ -15,10 +15,10 @@ from corpora import data, word_lists
 from kneser_ney import KneserNey
 from measuring import usage
 
-from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.metrnn.estimator import Metrnn
+from clintopics.models.tpm.model import Tpm
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.layout import Workspace
 from clintopics.tasks.workspace.run_folder import RunFolder

@@ -61,11 +61,11 @@ def rare_word(chance: random.Random) -> str:
 
 
 def train(run: RunFolder) -> None:
-    from clintopics.models.gibbs.tpm import Tpm
     from clintopics.models.hyperparameters import MetrnnHyperparameters, TpmHyperparameters
     from clintopics.models.interface import Group, Runtime
     from clintopics.models.metrnn.initialization import new_network
     from clintopics.models.metrnn.training import Trainer
+    from clintopics.models.tpm.model import Tpm
     from clintopics.tasks.workspace.arrays import Corpus
 
     corpus, runtime = Corpus(run), Runtime(threads=2)

@@ -10,9 +10,9 @@ from statistics import fmean
 
 from corpora import mtsamples
 
-from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
+from clintopics.models.tpm.model import Tpm
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms

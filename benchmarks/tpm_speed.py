@@ -17,12 +17,12 @@ from corpora import mtsamples, word_lists
 from mallet import Mallet
 from measuring import in_turns
 
-from clintopics.models.gibbs.families import first_priors
-from clintopics.models.gibbs.pitman_yor import resample_priors
-from clintopics.models.gibbs.sampler import CpuSampler, Phrases
-from clintopics.models.gibbs.start import word_lda
 from clintopics.models.interface import Runtime
 from clintopics.models.notes import Notes
+from clintopics.models.tpm.families import first_priors
+from clintopics.models.tpm.pitman_yor import resample_priors
+from clintopics.models.tpm.sampler import CpuSampler, Phrases
+from clintopics.models.tpm.start import word_lda
 from clintopics.tasks.workspace.arrays import Corpus
 
 BURN_IN, SWEEPS, ROUNDS = 100, 5, 30

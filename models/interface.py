@@ -16,10 +16,10 @@ MODEL_FORMAT_VERSION = 1
 
 # Imported on demand: torch and numba each take seconds.
 _CLASSES = {
-    "tpm": "gibbs.tpm.Tpm",
-    "lda": "gibbs.lda.Lda",
-    "topmine": "gibbs.topmine.Topmine",
-    "tng": "gibbs.tng.Tng",
+    "tpm": "tpm.model.Tpm",
+    "lda": "baselines.lda.Lda",
+    "topmine": "baselines.topmine.Topmine",
+    "tng": "baselines.tng.Tng",
     "prodlda": "baselines.prodlda.Prodlda",
 } | dict.fromkeys(["metrnn", "rnn", "crnn", "topicrnn"], "metrnn.estimator.Metrnn")
 

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 
 from clintopics.models.baselines.prodlda import train_autoencoder
-from clintopics.models.gibbs.sampler import sampling_device
-from clintopics.models.gibbs.start import word_lda
 from clintopics.models.hyperparameters import MetrnnHyperparameters, ProdldaHyperparameters
 from clintopics.models.interface import Runtime, VocabularyMap
 from clintopics.models.metrnn.model import OUTPUT_TABLES, RECOGNITION_TABLE, Network
 from clintopics.models.notes import Ints, Mask, Notes, Reals
 from clintopics.models.themes import bursting, cheapest_merge
+from clintopics.models.tpm.sampler import sampling_device
+from clintopics.models.tpm.start import word_lda
 
 _STEPS, _NOTES_A_STEP, _RATE = 100, 64, 0.01  # of teaching the recognition network a new topic
 

@@ -23,7 +23,7 @@ STAGES = [
     "tasks.phrases.stage:_find",
     "tasks.corpus.stage:write_shard",
     "models.checkpoints:Checkpoint.save",  # TPM
-    "models.gibbs.tpm:Tpm.save",
+    "models.tpm.model:Tpm.save",
     "tasks.evaluate.stage:score_notes",
     "models.checkpoints:Checkpoint.save",  # MeTRNN
     "tasks.insights.stage:topic_trends",

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from clintopics.models.compiled import inlined, kernel
-from clintopics.models.gibbs.draws import State, uniform
-from clintopics.models.gibbs.exact import Tokens
-from clintopics.models.gibbs.restaurants import Seating, leave, seat, word_closing
-from clintopics.models.gibbs.sparse import change, look_up
-from clintopics.models.gibbs.stirling import Closing, closing_chance
-from clintopics.models.gibbs.weighing import (
+from clintopics.models.notes import Ids, Ints
+from clintopics.models.tpm.draws import State, uniform
+from clintopics.models.tpm.gibbs import Tokens
+from clintopics.models.tpm.restaurants import Seating, leave, seat, word_closing
+from clintopics.models.tpm.sparse import change, look_up
+from clintopics.models.tpm.stirling import Closing, closing_chance
+from clintopics.models.tpm.weights import (
     Scratch,
     count_in_note,
     draw_phrase,
@@ -23,7 +24,6 @@ from clintopics.models.gibbs.weighing import (
     trace,
     weigh_phrase,
 )
-from clintopics.models.notes import Ids, Ints
 
 # One in so many phrases leaves and returns although it stays, so that tables keep mixing.
 _RESEATED = 4

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from clintopics.models.compiled import inlined, kernel
-from clintopics.models.gibbs.draws import State, uniform
-from clintopics.models.gibbs.restaurants import (
+from clintopics.models.notes import Ids, Ints
+from clintopics.models.tpm.draws import State, uniform
+from clintopics.models.tpm.restaurants import (
     Root,
     Seating,
     change_totals,
@@ -19,8 +20,8 @@ from clintopics.models.gibbs.restaurants import (
     undo,
     word_closing,
 )
-from clintopics.models.gibbs.stirling import Closing
-from clintopics.models.gibbs.weighing import (
+from clintopics.models.tpm.stirling import Closing
+from clintopics.models.tpm.weights import (
     Scratch,
     count_in_note,
     draw_phrase,
@@ -30,7 +31,6 @@ from clintopics.models.gibbs.weighing import (
     trace,
     weigh_phrase,
 )
-from clintopics.models.notes import Ids, Ints
 
 
 class Tokens(NamedTuple):

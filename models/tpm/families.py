@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from clintopics.models.checkpoints import Arrays
-from clintopics.models.gibbs.counts import NO_COUNTS, Counts, Priors
-from clintopics.models.gibbs.dirichlet import fit_word_prior, resample_alpha
-from clintopics.models.gibbs.pitman_yor import resample_priors
-from clintopics.models.gibbs.sampler import Phrases, new_sampler
-from clintopics.models.gibbs.tree import DEEPEST, Tree
 from clintopics.models.notes import Ids, Reals
+from clintopics.models.tpm.counts import NO_COUNTS, Counts, Priors
+from clintopics.models.tpm.dirichlet import fit_word_prior, resample_alpha
+from clintopics.models.tpm.pitman_yor import resample_priors
+from clintopics.models.tpm.sampler import Phrases, new_sampler
+from clintopics.models.tpm.tree import DEEPEST, Tree
 
 _FIRST_DISCOUNT, _FIRST_CONCENTRATION = 0.5, 10.0
 _NO_CONTEXT = 1e15  # a concentration at which a restaurant passes every word to its parent

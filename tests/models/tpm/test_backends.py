@@ -5,16 +5,16 @@ import pytest
 import torch
 
 from clintopics.models.checkpoints import Checkpoint
-from clintopics.models.gibbs import sampler as samplers
-from clintopics.models.gibbs import threaded
-from clintopics.models.gibbs.families import first_priors
-from clintopics.models.gibbs.pitman_yor import resample_priors
-from clintopics.models.gibbs.restaurants import new_seating
-from clintopics.models.gibbs.sparse import rows_of
-from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.notes import Notes
+from clintopics.models.tpm import parallel
+from clintopics.models.tpm import sampler as samplers
+from clintopics.models.tpm.families import first_priors
+from clintopics.models.tpm.model import Tpm
+from clintopics.models.tpm.pitman_yor import resample_priors
+from clintopics.models.tpm.restaurants import new_seating
+from clintopics.models.tpm.sparse import rows_of
 
 V, K = 120, 19  # more topics than one block of a vector
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -24,7 +24,7 @@ GPU = pytest.param(1, "cuda", marks=[needs_gpu, pytest.mark.gpu])
 @pytest.fixture(autouse=True)
 def threads_on_small_corpora(monkeypatch):
     monkeypatch.setattr(samplers, "_FEWEST_WORDS_A_THREAD", 1)
-    monkeypatch.setattr(threaded, "_FEWEST_WORDS_A_THREAD", 1)
+    monkeypatch.setattr(parallel, "_FEWEST_WORDS_A_THREAD", 1)
 
 
 def draw(count, seed):

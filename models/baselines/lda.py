@@ -9,15 +9,15 @@ from typing import Any, Self
 import numpy as np
 
 from clintopics.models.analysis.ranking import tilted_phrases
-from clintopics.models.gibbs.counts import Counts, Priors
-from clintopics.models.gibbs.families import DIRICHLET
-from clintopics.models.gibbs.fitting import Fitting
-from clintopics.models.gibbs.prediction import Predictions, predict
-from clintopics.models.gibbs.tpm import Tpm
-from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.hyperparameters import LdaHyperparameters
 from clintopics.models.interface import History, PhraseWeights, Runtime
 from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals, spans, starts_of
+from clintopics.models.tpm.counts import Counts, Priors
+from clintopics.models.tpm.families import DIRICHLET
+from clintopics.models.tpm.inference import Predictions, predict
+from clintopics.models.tpm.model import Tpm
+from clintopics.models.tpm.training import Fitting
+from clintopics.models.tpm.tree import Ngrams
 
 
 class Lda(Tpm):

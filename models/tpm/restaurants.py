@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from clintopics.models.compiled import inlined, kernel
-from clintopics.models.gibbs.counts import Counts, Priors
-from clintopics.models.gibbs.draws import State, Weights, uniform
-from clintopics.models.gibbs.sparse import Sparse, change, look_up, new_sparse, rows_of
-from clintopics.models.gibbs.stirling import Closing, closing_chance
-from clintopics.models.gibbs.tree import Tree
-from clintopics.models.gibbs.vectors import aligned, padded
 from clintopics.models.notes import Ids, Ints, Reals
+from clintopics.models.tpm.counts import Counts, Priors
+from clintopics.models.tpm.draws import State, Weights, uniform
+from clintopics.models.tpm.simd import aligned, padded
+from clintopics.models.tpm.sparse import Sparse, change, look_up, new_sparse, rows_of
+from clintopics.models.tpm.stirling import Closing, closing_chance
+from clintopics.models.tpm.tree import Tree
 
 
 class Root(NamedTuple):

@@ -8,15 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from clintopics.models.gibbs.counts import Counts, Priors
-from clintopics.models.gibbs.families import DIRICHLET
-from clintopics.models.gibbs.fitting import Fitting
-from clintopics.models.gibbs.mining import Frequent, mine, segment
-from clintopics.models.gibbs.tpm import Tpm
-from clintopics.models.gibbs.tree import Ngrams
+from clintopics.models.baselines.mining import Frequent, mine, segment
 from clintopics.models.hyperparameters import TopmineHyperparameters
 from clintopics.models.interface import History, Runtime
 from clintopics.models.notes import Notes
+from clintopics.models.tpm.counts import Counts, Priors
+from clintopics.models.tpm.families import DIRICHLET
+from clintopics.models.tpm.model import Tpm
+from clintopics.models.tpm.training import Fitting
+from clintopics.models.tpm.tree import Ngrams
 
 
 class Topmine(Tpm):

@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from scipy.special import gammaln
 
-from clintopics.models.gibbs.bigrams import Smoothing
-from clintopics.models.gibbs.dirichlet import fit_word_prior
-from clintopics.models.gibbs.families import DIRICHLET
-from clintopics.models.gibbs.mining import mine, segment
-from clintopics.models.gibbs.sampler import CpuSampler, Phrases
-from clintopics.models.gibbs.start import lda_priors
-from clintopics.models.gibbs.tng import TngChain
-from clintopics.models.gibbs.topmine import Topmine
+from clintopics.models.baselines.bigrams import Smoothing
+from clintopics.models.baselines.mining import mine, segment
+from clintopics.models.baselines.tng import TngChain
+from clintopics.models.baselines.topmine import Topmine
 from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.models.interface import Runtime, model_class
 from clintopics.models.notes import Notes
+from clintopics.models.tpm.dirichlet import fit_word_prior
+from clintopics.models.tpm.families import DIRICHLET
+from clintopics.models.tpm.sampler import CpuSampler, Phrases
+from clintopics.models.tpm.start import lda_priors
 
 
 def notes_of(notes, size):

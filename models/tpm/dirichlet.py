@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 from scipy.special import digamma
 
 from clintopics.models.compiled import kernel
-from clintopics.models.gibbs.draws import State, new_state, uniform
 from clintopics.models.notes import Ids, Ints, Reals
+from clintopics.models.tpm.draws import State, new_state, uniform
 
 _SHAPE, _RATE = 1.0, 1.0  # the gamma prior of each α
 _ROUNDS = 10

@@ -11,13 +11,6 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
-from clintopics.models.gibbs.counts import Counts, Priors
-from clintopics.models.gibbs.dirichlet import draw_topics, infer_proportions
-from clintopics.models.gibbs.families import PITMAN_YOR, Seated
-from clintopics.models.gibbs.fitting import Fitting
-from clintopics.models.gibbs.prediction import Predictions, predict
-from clintopics.models.gibbs.restaurants import new_seating
-from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import (
     History,
@@ -29,6 +22,13 @@ from clintopics.models.interface import (
     write_description,
 )
 from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals, spans, starts_of
+from clintopics.models.tpm.counts import Counts, Priors
+from clintopics.models.tpm.dirichlet import draw_topics, infer_proportions
+from clintopics.models.tpm.families import PITMAN_YOR, Seated
+from clintopics.models.tpm.inference import Predictions, predict
+from clintopics.models.tpm.restaurants import new_seating
+from clintopics.models.tpm.training import Fitting
+from clintopics.models.tpm.tree import Ngrams
 
 
 class Tpm:

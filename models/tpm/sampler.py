@@ -5,15 +5,15 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from clintopics.models.gibbs import exact
-from clintopics.models.gibbs.counts import NO_COUNTS, Counts, Priors
-from clintopics.models.gibbs.draws import new_state
-from clintopics.models.gibbs.restaurants import counts_of, new_seating
-from clintopics.models.gibbs.stirling import Closing, closing_for
-from clintopics.models.gibbs.threaded import ThreadedSweep
-from clintopics.models.gibbs.tree import Ngrams
-from clintopics.models.gibbs.weighing import new_scratch
 from clintopics.models.notes import Ids, Ints, Notes
+from clintopics.models.tpm import gibbs
+from clintopics.models.tpm.counts import NO_COUNTS, Counts, Priors
+from clintopics.models.tpm.draws import new_state
+from clintopics.models.tpm.parallel import ThreadedSweep
+from clintopics.models.tpm.restaurants import counts_of, new_seating
+from clintopics.models.tpm.stirling import Closing, closing_for
+from clintopics.models.tpm.tree import Ngrams
+from clintopics.models.tpm.weights import new_scratch
 
 _FEWEST_WORDS_A_THREAD = 50_000  # with fewer, waiting costs more than threads save
 _FEWEST_WORDS_FOR_A_GPU = 5_000_000
@@ -83,7 +83,7 @@ class CpuSampler:
         """`topics` holds each phrase's first topic, and may be changed in place. Without the
         `counts` that go with them, the phrases are seated."""
         self._corpus, tree = corpus, corpus.ngrams.tree
-        self._tokens = exact.Tokens(corpus.dishes, topics, corpus.note_starts)
+        self._tokens = gibbs.Tokens(corpus.dishes, topics, corpus.note_starts)
         self._state = new_state(generator)
         threads = max(
             1, min(threads, _MOST_THREADS, int(corpus.word_starts[-1]) // _FEWEST_WORDS_A_THREAD)
@@ -97,7 +97,7 @@ class CpuSampler:
         self._uses = corpus.ngrams.uses(corpus.dishes)
         self.seating = new_seating(tree, counts, priors, self._uses)
         if not len(counts.node):
-            exact.seat_all(self.seating, self._tokens, self._scratches[0], self._state)
+            gibbs.seat_all(self.seating, self._tokens, self._scratches[0], self._state)
         self.set_priors(priors)
 
     @property
@@ -115,7 +115,7 @@ class CpuSampler:
         else:
             whole = self._tokens, self._tokens.note_starts, 1
             own = self._scratches[0], self._state
-            log_weight = exact.sweep(self.seating, self._closing, *whole, *own)
+            log_weight = gibbs.sweep(self.seating, self._closing, *whole, *own)
         return log_weight - self._normaliser
 
     def counts(self) -> Counts:
@@ -164,7 +164,7 @@ def new_sampler(
     """`device` is torch's; None is the compiled sampler."""
     if device is None:
         return CpuSampler(corpus, topics, priors, generator, threads, counts)
-    from clintopics.models.gibbs.batched import TorchSampler  # imports torch
+    from clintopics.models.tpm.torch_sampler import TorchSampler  # imports torch
 
     if not len(counts.node):
         counts = CpuSampler(corpus, topics, priors, generator).counts()

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clintopics.models.gibbs.counts import Counts, Priors
-from clintopics.models.gibbs.sampler import Phrases
-from clintopics.models.gibbs.stirling import closing_for
 from clintopics.models.notes import Ids, Ints
+from clintopics.models.tpm.counts import Counts, Priors
+from clintopics.models.tpm.sampler import Phrases
+from clintopics.models.tpm.stirling import closing_for
 
 _STRIDE = 16
 _CELLS_A_STEP = {"cpu": 2**22, "cuda": 2**27}  # phrases times topics

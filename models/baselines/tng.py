@@ -10,12 +10,9 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
+from clintopics.models.baselines import bigrams
+from clintopics.models.baselines.bigrams import Bigrams, Smoothing, Tokens, pair_keys, pair_numbers
 from clintopics.models.checkpoints import Arrays
-from clintopics.models.gibbs import bigrams
-from clintopics.models.gibbs.bigrams import Bigrams, Smoothing, Tokens, pair_keys, pair_numbers
-from clintopics.models.gibbs.chain import Plan, run_chain
-from clintopics.models.gibbs.dirichlet import fit_word_prior, infer_proportions, resample_alpha
-from clintopics.models.gibbs.draws import Weights, new_state
 from clintopics.models.hyperparameters import TngHyperparameters
 from clintopics.models.interface import (
     History,
@@ -26,6 +23,9 @@ from clintopics.models.interface import (
     write_description,
 )
 from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals, spans, starts_of
+from clintopics.models.tpm.chain import Plan, run_chain
+from clintopics.models.tpm.dirichlet import fit_word_prior, infer_proportions, resample_alpha
+from clintopics.models.tpm.draws import Weights, new_state
 
 _FIRST_SMOOTHING = 0.01
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from clintopics.models.compiled import inlined
-from clintopics.models.gibbs.draws import State, Weights, pick, uniform
-from clintopics.models.gibbs.restaurants import Root, Seating
-from clintopics.models.gibbs.sparse import CUSTOMERS, TABLES, TOPIC
-from clintopics.models.gibbs.tree import Tree
-from clintopics.models.gibbs.vectors import BLOCK, aligned, padded, prefetch, sum_block, weigh_block
 from clintopics.models.notes import Ids
+from clintopics.models.tpm.draws import State, Weights, pick, uniform
+from clintopics.models.tpm.restaurants import Root, Seating
+from clintopics.models.tpm.simd import BLOCK, aligned, padded, prefetch, sum_block, weigh_block
+from clintopics.models.tpm.sparse import CUSTOMERS, TABLES, TOPIC
+from clintopics.models.tpm.tree import Tree
 
 _AHEAD = 4
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clintopics.models.compiled import inlined
-from clintopics.models.gibbs.vectors import BLOCK
+from clintopics.models.tpm.simd import BLOCK
 
 State = NDArray[np.uint64]
 Weights = NDArray[np.float32]

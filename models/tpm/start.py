@@ -11,13 +11,13 @@ from clintopics.models.analysis import coherence
 from clintopics.models.analysis.matching import similarities
 from clintopics.models.analysis.ranking import top_terms
 from clintopics.models.checkpoints import Arrays
-from clintopics.models.gibbs.chain import Plan, run_chain
-from clintopics.models.gibbs.counts import Priors
-from clintopics.models.gibbs.dirichlet import draw_topics
-from clintopics.models.gibbs.families import FIXED, RestaurantChain, Seated
-from clintopics.models.gibbs.sampler import Phrases
 from clintopics.models.interface import Runtime
 from clintopics.models.notes import Ints, Notes, Reals
+from clintopics.models.tpm.chain import Plan, run_chain
+from clintopics.models.tpm.counts import Priors
+from clintopics.models.tpm.dirichlet import draw_topics
+from clintopics.models.tpm.families import FIXED, RestaurantChain, Seated
+from clintopics.models.tpm.sampler import Phrases
 
 _WORD_PRIOR = 0.01
 _SETTLING_PART = 6  # one in so many of the sweeps follows the choice

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clintopics.models.compiled import inlined, kernel
-from clintopics.models.gibbs.draws import State, Weights, uniform
 from clintopics.models.notes import Ids, Ints, Notes, Reals
+from clintopics.models.tpm.draws import State, Weights, uniform
 
 Flags = NDArray[np.int8]
 

@@ -14,16 +14,16 @@ from typing import TypeVar
 import numpy as np
 
 from clintopics.models.compiled import kernel
-from clintopics.models.gibbs import exact, frozen
-from clintopics.models.gibbs.draws import new_state
-from clintopics.models.gibbs.exact import Tokens
-from clintopics.models.gibbs.owners import share_out
-from clintopics.models.gibbs.restaurants import Root, Seating, change_totals
-from clintopics.models.gibbs.stirling import Closing
-from clintopics.models.gibbs.tree import Ngrams
-from clintopics.models.gibbs.vectors import BLOCK, aligned
-from clintopics.models.gibbs.weighing import Scratch
 from clintopics.models.notes import Ids, Ints, starts_of
+from clintopics.models.tpm import frozen, gibbs
+from clintopics.models.tpm.draws import new_state
+from clintopics.models.tpm.gibbs import Tokens
+from clintopics.models.tpm.owners import share_out
+from clintopics.models.tpm.restaurants import Root, Seating, change_totals
+from clintopics.models.tpm.simd import BLOCK, aligned
+from clintopics.models.tpm.stirling import Closing
+from clintopics.models.tpm.tree import Ngrams
+from clintopics.models.tpm.weights import Scratch
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ class ThreadedSweep:
         first, end = self._turns[(thread + turn) % threads]
         cells = self._cells[first * (threads + 1) + thread :]
         tokens, own = self._notes(first, end), (self._scratches[thread], self.states[thread])
-        return exact.sweep(seating, closing, tokens, cells, threads + 1, *own)
+        return gibbs.sweep(seating, closing, tokens, cells, threads + 1, *own)
 
     def _draw(self, closing: Closing, pieces: Ints, seating: Seating, thread: int) -> float:
         first, end = pieces[thread]

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.special import gammaln
 
-from clintopics.models.gibbs.counts import Counts, Priors
-from clintopics.models.gibbs.dirichlet import resample_alpha
-from clintopics.models.gibbs.pitman_yor import CONCENTRATION_RATE, resample_priors
-from clintopics.models.gibbs.stirling import closing_chance, closing_table
-from clintopics.models.gibbs.tree import Ngrams
+from clintopics.models.tpm.counts import Counts, Priors
+from clintopics.models.tpm.dirichlet import resample_alpha
+from clintopics.models.tpm.pitman_yor import CONCENTRATION_RATE, resample_priors
+from clintopics.models.tpm.stirling import closing_chance, closing_table
+from clintopics.models.tpm.tree import Ngrams
 
 
 def log_stirling(discount, customers, tables):

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from clintopics.models.compiled import kernel
-from clintopics.models.gibbs.draws import Weights
-from clintopics.models.gibbs.restaurants import Seating
-from clintopics.models.gibbs.sparse import CUSTOMERS, TABLES, TOPIC
-from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.notes import Ids, Ints, Phrase, Reals, starts_of
+from clintopics.models.tpm.draws import Weights
+from clintopics.models.tpm.restaurants import Seating
+from clintopics.models.tpm.sparse import CUSTOMERS, TABLES, TOPIC
+from clintopics.models.tpm.tree import Ngrams
 
 
 @dataclass(frozen=True)

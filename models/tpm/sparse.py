@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from clintopics.models.compiled import inlined
-from clintopics.models.gibbs.counts import Counts
 from clintopics.models.notes import Ids, Ints, Mask, starts_of
+from clintopics.models.tpm.counts import Counts
 
 TOPIC, CUSTOMERS, TABLES = range(3)
 

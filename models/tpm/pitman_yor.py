@@ -3,11 +3,11 @@
 import numpy as np
 
 from clintopics.models.compiled import kernel
-from clintopics.models.gibbs.counts import Counts, Priors
-from clintopics.models.gibbs.draws import State, new_state, uniform
-from clintopics.models.gibbs.stirling import Closing, closing_chance, closing_table
-from clintopics.models.gibbs.tree import Tree
 from clintopics.models.notes import Ids
+from clintopics.models.tpm.counts import Counts, Priors
+from clintopics.models.tpm.draws import State, new_state, uniform
+from clintopics.models.tpm.stirling import Closing, closing_chance, closing_table
+from clintopics.models.tpm.tree import Tree
 
 # The discount's prior is uniform, and the concentration's is this gamma distribution.
 CONCENTRATION_SHAPE, CONCENTRATION_RATE = 1.0, 0.1

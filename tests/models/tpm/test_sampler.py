@@ -6,13 +6,13 @@ from itertools import product
 import numpy as np
 import pytest
 
-from clintopics.models.gibbs.counts import Priors
-from clintopics.models.gibbs.draws import new_state
-from clintopics.models.gibbs.restaurants import leave, probability, seat, settle
-from clintopics.models.gibbs.sampler import CpuSampler, Phrases
-from clintopics.models.gibbs.stirling import closing_table
-from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.notes import Notes
+from clintopics.models.tpm.counts import Priors
+from clintopics.models.tpm.draws import new_state
+from clintopics.models.tpm.restaurants import leave, probability, seat, settle
+from clintopics.models.tpm.sampler import CpuSampler, Phrases
+from clintopics.models.tpm.stirling import closing_table
+from clintopics.models.tpm.tree import Ngrams
 
 # Phrases that share a first word and differ later, and words repeated inside a phrase.
 CORPUS = [[(0, 1, 1), (0, 2)], [(0, 1), (2, 2)]]

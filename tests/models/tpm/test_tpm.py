@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from clintopics.models.gibbs.counts import NO_COUNTS
-from clintopics.models.gibbs.tpm import Tpm
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.notes import Notes
+from clintopics.models.tpm.counts import NO_COUNTS
+from clintopics.models.tpm.model import Tpm
 
 SETTINGS = TpmHyperparameters(topics=2, iterations=60, start_iterations=30)
 

@@ -8,16 +8,16 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from clintopics.models.checkpoints import Arrays
-from clintopics.models.gibbs.chain import Plan, run_chain
-from clintopics.models.gibbs.counts import Counts, Priors
-from clintopics.models.gibbs.families import Family, RestaurantChain, Seated
-from clintopics.models.gibbs.sampler import Phrases, sampling_device
-from clintopics.models.gibbs.start import coherent_lda
-from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.hyperparameters import GibbsHyperparameters
 from clintopics.models.interface import History, Model, Runtime
 from clintopics.models.notes import Mask, Notes
 from clintopics.models.themes import bursting, cheapest_merge
+from clintopics.models.tpm.chain import Plan, run_chain
+from clintopics.models.tpm.counts import Counts, Priors
+from clintopics.models.tpm.families import Family, RestaurantChain, Seated
+from clintopics.models.tpm.sampler import Phrases, sampling_device
+from clintopics.models.tpm.start import coherent_lda
+from clintopics.models.tpm.tree import Ngrams
 
 M = TypeVar("M", bound=Model)
 

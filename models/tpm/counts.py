@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clintopics.models.gibbs.tree import Tree
 from clintopics.models.notes import Ids, Reals
+from clintopics.models.tpm.tree import Tree
 
 
 @dataclass(frozen=True)

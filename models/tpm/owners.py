@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from clintopics.models.gibbs.tree import Ngrams
 from clintopics.models.notes import Ids, Ints
+from clintopics.models.tpm.tree import Ngrams
 
 _PHRASE_COST = 3  # of a word inside a phrase, in lone words
 

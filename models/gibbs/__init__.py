@@ -1,1 +1,0 @@
-"""Count-based topic models, sampled by compiled loops."""
