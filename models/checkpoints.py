@@ -1,4 +1,4 @@
-"""Where training keeps its progress, so that it can resume after a kill."""
+"""Saves the state of training now and then, so that it can resume after it was killed."""
 
 import json
 import secrets
@@ -14,36 +14,53 @@ from safetensors.numpy import save
 Arrays = dict[str, NDArray[Any]]
 
 _FORMAT_VERSION = 1
+_FILE_NAME = "state.safetensors"
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Its folder must belong to one corpus, settings and seed. Without one it keeps nothing."""
+    """A folder that holds the latest state of one training.
+
+    The caller must give each combination of corpus, settings and seed a folder of its own. A
+    checkpoint without a folder saves nothing.
+    """
 
     folder: Path | None = None
 
     def within(self, name: str) -> "Checkpoint":
-        return Checkpoint(self.folder and self.folder / name)
+        """Returns a checkpoint in a subfolder, for one part of training."""
+        if self.folder is None:
+            return self
+        return Checkpoint(self.folder / name)
 
     def save(self, arrays: Arrays, **values: Any) -> None:
+        """Replaces the saved state with these arrays and these values, which must suit JSON.
+
+        The file is written under another name and then renamed, so a kill leaves the old state.
+        """
         if self.folder is None:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         text = json.dumps({"format_version": _FORMAT_VERSION, **values})
+        contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
         unfinished = self.folder / f".{secrets.token_hex(8)}.unfinished"
         try:
-            contiguous = {name: np.require(array, None, "C") for name, array in arrays.items()}
-            unfinished.write_bytes(save(contiguous, {"values": text}))
-            unfinished.replace(self.folder / "state.safetensors")
+            unfinished.write_bytes(save(contiguous, metadata={"values": text}))
+            unfinished.replace(self.folder / _FILE_NAME)
         finally:
             unfinished.unlink(missing_ok=True)
 
     def load(self) -> tuple[Arrays, dict[str, Any]] | None:
-        """One of another format is not worth an error: training starts again."""
-        if self.folder is None or not (self.folder / "state.safetensors").exists():
+        """Returns the saved arrays and values, or None if there are none.
+
+        A checkpoint of another format counts as none, so training starts again.
+        """
+        if self.folder is None or not (self.folder / _FILE_NAME).exists():
             return None
-        with safe_open(self.folder / "state.safetensors", "np") as file:
+        with safe_open(self.folder / _FILE_NAME, "np") as file:
             values = json.loads(file.metadata()["values"])
             if values.pop("format_version") != _FORMAT_VERSION:
                 return None
-            return {name: file.get_tensor(name).copy() for name in list(file.keys())}, values
+            names = file.keys()
+            arrays = {name: file.get_tensor(name).copy() for name in names}
+        return arrays, values

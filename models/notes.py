@@ -1,4 +1,4 @@
-"""Notes as arrays of word ids: what every model reads."""
+"""Notes as arrays of word ids, which is what every model reads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,18 +12,29 @@ Ints = NDArray[np.int64]
 Ids = NDArray[np.int32]
 Reals = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-Phrase = tuple[int, ...]
+Phrase = tuple[int, ...]  # the ids of its words
 
 
 @dataclass(frozen=True)
 class Notes:
-    words: Ids  # all notes' words, end to end
-    phrase_starts: Ints  # into words, and their number at the end
-    note_starts: Ints  # into phrases, likewise
-    metadata: sparse.csr_array  # [notes, M]
+    """A set of notes, each a sequence of phrases, stored as flat arrays.
+
+    A lone word is a phrase of length 1. The two notes [(4, 7), (2,)] and [(5,)] are stored as:
+
+        words         = [4, 7, 2, 5]
+        phrase_starts = [0, 2, 3, 4]
+        note_starts   = [0, 2, 3]
+    """
+
+    words: Ids  # the words of all notes, end to end
+    phrase_starts: Ints  # where each phrase starts in `words`, and then the number of words
+    note_starts: Ints  # where each note starts among the phrases, and then the number of phrases
+    metadata: sparse.csr_array  # [notes, M]: each note's metadata vector x
     vocabulary_size: int
-    patients: Ints | None = None  # [notes]: equal for one patient's; by default all differ
-    min_patients: int = 1  # that a phrase needs, for a model that finds its own to keep it
+    # [notes]: a number that one patient's notes share. Without it, each note is its own patient.
+    patients: Ints | None = None
+    # A model that finds its own phrases may keep only those that this many patients have.
+    min_patients: int = 1
 
     def __len__(self) -> int:
         return len(self.note_starts) - 1
@@ -36,48 +47,66 @@ class Notes:
         vocabulary_size: int,
         metadata: NDArray[np.float32] | None = None,
     ) -> Self:
+        """Builds the arrays from nested lists: notes, their phrases, and the phrases' word ids."""
         phrases = [phrase for note in notes for phrase in note]
-        features = np.zeros((len(notes), 0), np.float32) if metadata is None else metadata
+        if metadata is None:
+            metadata = np.zeros((len(notes), 0), np.float32)
         return cls(
-            np.array([word for phrase in phrases for word in phrase], np.int32),
-            starts_of(np.array([len(phrase) for phrase in phrases], np.int64)),
-            starts_of(np.array([len(note) for note in notes], np.int64)),
-            sparse.csr_array(features),
-            vocabulary_size,
+            words=np.array([word for phrase in phrases for word in phrase], np.int32),
+            phrase_starts=starts_of(np.array([len(phrase) for phrase in phrases], np.int64)),
+            note_starts=starts_of(np.array([len(note) for note in notes], np.int64)),
+            metadata=sparse.csr_array(metadata),
+            vocabulary_size=vocabulary_size,
         )
 
     @property
     def word_starts(self) -> Ints:
-        """Where each note starts in `words`."""
+        """Where each note starts in `words`, and then the number of words: [notes + 1]."""
         return self.phrase_starts[self.note_starts]
 
     def word_counts(self) -> Ints:
+        """Counts each word of the vocabulary over all notes: [V]."""
         return np.bincount(self.words, minlength=self.vocabulary_size)
 
     def bags(self) -> sparse.csr_array:
-        """[notes, V]: the counts of each note's words."""
-        entries = np.ones(len(self.words), np.float32), self.words, self.word_starts
-        bags = sparse.csr_array(entries, (len(self), self.vocabulary_size), copy=True)
+        """Counts each word in each note, which gives the notes' bags of words: [notes, V]."""
+        ones = np.ones(len(self.words), np.float32)
+        shape = (len(self), self.vocabulary_size)
+        bags = sparse.csr_array((ones, self.words, self.word_starts), shape, copy=True)
         bags.sum_duplicates()
         return bags
 
     def cut_at(self, starts: Ints) -> Self:
-        """The same words in other phrases, which start at those places and wherever a note does."""
-        opens = np.zeros(len(self.words) + 1, bool)
-        opens[starts] = opens[self.word_starts] = True
-        starts = np.flatnonzero(opens)
-        notes = np.searchsorted(starts, self.word_starts)
-        return replace(self, phrase_starts=starts, note_starts=notes)
+        """Returns the same words cut into other phrases.
+
+        A phrase starts at each of the given positions in `words`, and wherever a note starts.
+        """
+        is_start = np.zeros(len(self.words) + 1, bool)
+        is_start[starts] = True
+        is_start[self.word_starts] = True
+        phrase_starts = np.flatnonzero(is_start)
+        note_starts = np.searchsorted(phrase_starts, self.word_starts)
+        return replace(self, phrase_starts=phrase_starts, note_starts=note_starts)
 
     def halved(self) -> Self:
-        """Each note as two, for completion: the first half of its phrases, and the rest."""
-        twice, starts = np.arange(2 * len(self)) // 2, np.repeat(self.note_starts, 2)[:-1]
-        starts[1::2] = (self.note_starts[:-1] + self.note_starts[1:]) // 2
-        return replace(self, note_starts=starts, metadata=self.metadata[twice], patients=None)
+        """Splits each note into two: the first half of its phrases, and the rest.
+
+        Note n becomes the notes 2n and 2n + 1. Document completion infers the topic proportions
+        from the first and scores the second.
+        """
+        middles = (self.note_starts[:-1] + self.note_starts[1:]) // 2
+        note_starts = np.repeat(self.note_starts, 2)[:-1]
+        note_starts[1::2] = middles
+        each_twice = np.repeat(np.arange(len(self)), 2)
+        return replace(
+            self, note_starts=note_starts, metadata=self.metadata[each_twice], patients=None
+        )
 
     def chosen(self, notes: Ints) -> Self:
+        """Returns the notes with these indices, in the order given."""
         phrases = spans(self.note_starts[notes], self.note_starts[notes + 1])
-        starts, ends = self.phrase_starts[phrases], self.phrase_starts[phrases + 1]
+        starts = self.phrase_starts[phrases]
+        ends = self.phrase_starts[phrases + 1]
         return replace(
             self,
             words=self.words[spans(starts, ends)],
@@ -88,35 +117,58 @@ class Notes:
         )
 
     def widespread(self, kinds: Ints, places: Ints, count: int) -> Mask:
-        """[count]: which kinds, seen at those places in `words`, come from enough patients."""
+        """Marks the kinds of phrase that at least `min_patients` patients have: [count].
+
+        The kinds are numbered from 0 to `count` - 1. Occurrence i is of the kind `kinds[i]`, and
+        stands at the position `places[i]` in `words`.
+        """
         notes = np.searchsorted(self.word_starts, places, side="right") - 1
-        if self.patients is not None:
-            notes = np.unique(self.patients, return_inverse=True)[1][notes]
-        distinct = np.unique(kinds.astype(np.int64) * len(self) + notes) // max(len(self), 1)
-        return np.bincount(distinct, minlength=count) >= self.min_patients
+        if self.patients is None:
+            patients = notes
+        else:
+            _, patient_of_note = np.unique(self.patients, return_inverse=True)
+            patients = patient_of_note[notes]
+        # One integer stands for a pair of a kind and a patient, so that each pair counts once.
+        pairs = np.unique(kinds.astype(np.int64) * len(self) + patients)
+        kind_of_pair = pairs // max(len(self), 1)
+        return np.bincount(kind_of_pair, minlength=count) >= self.min_patients
 
     def distinct_phrases(self) -> tuple[list[Phrase], Ids]:
-        """The distinct phrases, and for each phrase of the notes its number among them."""
+        """Lists the distinct phrases, and gives each phrase of the notes its index in that list.
+
+        The list is sorted by length, and then by the words' ids.
+        """
         lengths = np.diff(self.phrase_starts)
         distinct: list[Phrase] = []
-        numbers = np.empty(len(lengths), np.int32)
+        indices = np.empty(len(lengths), np.int32)
         for length in np.unique(lengths):
-            which = np.flatnonzero(lengths == length)
-            starts = self.phrase_starts[which]
-            prefix = np.zeros(len(which), np.int64)
+            of_this_length = np.flatnonzero(lengths == length)
+            starts = self.phrase_starts[of_this_length]
+            # Number the distinct prefixes, one word longer each time, until they are whole phrases.
+            prefixes = np.zeros(len(starts), np.int64)
             for offset in range(length):
-                extended = prefix * self.vocabulary_size + self.words[starts + offset]
-                _, first, prefix = np.unique(extended, return_index=True, return_inverse=True)
-            numbers[which] = prefix + len(distinct)
-            distinct += map(tuple, self.words[starts[first, None] + np.arange(length)].tolist())
-        return distinct, numbers
+                extended = prefixes * self.vocabulary_size + self.words[starts + offset]
+                _, examples, prefixes = np.unique(extended, return_index=True, return_inverse=True)
+            indices[of_this_length] = len(distinct) + prefixes
+            words = self.words[starts[examples, None] + np.arange(length)]  # [phrases, length]
+            distinct += map(tuple, words.tolist())
+        return distinct, indices
 
 
 def starts_of(lengths: Ints) -> Ints:
+    """Returns where pieces of these lengths start when laid end to end, and then their total.
+
+    For example, [2, 1, 3] gives [0, 2, 3, 6].
+    """
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
 def spans(starts: Ints, ends: Ints) -> Ints:
-    """All the places of those ranges, end to end."""
-    before = starts_of(ends - starts)
-    return np.asarray(np.repeat(starts - before[:-1], ends - starts) + np.arange(before[-1]))
+    """Concatenates the ranges from each start up to its end.
+
+    For example, the starts [5, 1] and the ends [7, 4] give [5, 6, 1, 2, 3].
+    """
+    lengths = ends - starts
+    starts_in_result = starts_of(lengths)
+    shifts = np.repeat(starts - starts_in_result[:-1], lengths)
+    return np.asarray(shifts + np.arange(starts_in_result[-1]))

@@ -68,7 +68,7 @@ class Metrnn:
         train = _as_seen(train, hyperparameters)
         model = type(self)(grown_network(self.network, train, hyperparameters, runtime, carry))
         seat_newcomer(model.network, model.word_weights(), train, carry.fresh)
-        return model, model._train(train, valid, runtime, carry.unlearnt(train))
+        return model, model._train(train, valid, runtime, carry.notes_to_learn(train))
 
     def _train(self, train: Notes, valid: Notes, runtime: Runtime, fresh: Mask | None) -> History:
         group = runtime.group
