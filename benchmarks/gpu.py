@@ -22,7 +22,7 @@ WORDS, TOPICS, PHRASES_A_NOTE = 20_000, 100, 200
 
 
 def synthetic(count: int, seed: int) -> Notes:
-    """Each note draws from one theme by Zipf's law; every eighth of its words starts a pair."""
+    """Draws notes, each from one theme by Zipf's law. One word in eight starts a phrase of two."""
     generator = np.random.default_rng(seed)
     themes = generator.integers(TOPICS, size=count)
     ranks = generator.zipf(1.3, (count, PHRASES_A_NOTE))
@@ -35,20 +35,21 @@ def synthetic(count: int, seed: int) -> Notes:
 
 
 def main(device: str) -> None:
+    """Trains each model briefly on the CPU and on the device, and prints the words per second."""
     if device != "cpu" and not torch.cuda.is_available():
         sys.exit("torch sees no GPU.")
     print("CPU" if device == "cpu" else torch.cuda.get_device_name(device))
-    notes, valid = (50_000 if device != "cpu" else 500), synthetic(50, 1)
+    notes = 500 if device == "cpu" else 50_000
+    valid = synthetic(50, 1)
     tpm = {"topics": TOPICS, "iterations": 20, "start_iterations": 20}
     metrnn = MetrnnHyperparameters(topics=TOPICS, epochs=1, start_iterations=0)
     trials = [
         ("TPM, numba", Tpm, TpmHyperparameters(backend="numba", **tpm), notes, "cpu"),
         ("TPM, torch", Tpm, TpmHyperparameters(backend="torch", **tpm), notes, device),
-        *(
-            ("MeTRNN", Metrnn, metrnn, notes // 20, place)
-            for place in dict.fromkeys(["cpu", device])
-        ),
+        ("MeTRNN", Metrnn, metrnn, notes // 20, "cpu"),
     ]
+    if device != "cpu":
+        trials.append(("MeTRNN", Metrnn, metrnn, notes // 20, device))
     for name, kind, settings, count, place in trials:
         runtime = Runtime(threads=os.cpu_count() or 1, device=place)
         model, history = kind.fit(synthetic(count, 0), valid, settings, runtime)

@@ -10,35 +10,45 @@ START = -1
 
 
 class KneserNey:
-    """Predicts words 0 to V-1 and the end token V, as MeTRNN does."""
+    """A trigram model that predicts the words 0 to V - 1 and the end token V, as MeTRNN does."""
 
     def __init__(self, notes: Iterable[Sequence[int]], vocabulary_size: int) -> None:
         self._end = vocabulary_size
+
+        # The counts of the n-grams, by length. A trigram has its own count, and so has a shorter
+        # n-gram that opens a note. Any other counts the distinct words that it follows.
         raw = Counter(gram for note in notes for gram in self._grams(note))
         self._counts: list[Counter[Gram]] = [Counter() for _ in range(ORDER + 1)]
-        for gram, count in raw.items():  # shorter ones open a note, and keep their own counts
+        for gram, count in raw.items():
             self._counts[len(gram)][gram] = count
         for length in range(ORDER, 1, -1):
             self._counts[length - 1].update(gram[1:] for gram in self._counts[length])
+
+        # For each context, its total count and how much of that the discounts free.
         self._discounts = [_discounts(counts) for counts in self._counts]
         self._totals: Counter[Gram] = Counter()
         self._freed: dict[Gram, float] = {}
         for counts, discounts in zip(self._counts, self._discounts, strict=True):
             for gram, count in counts.items():
-                self._totals[gram[:-1]] += count
-                self._freed[gram[:-1]] = self._freed.get(gram[:-1], 0) + discounts[min(count, 3)]
+                context = gram[:-1]
+                self._totals[context] += count
+                self._freed[context] = self._freed.get(context, 0) + discounts[min(count, 3)]
 
     def probability(self, gram: Gram) -> float:
+        """Returns the probability of the n-gram's last word, given the words before it."""
         if not gram:
             return 1 / (self._end + 1)
-        lower, total = self.probability(gram[1:]), self._totals[gram[:-1]]
+        context = gram[:-1]
+        lower = self.probability(gram[1:])
+        total = self._totals[context]
         if not total:
             return lower
         count = self._counts[len(gram)][gram]
         kept = count - self._discounts[len(gram)][min(count, 3)]
-        return (kept + self._freed[gram[:-1]] * lower) / total
+        return (kept + self._freed[context] * lower) / total
 
     def perplexity(self, notes: Iterable[Sequence[int]]) -> float:
+        """Returns the perplexity of the notes' words and end tokens."""
         scores = [math.log(self.probability(g)) for note in notes for g in self._grams(note)]
         return math.exp(-sum(scores) / len(scores))
 
@@ -48,8 +58,8 @@ class KneserNey:
 
 
 def _discounts(counts: Counter[Gram]) -> list[float]:
-    """For counts of 0, 1, 2, and 3 or more."""
-    n = Counter(counts.values())
+    """Returns the discounts for counts of 0, 1, 2, and 3 or more, by Chen and Goodman's rule."""
+    n = Counter(counts.values())  # n[c] n-grams have the count c
     if not all(n[count] for count in (1, 2, 3, 4)):
         return [0, 0.75, 0.75, 0.75]
     y = n[1] / (n[1] + 2 * n[2])

@@ -55,7 +55,8 @@ RATES = {
     for name in ("LSTM", "MeTLSTM")
 }
 # Under the plain bound TopicRNN's θ collapses, so it also gets MeTRNN's weight of the KL term.
-FREER = {"TopicLSTM, β 0.01": TABLE["TopicLSTM"] | {"beta": 0.01}}
+LOW_BETA = {"TopicLSTM, β 0.01": TABLE["TopicLSTM"] | {"beta": 0.01}}
+# The default model with one of our additions taken away.
 WITHOUT: dict[str, Case] = {
     "Nothing": {},
     "The pointer": {"pointer": 0},
@@ -74,14 +75,14 @@ FULL_SIZE: dict[str, Case] = {
     "No dropout": WITHOUT["Dropout"],
     "Untied embeddings": WITHOUT["Tied embeddings"],
 }
-THREE = {"LSTM": TABLE["LSTM"], "MeTLSTM": TABLE["MeTLSTM"], "Default": {}}
+MAIN_METHODS = {"LSTM": TABLE["LSTM"], "MeTLSTM": TABLE["MeTLSTM"], "Default": {}}
 # A corpus, what its cases share, and the cases. Topics number as the labels do, as in the paper.
 PARTS: dict[str, tuple[str, Case, dict[str, Case]]] = {
-    "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE | FREER | RATES),
+    "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE | LOW_BETA | RATES),
     "default": ("r52", {"topics": 52}, FULL_SIZE),
     "additions": ("r52", {"topics": 52, "hidden": 128, "epochs": 5}, WITHOUT),
-    "20ng": ("20ng", {"topics": 20, "hidden": 128, "epochs": 2}, THREE),
-    "mtsamples": ("mtsamples", {"topics": 40, "hidden": 128, "epochs": 5}, THREE),
+    "20ng": ("20ng", {"topics": 20, "hidden": 128, "epochs": 2}, MAIN_METHODS),
+    "mtsamples": ("mtsamples", {"topics": 40, "hidden": 128, "epochs": 5}, MAIN_METHODS),
 }
 COLUMNS = {
     "valid": ".1f",
@@ -95,15 +96,17 @@ COLUMNS = {
 
 
 def trial(corpus: Callable[[], Splits], case: Case) -> Result:
+    """Trains one case on the corpus, and returns its row of the table."""
     train, valid, test = corpus()
     kind = HYPERPARAMETERS[case.get("name", "metrnn")]
-    settings = kind(**kind.with_profile({k: v for k, v in case.items() if k != "name"}))
+    given = {key: value for key, value in case.items() if key != "name"}
+    settings = kind(**kind.with_profile(given))
     model, history = Metrnn.fit(train, valid, settings, Runtime())
     epoch, best = min(history.curves["valid_perplexity"], key=lambda point: point[1])
     found = {"valid": best, "test": model.log_probabilities(test).perplexity(), "best epoch": epoch}
-    if model.network.recognition:
+    if model.network.recognition is not None:
         theta = model.topic_proportions(valid)
-        shown = np.arange(train.vocabulary_size) > 0
+        shown = np.arange(train.vocabulary_size) > 0  # all but <unk>
         words = [ids.tolist() for ids, _ in top_terms(model.word_weights(), shown, coherence.TOP)]
         windows = coherence.WordWindows(words, coherence.NPMI_WINDOW, train.vocabulary_size)
         for notes in (train, valid):
@@ -118,17 +121,21 @@ def trial(corpus: Callable[[], Splits], case: Case) -> Result:
 
 
 def main(folder: Path, parts: list[str]) -> None:
+    """Runs the trials of each part that the folder has no result for, and prints its table."""
     readers = {"r52": r52, "20ng": newsgroups, "mtsamples": lambda: splits(mtsamples(folder))}
     published = {method: figure for (method, *_), figure in PUBLISHED.items()}
     for part in parts:
         corpus, shared, cases = PARTS[part]
         read = cache(readers[corpus])
         trials = {name: partial(trial, read, shared | case) for name, case in cases.items()}
-        rows = [
-            [name, *(format(found[c], s) if c in found else "" for c, s in COLUMNS.items())]
-            + ([published.get(name, "")] if part == "table" else [])
-            for name, found in results(folder / "metrnn" / part, trials).items()
-        ]
+        rows = []
+        for name, found in results(folder / "metrnn" / part, trials).items():
+            row = [name]
+            for column, style in COLUMNS.items():
+                row.append(format(found[column], style) if column in found else "")
+            if part == "table":
+                row.append(published.get(name, ""))
+            rows.append(row)
         print(f"{part}: {corpus}, {shared}")
         print_table(["", *COLUMNS, *(["paper"] if part == "table" else [])], rows)
 

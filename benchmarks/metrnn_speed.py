@@ -28,48 +28,53 @@ from clintopics.models.metrnn.training import Trainer
 THREADS = 2
 
 
-def main(epochs: int) -> None:
+def training_time(plain_epochs: int) -> None:
+    """Prints how long the plain version and ours each take to reach the same perplexity."""
     train, valid, _ = r52()
-    start = new_network(train, MetrnnHyperparameters(epochs=epochs), Runtime(threads=THREADS))
-    plain, started = copy.deepcopy(start), time.perf_counter()
-    train_plainly(plain, train)
-    plain_seconds, goal = (
-        time.perf_counter() - started,
-        Metrnn(plain).log_probabilities(valid).perplexity(),
-    )
-    print(f"plain, {epochs} epochs: {plain_seconds:.0f} s, perplexity {goal:.1f}", flush=True)
+    start = new_network(train, MetrnnHyperparameters(epochs=plain_epochs), Runtime(threads=THREADS))
 
-    for ours in count(1):
-        model, started = Metrnn(copy.deepcopy(start)), time.perf_counter()
-        model.network.hyper = replace(start.hyper, epochs=ours)
-        trainer = Trainer(model.network, train, np.random.default_rng(0), Group())
-        for epoch in range(1, ours + 1):
-            trainer.epoch(epoch, lambda *_: None, "")
-        seconds, reached = (
-            time.perf_counter() - started,
-            model.log_probabilities(valid).perplexity(),
-        )
-        print(f"ours, {ours} epochs: {seconds:.0f} s, perplexity {reached:.1f}", flush=True)
+    plain = copy.deepcopy(start)
+    started = time.perf_counter()
+    train_plainly(plain, train)
+    plain_seconds = time.perf_counter() - started
+    goal = Metrnn(plain).log_probabilities(valid).perplexity()
+    print(f"plain, {plain_epochs} epochs: {plain_seconds:.0f} s, perplexity {goal:.1f}", flush=True)
+
+    for epochs in count(1):
+        network = copy.deepcopy(start)
+        network.hyper = replace(start.hyper, epochs=epochs)
+        started = time.perf_counter()
+        trainer = Trainer(network, train, np.random.default_rng(0), Group())
+        for epoch in range(1, epochs + 1):
+            trainer.epoch(epoch, progress=lambda done: None)
+        seconds = time.perf_counter() - started
+        reached = Metrnn(network).log_probabilities(valid).perplexity()
+        print(f"ours, {epochs} epochs: {seconds:.0f} s, perplexity {reached:.1f}", flush=True)
         if reached <= goal or seconds > plain_seconds:
             break
     print(f"{plain_seconds / seconds:.1f} times as fast" if reached <= goal else "not reached")
 
 
 def scoring_rate() -> None:
-    """It does not depend on the weights."""
+    """Prints scoring's arithmetic rate beside that of a large matrix product.
+
+    The rate does not depend on the weights, so the network is not trained.
+    """
     train, valid, _ = r52()
-    model = Metrnn(new_network(train, MetrnnHyperparameters(start_iterations=0), Runtime()))
-    # Only the products of the output and the cell count as scoring's work.
-    network, square = model.network, torch.randn(2048, 2048)
-    weights = network.embedding.numel() + sum(p.numel() for p in network.cell.parameters())
-    work = 2 * weights * (len(valid.words) + len(valid)), 10 * 2 * len(square) ** 3
+    network = new_network(train, MetrnnHyperparameters(start_iterations=0), Runtime())
+    model = Metrnn(network)
+    square = torch.randn(2048, 2048)
     rivals = {
         "scoring": lambda: model.log_probabilities(valid),
         "product": lambda: [square @ square for _ in range(10)],
     }
-    scoring, product = (
-        w / np.array(s) for w, s in zip(work, in_turns(rivals, 5).values(), strict=True)
-    )
+    seconds = in_turns(rivals, 5)
+
+    # Only the products of the output and the cell count as scoring's work.
+    weights = network.embedding.numel() + sum(p.numel() for p in network.cell.parameters())
+    positions = len(valid.words) + len(valid)
+    scoring = 2 * weights * positions / np.array(seconds["scoring"])
+    product = 10 * 2 * len(square) ** 3 / np.array(seconds["product"])
     print(
         f"scoring {np.median(scoring) / 1e9:.0f} GFLOP/s, matrix product "
         f"{np.median(product) / 1e9:.0f} GFLOP/s: {np.median(scoring / product):.0%}"
@@ -81,5 +86,6 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     torch.set_num_threads(THREADS)
     scoring_rate()
-    if epochs := int(sys.argv[1]) if len(sys.argv) > 1 else 2:
-        main(epochs)
+    epochs = int(sys.argv[1]) if len(sys.argv) > 1 else 2
+    if epochs:
+        training_time(epochs)

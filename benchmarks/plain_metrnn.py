@@ -1,5 +1,10 @@
-"""MeTRNN's training as one would first write it: padded batches of notes in random order, a full
-softmax, and dense AdamW. It trains the product's own weights, by the same loss and schedule."""
+"""Trains the default MeTRNN as one would first write it, for metrnn_speed.py to compare with.
+
+It has padded batches of notes in random order, a full softmax, and dense AdamW. The network, the
+loss and the schedules are the product's own. Shapes are as in models/metrnn/model.py.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,79 +13,113 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from clintopics.models.metrnn.model import Network
-from clintopics.models.metrnn.pointer import CONTEXT
+from clintopics.models.metrnn.pointer import RecentWords
+from clintopics.models.metrnn.training import (
+    ADAMW_RULES,
+    KL_ANNEALING,
+    MAX_GRADIENT_NORM,
+    UpdateRule,
+    adamw_schedule,
+)
 from clintopics.models.notes import Notes
+
+PADDING = -1
+
+
+class PlainState(NamedTuple):
+    """What one window of a batch leaves for the next."""
+
+    lstm: tuple[Tensor, Tensor] | None
+    recent: RecentWords
 
 
 def train_plainly(network: Network, notes: Notes) -> None:
-    hyper, end = network.train().hyper, notes.vocabulary_size
-    lists = [torch.tensor([end, *words, end]) for words in word_lists(notes)]
-    special = {"metadata_words": (4, 0.02), "topic_words": (1, 0), "bias": (1, 0)}
-    groups = [
-        {"params": [parameter], "factor": factor, "weight_decay": decay}
-        for name, parameter in network.named_parameters()
-        for factor, decay in [special.get(name, (1, hyper.weight_decay))]
-    ]
+    """Trains the network in place, for as many epochs as its hyperparameters say."""
+    network.train()
+    hyper = network.hyper
+    groups = []
+    for name, parameter in network.named_parameters():
+        rule = ADAMW_RULES.get(name, UpdateRule(1, hyper.weight_decay))
+        groups.append(
+            {"params": [parameter], "factor": rule.rate_factor, "weight_decay": rule.weight_decay}
+        )
     optimizer = torch.optim.AdamW(groups, fused=True)
-    read, total = 0, (len(notes.words) + len(notes)) * hyper.epochs
+
+    end = notes.vocabulary_size
+    sequences = [torch.tensor([end, *words, end]) for words in word_lists(notes)]
+    positions = (len(notes.words) + len(notes)) * hyper.epochs
+    positions_read = 0
     for _ in range(hyper.epochs):
-        for batch in np.array_split(
-            torch.randperm(len(notes)).numpy(), len(notes) // hyper.batch_size
-        ):
-            tokens = nn.utils.rnn.pad_sequence([lists[n] for n in batch], True, -1)
-            x = torch.from_numpy(notes.metadata[batch].toarray())
-            state, states = None, torch.zeros(len(batch), 0, hyper.hidden)
+        shuffled = torch.randperm(len(notes)).numpy()
+        for batch in np.array_split(shuffled, len(notes) // hyper.batch_size):
+            tokens = nn.utils.rnn.pad_sequence(
+                [sequences[note] for note in batch], batch_first=True, padding_value=PADDING
+            )
+            metadata = torch.from_numpy(notes.metadata[batch].toarray())
+            state = PlainState(None, RecentWords.none(len(batch), hyper.hidden, tokens.device))
             for start in range(0, tokens.shape[1] - 1, hyper.window):
-                read += int((tokens[:, start + 1 : start + 1 + hyper.window] >= 0).sum())
-                loss, state, states = window_loss(
-                    network, tokens, x, start, (state, states), read / total
-                )
+                targets = tokens[:, start + 1 : start + 1 + hyper.window]
+                positions_read += int((targets != PADDING).sum())
+                done = positions_read / positions
+                loss, state = window_loss(network, tokens, metadata, start, state, done)
+
                 for group in optimizer.param_groups:
-                    rate = hyper.learning_rate * min(read / total / 0.02, 1.02 - read / total, 1)
-                    group["lr"] = rate * group["factor"]
+                    group["lr"] = hyper.learning_rate * adamw_schedule(done) * group["factor"]
                 optimizer.zero_grad()
                 (loss / (hyper.batch_size * hyper.window)).backward()
-                nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+                nn.utils.clip_grad_norm_(network.parameters(), MAX_GRADIENT_NORM)
                 optimizer.step()
 
 
 def window_loss(
-    network: Network, tokens: Tensor, x: Tensor, start: int, memory: tuple, done: float
-) -> tuple:
-    hyper, recognition, (state, earlier) = network.hyper, network.recognition, memory
-    filled, words = tokens[:, 1:] >= 0, tokens[:, 1:].clamp_min(0)
-    bags = torch.zeros(len(x), len(network.bias)).scatter_add(1, words, filled.float())
-    here = slice(start, start + hyper.window)
-    real, targets, inputs = filled[:, here], words[:, here], tokens[:, :-1][:, here].clamp_min(0)
-    hidden, state = network.cell(
-        functional.dropout(network.embedding[inputs], hyper.dropout), state
-    )
+    network: Network, tokens: Tensor, metadata: Tensor, start: int, state: PlainState, done: float
+) -> tuple[Tensor, PlainState]:
+    """Returns the loss of the window that begins at `start`, and the state for the next one."""
+    hyper = network.hyper
+    recognition = network.recognition
+    all_inputs = tokens[:, :-1].clamp_min(0)
+    all_targets = tokens[:, 1:].clamp_min(0)
+    all_masks = tokens[:, 1:] != PADDING
+    window = slice(start, start + hyper.window)
+    targets = all_targets[:, window]  # [B, T]
+    mask = all_masks[:, window]
+
+    def bags_up_to(end: int | None) -> Tensor:
+        empty = torch.zeros(len(tokens), len(network.bias))  # [B, V]
+        return empty.scatter_add(1, all_targets[:, :end], all_masks[:, :end].float())
+
+    # The hidden states.
+    embedded = functional.dropout(network.embedding[all_inputs[:, window]], hyper.dropout)
+    hidden, (last_hidden, last_cell) = network.cell(embedded, state.lstm)
     dropped = functional.dropout(hidden, hyper.dropout)
 
-    rows = functional.embedding(targets, recognition.words)
-    before = torch.zeros_like(bags).scatter_add(1, words[:, :start], filled[:, :start].float())
-    places = torch.arange(start, start + targets.shape[1])
-    posterior = recognition._posterior(
-        (before @ recognition.words)[:, None] + rows.cumsum(1) - rows, places, x
-    )
-    theta, each_x = posterior.theta(sample=True), x[:, None].expand(-1, len(places), -1)
-    blended = functional.dropout(torch.cat([theta, each_x], -1) @ network.blend, hyper.dropout)
-    logits = functional.linear((dropped + blended)[real], network.embedding, network.bias)
-    generated = -functional.cross_entropy(logits, targets[real], reduction="none")
+    # θ of the words before each position.
+    rows = functional.embedding(targets, recognition.words)  # [B, T, R]
+    sums = (bags_up_to(start) @ recognition.words)[:, None] + rows.cumsum(1) - rows
+    posterior = recognition(sums, torch.arange(start, start + targets.shape[1]), metadata)
+    theta = posterior.sample_theta()
 
-    keys, first = torch.cat([earlier, hidden], 1), start - earlier.shape[1]
-    history = functional.pad(words, (CONTEXT, 0), value=-1)[:, first : here.stop + CONTEXT]
-    attention = network.pointer(dropped, keys, history)
-    copied = (attention[..., :-1] * (words[:, None, first : here.stop] == targets[..., None])).sum(
-        -1
-    )
-    likelihood = (attention[..., -1][real] * generated.exp() + copied[real] + 1e-30).log().sum()
+    # The softmax over all words, mixed with the pointer.
+    context = torch.cat([theta, metadata[:, None].expand(*targets.shape, -1)], -1)
+    features = dropped + functional.dropout(context @ network.blend, hyper.dropout)
+    logits = functional.linear(features[mask], network.embedding, network.bias)  # [N, V]
+    generated = -functional.cross_entropy(logits, targets[mask], reduction="none")
+    recent = state.recent.extended(hidden, targets)
+    attention = network.pointer(dropped, recent)
+    copied = (attention.on_words * (attention.words[:, None] == targets[..., None])).sum(-1)
+    probabilities = attention.on_softmax[mask] * generated.exp() + copied[mask]
+    log_likelihood = (probabilities + 1e-30).log().sum()
 
-    whole = recognition.whole(bags, recognition.words, x).theta(sample=False)[:, 0]
+    # The bag-of-words loss.
+    of_whole_notes = recognition.of_whole_notes(bags_up_to(None), recognition.words, metadata)
     background = network.log_frequencies()
-    by_theta = (whole @ (network.topic_words.T + background).softmax(-1)).log()
-    by_metadata = (x @ network.metadata_words.T + background).log_softmax(-1)
-    bag = (by_theta + by_metadata).gather(1, targets)[real].sum()
-    divergence = (posterior.divergence(network.prior(x)) / filled.sum(1, keepdim=True))[real].sum()
-    loss = hyper.beta * min(1, done / 0.25) * divergence - likelihood - hyper.bag_weight * bag
-    return loss, tuple(part.detach() for part in state), keys[:, -hyper.pointer :].detach()
+    topics = (network.topic_words.T + background).softmax(-1)
+    by_theta = (of_whole_notes.central_theta()[:, 0] @ topics).log()  # [B, V]
+    by_metadata = (metadata @ network.metadata_words.T + background).log_softmax(-1)
+    bag_loss = -(by_theta + by_metadata).gather(1, targets)[mask].sum()
+
+    lengths = all_masks.sum(1, keepdim=True)
+    kl_divergence = (posterior.kl_divergence(network.prior(metadata)) / lengths)[mask].sum()
+    beta = hyper.beta * min(1, done / KL_ANNEALING)
+    loss = beta * kl_divergence - log_likelihood + hyper.bag_weight * bag_loss
+    return loss, PlainState((last_hidden.detach(), last_cell.detach()), recent.last(hyper.pointer))

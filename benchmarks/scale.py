@@ -79,7 +79,7 @@ def train(run: RunFolder) -> None:
     trainer, memory, read = Trainer(network, notes, np.random.default_rng(0), Group()), None, 0
     started = time.perf_counter()
     for window in islice(trainer.windows(), STEPS):
-        memory, read = trainer.step(window, memory, 0.5)[1], read + window.real.sum()
+        memory, read = trainer.step(window, memory, 0.5)[1], read + window.mask.sum()
     print(f"  MeTRNN, {STEPS} steps: {read / (time.perf_counter() - started):,.0f} words/s")
 
 

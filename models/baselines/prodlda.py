@@ -1,4 +1,13 @@
-"""ProdLDA (Srivastava and Sutton 2017): a variational autoencoder whose topics multiply."""
+"""ProdLDA: a variational autoencoder of bags of words, whose topics multiply and do not mix.
+
+Srivastava and Sutton, "Autoencoding Variational Inference for Topic Models", ICLR 2017.
+
+    θ ~ a logistic normal approximation of Dirichlet(α)
+    w ~ softmax(W θ + b), for each word of the note
+
+It uses MeTRNN's prior and recognition networks, without metadata. In shapes, B is the number of
+notes in a batch, U of their distinct words, V of all words, and K of the topics.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +22,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from clintopics.models.analysis.ranking import tilted_phrases, tilted_words
-from clintopics.models.devices import as_array, choose_device
+from clintopics.models.devices import as_array, choose_device, on_device
 from clintopics.models.hyperparameters import ProdldaHyperparameters
 from clintopics.models.interface import (
     History,
@@ -23,35 +32,45 @@ from clintopics.models.interface import (
     read_description,
     write_description,
 )
-from clintopics.models.metrnn.recognition import Gaussian, Prior, Recognition
-from clintopics.models.metrnn.windows import on_device
+from clintopics.models.metrnn.model import LogisticNormal, Prior, Recognition
 from clintopics.models.notes import Ints, Notes, Phrase, Reals
 
-_DROPOUT = 0.2
-_NOTES_AT_ONCE = 256
-_FEWEST_STEPS, _SMALLEST_BATCH = 20, 16  # a small corpus gets smaller batches, to be learnt too
+_DROPOUT = 0.2  # on θ
+_SCORING_BATCH_SIZE = 256
+# A small corpus gets smaller batches, so that an epoch still has enough steps to learn it.
+_MIN_STEPS_PER_EPOCH = 20
+_MIN_BATCH_SIZE = 16
 
 
 class Autoencoder(nn.Module):
-    word_counts: Tensor  # [V], in training
-    prevalence: Tensor  # [K]
+    """ProdLDA's network: a recognition network from words to θ, and a decoder from θ to words."""
+
+    word_counts: Tensor  # [V]: in the training notes
+    prevalence: Tensor  # [K]: the mean θ of the training notes
 
     def __init__(self, words: int, topics: int) -> None:
         super().__init__()
-        self.recognition = Recognition(words + 1, 0, topics)  # a cRNN's has the end token too
+        # The extra word is the end token of a cRNN, which takes over this recognition network.
+        self.recognition = Recognition(words + 1, 0, topics)
         self.decoder = nn.Linear(topics, words)
         self.register_buffer("word_counts", torch.zeros(words, dtype=torch.int64))
         self.register_buffer("prevalence", torch.full((topics,), 1 / topics))
 
-    def encode(self, bags: sparse.csr_array) -> tuple[Gaussian, Tensor, Tensor]:
-        """The posterior [B, K]; the batch's U words; and their counts [B, U]."""
-        words, device = np.unique(bags.indices).astype(np.int64), self.prevalence.device
-        own, counts = on_device(words, device), on_device(bags[:, words].toarray(), device)
-        posterior = self.recognition.whole(counts, self.recognition.words[own], counts[:, :0])
-        return Gaussian(*(part[:, 0] for part in posterior)), own, counts
+    def encode(self, bags: sparse.csr_array) -> tuple[LogisticNormal, Tensor, Tensor]:
+        """Returns a batch's posteriors [B, K], its distinct words [U], and their counts [B, U]."""
+        device = self.prevalence.device
+        distinct = np.unique(bags.indices).astype(np.int64)
+        words = on_device(distinct, device)
+        counts = on_device(bags[:, distinct].toarray(), device)
+        no_metadata = counts[:, :0]
+        rows = self.recognition.words[words]
+        mean, log_sigma = self.recognition.of_whole_notes(counts, rows, no_metadata)
+        return LogisticNormal(mean[:, 0], log_sigma[:, 0]), words, counts
 
 
 class Prodlda:
+    """A trained ProdLDA, with the operations that every model has."""
+
     protocol = "completion-of-words"
 
     def __init__(self, network: Autoencoder) -> None:
@@ -61,54 +80,70 @@ class Prodlda:
     def fit(
         cls, train: Notes, valid: Notes, hyperparameters: ProdldaHyperparameters, runtime: Runtime
     ) -> tuple[Self, History]:
+        """Trains a new model."""
         history = History(device=str(choose_device(runtime.device)))
 
-        def note(epoch: int, network: Autoencoder, loss: float) -> None:
+        def after_epoch(epoch: int, network: Autoencoder, loss: float) -> None:
             perplexity = cls(network).log_probabilities(valid).perplexity()
             history.add(epoch, train_loss=loss, valid_perplexity=perplexity)
             runtime.report(epoch / hyperparameters.epochs, f"epoch {epoch}")
 
         started = time.perf_counter()
-        model = cls(train_autoencoder(train, hyperparameters, runtime, note))
+        model = cls(train_autoencoder(train, hyperparameters, runtime, after_epoch))
         seconds = time.perf_counter() - started
         history.words_per_second = len(train.words) * hyperparameters.epochs / seconds
-        model.network.prevalence.copy_(
-            torch.from_numpy(model.topic_proportions(train).mean(axis=0))
-        )
+        mean_theta = model.topic_proportions(train).mean(axis=0)
+        model.network.prevalence.copy_(torch.from_numpy(mean_theta))
         return model, history
 
     @torch.no_grad()
     def log_probabilities(self, notes: Notes) -> Scored:
-        """Document completion."""
-        halves, firsts = notes.halved(), 2 * np.arange(len(notes))
-        theta, rest = self.topic_proportions(halves.chosen(firsts)), halves.chosen(firsts + 1)
-        owners = np.repeat(np.arange(len(rest)), np.diff(rest.word_starts))
-        scores, decoder = np.empty(len(rest.words)), self.network.decoder
-        for first in range(0, len(rest), _NOTES_AT_ONCE):
-            some = torch.from_numpy(theta[first : first + _NOTES_AT_ONCE]).to(decoder.bias)
-            places = slice(*rest.word_starts[[first, first + len(some)]])
-            logs = as_array(decoder(some).log_softmax(-1))
-            scores[places] = logs[owners[places] - first, rest.words[places]]
-        return Scored(rest.words, scores, rest.word_starts)
+        """Infers θ from the first half of each note, and scores the words of the second half."""
+        halves = notes.halved()
+        first_halves = halves.chosen(2 * np.arange(len(notes)))
+        second_halves = halves.chosen(2 * np.arange(len(notes)) + 1)
+        theta = self.topic_proportions(first_halves)
+
+        decoder = self.network.decoder
+        words = second_halves.words
+        word_starts = second_halves.word_starts
+        note_of_word = np.repeat(np.arange(len(notes)), np.diff(word_starts))
+        scores = np.empty(len(words))
+        for first in range(0, len(notes), _SCORING_BATCH_SIZE):
+            end = min(first + _SCORING_BATCH_SIZE, len(notes))
+            logits = decoder(torch.from_numpy(theta[first:end]).to(decoder.bias))  # [B, V]
+            log_probabilities = as_array(logits.log_softmax(-1))
+            in_batch = slice(word_starts[first], word_starts[end])
+            scores[in_batch] = log_probabilities[note_of_word[in_batch] - first, words[in_batch]]
+        return Scored(words, scores, word_starts)
 
     @torch.no_grad()
     def topic_proportions(self, notes: Notes) -> Reals:
-        bags, theta = notes.bags(), np.empty((len(notes), len(self.network.prevalence)))
-        for first in range(0, len(notes), _NOTES_AT_ONCE):
-            some = slice(first, first + _NOTES_AT_ONCE)
-            theta[some] = as_array(self.network.encode(bags[some])[0].mean.double().softmax(-1))
+        """Infers each note's θ from all its words: [notes, K]."""
+        bags = notes.bags()
+        theta = np.empty((len(notes), len(self.network.prevalence)))
+        for first in range(0, len(notes), _SCORING_BATCH_SIZE):
+            batch = slice(first, first + _SCORING_BATCH_SIZE)
+            posterior, _, _ = self.network.encode(bags[batch])
+            theta[batch] = as_array(posterior.mean.double().softmax(-1))
         return theta
 
     def word_weights(self) -> Reals:
-        return tilted_words(*self._topics(), self.network.word_counts.cpu().numpy())
+        """Returns the expected share of the corpus that each topic and word make up: [K, V]."""
+        logits = as_array(self.network.decoder.weight.T)
+        counts = self.network.word_counts.cpu().numpy()
+        return tilted_words(logits, as_array(self.network.prevalence), counts)
 
     def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> PhraseWeights:
-        return phrases, tilted_phrases(*self._topics(), phrases, counts)
+        """Returns the given phrases, and each topic's expected uses of them, by their words."""
+        logits = as_array(self.network.decoder.weight.T)
+        return phrases, tilted_phrases(logits, as_array(self.network.prevalence), phrases, counts)
 
     def metadata_weights(self) -> None:
-        return None
+        """Returns None, because ProdLDA does not use the metadata."""
 
     def save(self, folder: Path) -> None:
+        """Writes the sizes to model.json, and the weights beside it."""
         words, topics = self.network.decoder.weight.shape
         write_description(folder, {"model": "prodlda", "sizes": {"words": words, "topics": topics}})
         weights = {name: value.cpu() for name, value in self.network.state_dict().items()}
@@ -116,14 +151,12 @@ class Prodlda:
 
     @classmethod
     def load(cls, folder: Path, runtime: Runtime) -> Self:
+        """Reads a model that `save` wrote, onto the runtime's device."""
         torch.set_num_threads(runtime.threads)
-        network = Autoencoder(**read_description(folder)["sizes"])
+        sizes = read_description(folder)["sizes"]
+        network = Autoencoder(sizes["words"], sizes["topics"])
         network.load_state_dict(load_file(folder / "weights.safetensors"))
         return cls(network.to(choose_device(runtime.device)))
-
-    def _topics(self) -> tuple[Reals, Reals]:
-        """Their logits and prevalence."""
-        return as_array(self.network.decoder.weight.T), as_array(self.network.prevalence)
 
 
 def train_autoencoder(
@@ -132,58 +165,65 @@ def train_autoencoder(
     runtime: Runtime,
     after_epoch: Callable[[int, Autoencoder, float], None],
 ) -> Autoencoder:
-    """Batch norms of the mean and the logits keep the topics from collapsing into one. They are
-    linear once trained, so the network returned has them folded into its layers."""
+    """Trains ProdLDA's network. `after_epoch` gets the epoch, the network and the loss per word.
+
+    Batch normalisation of the posterior's mean and of the logits keeps the topics from collapsing
+    into one. Outside training it is linear, so it is folded into the layers of the network that is
+    handed out.
+    """
     torch.set_num_threads(runtime.threads)
     torch.manual_seed(runtime.seed)
-    generator, device = (
-        np.random.default_rng(runtime.seed),
-        choose_device(runtime.device, runtime.group.rank),
-    )
-    words, topics = train.vocabulary_size, hyper.topic_count(len(train.words))
-    network, folded = (Autoencoder(words, topics).to(device) for _ in range(2))
+    generator = np.random.default_rng(runtime.seed)
+    device = choose_device(runtime.device, runtime.group.rank)
+    topics = hyper.topic_count(len(train.words))
+
+    network = Autoencoder(train.vocabulary_size, topics).to(device)
+    folded = Autoencoder(train.vocabulary_size, topics).to(device)
     network.word_counts.copy_(torch.from_numpy(train.word_counts()))
-    means, logits = nn.BatchNorm1d(topics, affine=False), nn.BatchNorm1d(words)
-    logits.bias.data.copy_(torch.from_numpy(train.word_counts() + 1).log())
-    trained = nn.ModuleList([network, means, logits]).to(device)
-    prior = (
-        Prior(0, topics, hyper.alpha)
-        .requires_grad_(False)
-        .to(device)(torch.zeros(1, 0, device=device))
-    )
+    mean_norm = nn.BatchNorm1d(topics, affine=False)
+    logit_norm = nn.BatchNorm1d(train.vocabulary_size)
+    logit_norm.bias.data.copy_(torch.from_numpy(train.word_counts() + 1).log())
+    trained = nn.ModuleList([network, mean_norm, logit_norm]).to(device)
     optimizer = torch.optim.Adam(trained.parameters(), hyper.learning_rate, fused=True)
-    bags, size = (
-        train.bags(),
-        min(hyper.batch_size, max(_SMALLEST_BATCH, len(train) // _FEWEST_STEPS)),
-    )
+
+    prior_network = Prior(0, topics, hyper.alpha).requires_grad_(False).to(device)
+    prior = prior_network(torch.zeros(1, 0, device=device))  # the same for every note
+
+    bags = train.bags()
+    batch_size = min(hyper.batch_size, max(_MIN_BATCH_SIZE, len(train) // _MIN_STEPS_PER_EPOCH))
     for epoch in range(hyper.epochs):
         optimizer.param_groups[0]["lr"] = hyper.learning_rate * (1 - epoch / hyper.epochs)
-        total = torch.zeros((), device=device)
-        order = np.resize(generator.permutation(len(train)), max(2, len(train)))
-        for batch in np.array_split(order, max(1, len(order) // size)):
-            posterior, own, counts = network.encode(bags[batch])
-            posterior = posterior._replace(mean=means(posterior.mean))
-            theta = functional.dropout(posterior.theta(sample=True), _DROPOUT)
-            logs = logits(network.decoder(theta)).log_softmax(-1).index_select(1, own)
-            loss = posterior.divergence(prior).sum() - (logs * counts).sum()
+        total_loss = torch.zeros((), device=device)
+        # Batch normalisation needs two notes, so a lone note is read twice.
+        shuffled = np.resize(generator.permutation(len(train)), max(2, len(train)))
+        for batch in np.array_split(shuffled, max(1, len(shuffled) // batch_size)):
+            posterior, words, counts = network.encode(bags[batch])
+            posterior = posterior._replace(mean=mean_norm(posterior.mean))
+            theta = functional.dropout(posterior.sample_theta(), _DROPOUT)  # [B, K]
+            logits = logit_norm(network.decoder(theta))  # [B, V]
+            log_probabilities = logits.log_softmax(-1).index_select(1, words)  # [B, U]
+            loss = posterior.kl_divergence(prior).sum() - (log_probabilities * counts).sum()
             optimizer.zero_grad()
             (loss / len(batch)).backward()
             optimizer.step()
-            total += loss.detach()
+            total_loss += loss.detach()
+
         folded.load_state_dict(network.state_dict())
-        _fold(means, folded.recognition.layers[-1])
-        _fold(logits, folded.decoder)
-        after_epoch(epoch + 1, folded, float(total) / len(train.words))
+        _fold_batch_norm(mean_norm, folded.recognition.layers[-1])
+        _fold_batch_norm(logit_norm, folded.decoder)
+        after_epoch(epoch + 1, folded, float(total_loss) / len(train.words))
     return folded
 
 
 @torch.no_grad()
-def _fold(norm: nn.BatchNorm1d, layer: nn.Module) -> None:
-    """Into the layer's first outputs."""
+def _fold_batch_norm(norm: nn.BatchNorm1d, layer: nn.Module) -> None:
+    """Changes a linear layer so that its first outputs are what `norm` would have made of them."""
     assert isinstance(layer, nn.Linear)
     assert norm.running_mean is not None
     assert norm.running_var is not None
-    scale, shift = (norm.weight, norm.bias) if norm.affine else (1, 0)
-    factor, outputs = scale / (norm.running_var + norm.eps).sqrt(), slice(norm.num_features)
+    scale = norm.weight if norm.affine else 1
+    shift = norm.bias if norm.affine else 0
+    factor = scale / (norm.running_var + norm.eps).sqrt()
+    outputs = slice(norm.num_features)
     layer.weight[outputs] *= factor[:, None]
     layer.bias[outputs] = (layer.bias[outputs] - norm.running_mean) * factor + shift

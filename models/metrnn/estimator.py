@@ -1,8 +1,4 @@
-"""MeTRNN: a recurrent language model whose output is biased by topics and metadata.
-
-Qin et al., "Supervised Topic Compositional Neural Language Model for Clinical Narrative
-Understanding", IEEE BigData 2019. Its baselines are the same class, wired otherwise.
-"""
+"""Gives the network of `model.py` the operations that every model has (see `interface.py`)."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,11 +11,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from clintopics.models.analysis.ranking import tilted_phrases, tilted_words
-from clintopics.models.devices import as_array, choose_device
-from clintopics.models.hyperparameters import (
-    HYPERPARAMETERS,
-    MetrnnHyperparameters,
-)
+from clintopics.models.devices import as_array, choose_device, on_device
+from clintopics.models.hyperparameters import HYPERPARAMETERS, MetrnnHyperparameters
 from clintopics.models.interface import (
     History,
     PhraseWeights,
@@ -29,20 +22,20 @@ from clintopics.models.interface import (
     read_description,
     write_description,
 )
-from clintopics.models.metrnn.distributed import joined
-from clintopics.models.metrnn.epochs import train_epochs
-from clintopics.models.metrnn.initialization import grown_network, new_network, seat_newcomer
-from clintopics.models.metrnn.model import Network, Reading
-from clintopics.models.metrnn.steps import Step, Tables, step_of
-from clintopics.models.metrnn.training import Trainer
-from clintopics.models.metrnn.windows import Window, batches, on_device, windows
+from clintopics.models.metrnn.batches import Step, Window, make_batches, make_windows
+from clintopics.models.metrnn.distributed import join_group
+from clintopics.models.metrnn.initialization import admit_new_theme, grown_network, new_network
+from clintopics.models.metrnn.model import Network, Output, WordTables
+from clintopics.models.metrnn.training import Trainer, train_epochs
 from clintopics.models.notes import Ints, Mask, Notes, Phrase, Reals, starts_of
 
-_SCORING_LANES = 32
+_SCORING_BATCH_SIZE = 32
 
 
 class Metrnn:
-    protocol = "causal"
+    """A trained MeTRNN, or one of its recurrent baselines: the hyperparameters say which."""
+
+    protocol = "causal"  # each word is predicted from the words before it and the metadata
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -51,10 +44,12 @@ class Metrnn:
     def fit(
         cls, train: Notes, valid: Notes, hyperparameters: MetrnnHyperparameters, runtime: Runtime
     ) -> tuple[Self, History]:
+        """Trains a new model."""
         torch.set_num_threads(runtime.threads)
-        train = _as_seen(train, hyperparameters)
+        train = _drop_unseen_metadata(train, hyperparameters)
         model = cls(new_network(train, hyperparameters, runtime))
-        return model, model._train(train, valid, runtime, None)
+        history = model._train(train, valid, runtime, to_learn=None)
+        return model, history
 
     def refit(
         self,
@@ -62,122 +57,158 @@ class Metrnn:
         valid: Notes,
         hyperparameters: MetrnnHyperparameters,
         runtime: Runtime,
-        carry: VocabularyMap,
+        vocabulary_map: VocabularyMap,
     ) -> tuple[Self, History]:
+        """Trains a new model that starts from this one's weights."""
         torch.set_num_threads(runtime.threads)
-        train = _as_seen(train, hyperparameters)
-        model = type(self)(grown_network(self.network, train, hyperparameters, runtime, carry))
-        seat_newcomer(model.network, model.word_weights(), train, carry.fresh)
-        return model, model._train(train, valid, runtime, carry.notes_to_learn(train))
-
-    def _train(self, train: Notes, valid: Notes, runtime: Runtime, fresh: Mask | None) -> History:
-        group = runtime.group
-        network = self.network.to(choose_device(runtime.device, group.rank))
-        own_gpus = runtime.device in ("auto", "cuda") and group.size <= torch.cuda.device_count()
-        with joined(group, network.bias.device, own_gpus=own_gpus):
-            torch.manual_seed(runtime.seed)
-            trainer = Trainer(network, train, np.random.default_rng(runtime.seed), group, fresh)
-            history = train_epochs(
-                network, trainer, lambda: self.log_probabilities(valid).perplexity(), runtime
-            )
-        network.prevalence.copy_(torch.from_numpy(self.topic_proportions(train).mean(axis=0)))
-        return history
+        train = _drop_unseen_metadata(train, hyperparameters)
+        network = grown_network(self.network, train, hyperparameters, runtime, vocabulary_map)
+        model = type(self)(network)
+        admit_new_theme(network, model.word_weights(), train, vocabulary_map.fresh)
+        history = model._train(train, valid, runtime, vocabulary_map.notes_to_learn(train))
+        return model, history
 
     @torch.no_grad()
     def log_probabilities(self, notes: Notes, *, mean_theta: bool = False) -> Scored:
-        """Each word's from the words before it and x. `mean_theta` fixes θ at the corpus's mean."""
-        sizes = np.diff(notes.word_starts) + 1
-        scores = np.empty(sizes.sum())
+        """Scores every word and each note's end token, with the softmax over all words.
+
+        `mean_theta` fixes θ at the training notes' mean, which shows what inferring it is worth.
+        """
+        lengths = np.diff(notes.word_starts) + 1
+        scores = np.empty(lengths.sum())
         theta = self.network.prevalence if mean_theta else None
-        for window, reading, step, tables in self._read(notes, theta):
-            found = self.network.log_probabilities(reading, step, tables)
-            scores[window.slots[window.real]] = as_array(found)
-        words = np.insert(notes.words, notes.word_starts[1:], notes.vocabulary_size)
-        return Scored(words, scores, starts_of(sizes))
+        for window, step, tables, output in self._read(notes, theta):
+            window_scores = self.network.log_probabilities(output, step, tables)
+            scores[window.corpus_positions[window.mask]] = as_array(window_scores)
+        end_token = notes.vocabulary_size
+        words = np.insert(notes.words, notes.word_starts[1:], end_token)
+        return Scored(words, scores, starts_of(lengths))
 
     @torch.no_grad()
     def next_words(self, note: Notes) -> Reals:
-        *_, (window, reading, _, tables) = self._read(note, None)
-        chances = as_array((tables.output @ reading.features[0, -1] + tables.bias).softmax(-1))
-        if reading.attention is not None:
-            attention = as_array(reading.attention[0, -1])
-            chances *= attention[-1]
-            np.add.at(chances, window.words[reading.copied[0].cpu().numpy()], attention[:-1])
-        return chances
+        """Returns the probability of each word to come next, and last of the end token."""
+        window, _, tables, output = list(self._read(note))[-1]
+        logits = tables.output @ output.features[0, -1] + tables.bias
+        probabilities = as_array(logits.softmax(-1))
+        attention = output.attention
+        if attention is not None:
+            probabilities *= as_array(attention.on_softmax[0, -1])
+            recent_words = window.words[attention.words[0].cpu().numpy()]
+            np.add.at(probabilities, recent_words, as_array(attention.on_words[0, -1]))
+        return probabilities
 
     @torch.no_grad()
     def topic_proportions(self, notes: Notes) -> Reals:
-        recognition, device = self.network.eval().recognition, self.network.bias.device
-        logits = np.empty((len(notes), len(self.network.prevalence)))
+        """Infers each note's θ from all its words and its metadata: [notes, K]."""
+        recognition = self.network.recognition
+        device = self.network.bias.device
+        means = np.empty((len(notes), len(self.network.prevalence)))
         if recognition is None:
-            return logits
+            return means
         for batch in self._batches(notes):
-            window = next(windows(notes, batch, 1))
-            words, bags, x = (
-                on_device(a, device) for a in (window.words, window.bags, window.metadata)
-            )
-            logits[batch] = as_array(
-                recognition.whole(bags, recognition.words[words], x).mean[:, 0]
-            )
-        return as_array(torch.from_numpy(logits).softmax(-1))
-
-    def _read(
-        self, notes: Notes, theta: Tensor | None
-    ) -> Iterator[tuple[Window, Reading, Step, Tables]]:
-        network, notes = self.network.eval(), _as_seen(notes, self.network.hyper)
-        device, memory = network.bias.device, None
-        whole = network.tables(network.word_counts[:0])
-        for batch in self._batches(notes):
-            for window in windows(notes, batch, network.hyper.window):
-                rows = network.recognition_rows(on_device(window.words, device))
-                step, tables = step_of(window, None, device), whole._replace(recognition=rows)
-                reading = network(step, tables, memory, theta=theta)
-                memory = reading.memory
-                yield window, reading, step, tables
-
-    def _batches(self, notes: Notes) -> list[Ints]:
-        order, length = np.arange(len(notes)), self.network.hyper.window
-        return batches(notes, order, lanes=_SCORING_LANES, length=length)
+            window = next(make_windows(notes, batch, 1))  # any window has the whole notes' bags
+            rows = recognition.words[on_device(window.words, device)]
+            bags = on_device(window.bags, device)
+            posterior = recognition.of_whole_notes(bags, rows, on_device(window.metadata, device))
+            means[batch] = as_array(posterior.mean[:, 0])
+        return as_array(torch.from_numpy(means).softmax(-1))
 
     def word_weights(self) -> Reals:
-        return tilted_words(*self._topics(), self.network.word_counts[:-1].cpu().numpy())
+        """Returns the expected share of the corpus that each topic and word make up: [K, V]."""
+        logits = self._log_lifts(self.network.topic_words)
+        counts = self.network.word_counts[:-1].cpu().numpy()  # without the end token
+        return tilted_words(logits, as_array(self.network.prevalence), counts)
 
     def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> PhraseWeights:
-        return phrases, tilted_phrases(*self._topics(), phrases, counts)
+        """Returns the given phrases, and each topic's expected uses of them, by their words."""
+        logits = self._log_lifts(self.network.topic_words)
+        return phrases, tilted_phrases(logits, as_array(self.network.prevalence), phrases, counts)
 
     def metadata_weights(self) -> Reals | None:
-        network = self.network
-        return self._log_lifts(network.metadata_words) if network.wiring.metadata else None
+        """Returns the log of the factor by which each column of x makes a word likelier: [M, V]."""
+        if not self.network.wiring.metadata:
+            return None
+        return self._log_lifts(self.network.metadata_words)
 
     def save(self, folder: Path) -> None:
+        """Writes the sizes and hyperparameters to model.json, and the weights beside it."""
         network = self.network
-        (words, metadata), topics = network.metadata_words.shape, len(network.prevalence)
-        sizes = {"words": words, "metadata": metadata, "topics": topics}
-        name, values = network.hyper.name, network.hyper.values()
-        write_description(folder, {"model": name, "sizes": sizes, "hyperparameters": values})
+        words, metadata = network.metadata_words.shape
+        description = {
+            "model": network.hyper.name,
+            "sizes": {"words": words, "metadata": metadata, "topics": len(network.prevalence)},
+            "hyperparameters": network.hyper.values(),
+        }
+        write_description(folder, description)
         weights = {name: value.cpu().clone() for name, value in network.state_dict().items()}
         save_file(weights, folder / "weights.safetensors")
 
     @classmethod
     def load(cls, folder: Path, runtime: Runtime) -> Self:
+        """Reads a model that `save` wrote, onto the runtime's device."""
         torch.set_num_threads(runtime.threads)
         description = read_description(folder)
         hyperparameters = HYPERPARAMETERS[description["model"]](**description["hyperparameters"])
         assert isinstance(hyperparameters, MetrnnHyperparameters)
-        network = Network(**description["sizes"], hyper=hyperparameters)
+        sizes = description["sizes"]
+        network = Network(sizes["words"], sizes["metadata"], sizes["topics"], hyperparameters)
         network.load_state_dict(load_file(folder / "weights.safetensors"))
         return cls(network.to(choose_device(runtime.device)))
 
-    def _topics(self) -> tuple[Reals, Reals]:
-        """Their logits and prevalence."""
-        return self._log_lifts(self.network.topic_words), as_array(self.network.prevalence)
+    def _train(
+        self, train: Notes, valid: Notes, runtime: Runtime, to_learn: Mask | None
+    ) -> History:
+        """Trains the network in place. `to_learn` is None unless this is a warm start."""
+
+        def valid_perplexity() -> float:
+            return self.log_probabilities(valid).perplexity()
+
+        group = runtime.group
+        network = self.network.to(choose_device(runtime.device, group.rank))
+        own_gpus = runtime.device in ("auto", "cuda") and group.size <= torch.cuda.device_count()
+        with join_group(group, network.bias.device, own_gpus=own_gpus):
+            torch.manual_seed(runtime.seed)
+            generator = np.random.default_rng(runtime.seed)
+            trainer = Trainer(network, train, generator, group, to_learn)
+            history = train_epochs(network, trainer, valid_perplexity, runtime)
+        mean_theta = self.topic_proportions(train).mean(axis=0)
+        network.prevalence.copy_(torch.from_numpy(mean_theta))
+        return history
+
+    def _read(
+        self, notes: Notes, theta: Tensor | None = None
+    ) -> Iterator[tuple[Window, Step, WordTables, Output]]:
+        """Runs the network over the notes, and yields each window with what was computed for it."""
+        network = self.network.eval()
+        device = network.bias.device
+        notes = _drop_unseen_metadata(notes, network.hyper)
+        state = None
+        for batch in self._batches(notes):
+            windows = list(make_windows(notes, batch, network.hyper.window))
+            tables = network.word_tables(on_device(windows[0].words, device))
+            for window in windows:
+                step = window.to_step(device)
+                output = network(step, tables, state, theta=theta)
+                state = output.state
+                yield window, step, tables, output
+
+    def _batches(self, notes: Notes) -> list[Ints]:
+        every_note = np.arange(len(notes))
+        window = self.network.hyper.window
+        return make_batches(notes, every_note, batch_size=_SCORING_BATCH_SIZE, window=window)
 
     def _log_lifts(self, weights: Tensor) -> Reals:
-        """A constant added to all words' weights changes no probability, so it is taken out."""
-        shifts = (weights.T + self.network.log_frequencies()).logsumexp(1, keepdim=True)
-        return as_array((weights.T - shifts)[:, :-1])
+        """Returns log(p(word | column) / p(word)) for each column of W_θw or W_mw: [columns, V].
+
+        Adding a constant to a column changes no probability, and so does not change this either.
+        The end token is left out.
+        """
+        log_normalisers = (weights.T + self.network.log_frequencies()).logsumexp(1, keepdim=True)
+        return as_array((weights.T - log_normalisers)[:, :-1])
 
 
-def _as_seen(notes: Notes, hyperparameters: MetrnnHyperparameters) -> Notes:
-    unseen = not hyperparameters.sees_metadata()
-    return replace(notes, metadata=notes.metadata[:, :0]) if unseen else notes
+def _drop_unseen_metadata(notes: Notes, hyperparameters: MetrnnHyperparameters) -> Notes:
+    """Returns the notes without their metadata if the model is one that does not use it."""
+    if hyperparameters.sees_metadata():
+        return notes
+    return replace(notes, metadata=notes.metadata[:, :0])

@@ -1,39 +1,110 @@
-"""A network to start training from: new, or grown from an earlier one."""
+"""Makes the network that training starts from.
+
+    new_network        for a cold start: random weights, with the topics of an LDA
+    grown_network      for a warm start: an earlier network, fitted to the new words and metadata
+    admit_new_theme    for a warm start: gives a topic to a theme that only the new notes have
+
+The letters in shapes are explained in `model.py`.
+"""
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from clintopics.models.baselines.prodlda import train_autoencoder
 from clintopics.models.hyperparameters import MetrnnHyperparameters, ProdldaHyperparameters
 from clintopics.models.interface import Runtime, VocabularyMap
-from clintopics.models.metrnn.model import OUTPUT_TABLES, RECOGNITION_TABLE, Network
+from clintopics.models.metrnn.model import (
+    GENERATION_TABLES,
+    RECOGNITION_TABLE,
+    RECOGNITION_UNITS,
+    Network,
+)
 from clintopics.models.notes import Ints, Mask, Notes, Reals
 from clintopics.models.themes import bursting, cheapest_merge
 from clintopics.models.tpm.sampler import sampling_device
 from clintopics.models.tpm.start import word_lda
 
-_STEPS, _NOTES_A_STEP, _RATE = 100, 64, 0.01  # of teaching the recognition network a new topic
+_UNKNOWN_WORD = 0  # the id of <unk>
+_MIN_LIFT = 0.02  # a topic starts with at least this share of each word's usual frequency
+
+# For teaching the recognition network a new topic.
+_TEACHING_STEPS = 100
+_TEACHING_WARM_UP_STEPS = 10
+_TEACHING_NOTES = 64  # of the new theme in each step, beside as many of any theme
+_TEACHING_RATE = 0.01
 
 
 def new_network(train: Notes, hyperparameters: MetrnnHyperparameters, runtime: Runtime) -> Network:
+    """Returns a network for a cold start."""
     topics = hyperparameters.topic_count(len(train.words))
-    network, runtime = _blank(train, topics, hyperparameters, runtime), runtime.during(0, 0)
-    if network.wiring.theta == "prodlda" and network.recognition:
-        autoencoder = train_autoencoder(
-            train,
-            ProdldaHyperparameters(topics=topics),
-            runtime,
-            lambda *_: runtime.report(0, "training ProdLDA"),
-        )
-        network.recognition.load_state_dict(autoencoder.recognition.state_dict())
-    elif network.wiring.theta and hyperparameters.start_iterations:
-        # From random weights, a few topics take all the notes and the rest never recover.
-        device = sampling_device("auto", runtime.device, len(train.words))
-        counts = word_lda(train, topics, hyperparameters.start_iterations, runtime, device).counts
-        word_topics = np.zeros((train.vocabulary_size + 1, topics), np.float32)
-        word_topics[counts.node, counts.topic] = counts.customers
-        network.start_from(torch.from_numpy(word_topics))
+    network = _random_network(train, topics, hyperparameters, runtime)
+    runtime = runtime.during(0, 0)  # only the epochs count as progress
+    if network.wiring.theta == "prodlda":
+        _start_from_prodlda(network, train, runtime)
+    elif network.wiring.theta == "learned" and hyperparameters.start_iterations:
+        _start_from_lda(network, train, runtime)
     return network
+
+
+def _random_network(
+    train: Notes, topics: int, hyperparameters: MetrnnHyperparameters, runtime: Runtime
+) -> Network:
+    """Returns a network with random weights, whose bias predicts each word by its frequency."""
+    torch.manual_seed(runtime.seed)
+    network = Network(train.vocabulary_size + 1, train.metadata.shape[1], topics, hyperparameters)
+    counts = np.append(train.word_counts(), len(train))  # each note has one end token
+    network.word_counts.copy_(torch.from_numpy(counts))
+    network.bias.data.copy_(network.log_frequencies())
+    return network
+
+
+def _start_from_prodlda(network: Network, train: Notes, runtime: Runtime) -> None:
+    """Trains a ProdLDA, and gives a cRNN its recognition network."""
+    assert network.recognition is not None
+    hyperparameters = ProdldaHyperparameters(topics=len(network.prevalence))
+    autoencoder = train_autoencoder(
+        train, hyperparameters, runtime, lambda *_: runtime.report(0, "training ProdLDA")
+    )
+    network.recognition.load_state_dict(autoencoder.recognition.state_dict())
+
+
+@torch.no_grad()
+def _start_from_lda(network: Network, train: Notes, runtime: Runtime) -> None:
+    """Trains an LDA, and gives the network its topics.
+
+    From random weights, a few topics would take all the notes and the rest would never recover.
+    """
+    assert network.recognition is not None
+    topics = len(network.prevalence)
+    word_topics = torch.from_numpy(_lda_counts(train, topics, network.hyper, runtime))  # [V, K]
+    for topic in range(topics):
+        _set_topic(network, topic, word_topics[:, topic])
+    # Each topic gets a random direction in the recognition network's first layer, and each word
+    # starts at the mean direction of its topics. So notes on one topic look alike from the start.
+    topic_shares = word_topics / word_topics.sum(1, keepdim=True).clamp_min(1)  # [V, K]
+    directions = torch.randn(topics, RECOGNITION_UNITS)
+    network.recognition.words.copy_(topic_shares @ directions * 3)
+
+
+def _lda_counts(
+    train: Notes, topics: int, hyperparameters: MetrnnHyperparameters, runtime: Runtime
+) -> NDArray[np.float32]:
+    """Returns how often an LDA puts each word into each topic: [V, K]."""
+    device = sampling_device("auto", runtime.device, len(train.words))
+    counts = word_lda(train, topics, hyperparameters.start_iterations, runtime, device).counts
+    word_topics = np.zeros((train.vocabulary_size + 1, topics), np.float32)
+    word_topics[counts.node, counts.topic] = counts.customers
+    return word_topics
+
+
+@torch.no_grad()
+def _set_topic(network: Network, topic: int, counts: Tensor) -> None:
+    """Sets a topic's column of W_θw so that it favours words in proportion to `counts` [V]."""
+    probabilities = counts / counts.sum().clamp_min(1e-12)
+    lifts = probabilities / network.log_frequencies().exp()
+    network.topic_words[:, topic] = (lifts + _MIN_LIFT).log()
 
 
 @torch.no_grad()
@@ -42,81 +113,110 @@ def grown_network(
     train: Notes,
     hyperparameters: MetrnnHyperparameters,
     runtime: Runtime,
-    carry: VocabularyMap,
+    vocabulary_map: VocabularyMap,
 ) -> Network:
-    """A new word starts as <unk>, which it was, at its own frequency; a new value at zero."""
-    topics, old = len(earlier.prevalence), {k: v.cpu() for k, v in earlier.state_dict().items()}
-    network = _blank(train, topics, hyperparameters, runtime)
-    words = torch.from_numpy(np.append(carry.words, len(earlier.bias) - 1))
-    for name in {*OUTPUT_TABLES, RECOGNITION_TABLE} & set(old):
-        old[name] = old[name][words.clamp_min(0)]
-    rarer = network.log_frequencies() - earlier.log_frequencies()[0].cpu()
-    old["bias"] += torch.where(words < 0, rarer, 0)
-    old["word_counts"] = network.word_counts
+    """Returns a network with an earlier one's weights, moved to the new ids of words and metadata.
 
-    columns = carry.metadata[: train.metadata.shape[1]]
-    places = {"metadata_words": 1, "recognition.metadata": 0, "prior.hidden": 0}
-    for name, axis in places.items():
-        if name in old and (name == "metadata_words" or network.prior):
-            old[name] = _taken(old[name], columns, axis)
-    if network.wiring.into_cell:
-        before = hyperparameters.hidden + topics
-        old["cell.weight_ih_l0"] = _taken(old["cell.weight_ih_l0"], columns, 1, before)
-    if "blend" in old:
-        old["blend"] = _taken(old["blend"], columns, 0, topics)
-    network.load_state_dict(old)
+    A new word starts with the weights of <unk>, which it was before, but at its own frequency.
+    A new column of the metadata starts with weights of zero.
+    """
+    topics = len(earlier.prevalence)
+    network = _random_network(train, topics, hyperparameters, runtime)
+    weights = {name: value.cpu() for name, value in earlier.state_dict().items()}
+
+    earlier_end_token = len(earlier.bias) - 1
+    earlier_ids = torch.from_numpy(np.append(vocabulary_map.words, earlier_end_token))  # [V]
+    is_new = earlier_ids < 0
+    rows = torch.where(is_new, _UNKNOWN_WORD, earlier_ids)
+    for name in (*GENERATION_TABLES, RECOGNITION_TABLE):
+        if name in weights:
+            weights[name] = weights[name][rows]
+    log_ratios = network.log_frequencies() - earlier.log_frequencies()[_UNKNOWN_WORD].cpu()
+    weights["bias"] += torch.where(is_new, log_ratios, 0)
+    weights["word_counts"] = network.word_counts
+
+    columns = vocabulary_map.metadata[: train.metadata.shape[1]]  # none if the model sees none
+
+    def move_metadata(name: str, axis: int, first: int = 0) -> None:
+        weights[name] = _rearranged(weights[name], columns, axis, first)
+
+    move_metadata("metadata_words", axis=1)
+    if network.wiring.theta == "learned":
+        move_metadata("recognition.metadata", axis=0)
+        move_metadata("prior.hidden", axis=0)
+    if network.wiring.into_cell:  # its input is the embedding, θ and x
+        move_metadata("cell.weight_ih_l0", axis=1, first=hyperparameters.hidden + topics)
+    if network.blend is not None:  # its input is θ and x
+        move_metadata("blend", axis=0, first=topics)
+
+    network.load_state_dict(weights)
     return network
 
 
-def seat_newcomer(network: Network, weights: Reals, train: Notes, fresh: Mask) -> None:
-    """Gives the words that burst in fresh notes a topic, if another one is missed less than that.
+def _rearranged(weights: Tensor, columns: Ints, axis: int, first: int) -> Tensor:
+    """Puts the weights of the metadata, which start at `first` along the axis, in a new order.
 
-    `weights` [K, V] are the topics' shares of the words.
+    `columns` holds each column's earlier index, or -1 for a new one, which gets zeros.
     """
-    seeds, topics = bursting(train, fresh), len(weights)
-    if not seeds.any() or topics < 2 or not network.prior:
+    weights = weights.movedim(axis, 0)
+    result = weights.new_zeros(first + len(columns), *weights.shape[1:])
+    result[:first] = weights[:first]
+    kept = np.flatnonzero(columns >= 0)
+    result[first + kept] = weights[first + columns[kept]]
+    return result.movedim(0, axis)
+
+
+def admit_new_theme(network: Network, word_weights: Reals, train: Notes, fresh: Mask) -> None:
+    """Gives a topic to the words that the `fresh` notes use far more than the others do.
+
+    The number of topics is fixed, so the theme must replace a topic. It does so only if two of the
+    old topics are more alike than the theme is to any of them. `word_weights` are the model's.
+    """
+    topics = len(word_weights)
+    is_bursting = bursting(train, fresh)  # for each word of the notes
+    if not is_bursting.any() or topics < 2 or network.wiring.theta != "learned":
         return
-    theme = np.bincount(train.words[seeds], minlength=train.vocabulary_size) / len(train.words)
-    rest = weights * (1 - theme / weights.sum(axis=0).clip(1e-12)).clip(0)
-    _, topic = cheapest_merge(np.vstack([rest, theme]), np.arange(topics + 1) == topics)
-    if topic < topics:
-        network.set_topic(topic, torch.from_numpy(np.append(theme, 0)))
-        notes = np.searchsorted(train.word_starts, np.flatnonzero(seeds), side="right") - 1
-        _relearn_recognition(network, train, notes)
+
+    # The theme becomes one more topic, and the old topics lose its share of each word.
+    theme_counts = np.bincount(train.words[is_bursting], minlength=train.vocabulary_size)
+    theme = theme_counts / len(train.words)
+    taken_by_theme = theme / word_weights.sum(axis=0).clip(1e-12)
+    old_topics = word_weights * (1 - taken_by_theme).clip(0)
+    is_theme = np.arange(topics + 1) == topics
+    _, replaced = cheapest_merge(np.vstack([old_topics, theme]), is_theme)
+    if is_theme[replaced]:
+        return
+
+    _set_topic(network, replaced, torch.from_numpy(np.append(theme, 0)))  # 0 for the end token
+    positions = np.flatnonzero(is_bursting)
+    theme_notes = np.searchsorted(train.word_starts, positions, side="right") - 1
+    _teach_recognition(network, train, theme_notes)
 
 
-def _relearn_recognition(network: Network, train: Notes, themed: Ints) -> None:
-    """By the bag-of-words loss alone, on notes of the new theme and others in equal parts."""
-    assert network.recognition
-    recognition, bags, generator = network.recognition, train.bags(), np.random.default_rng(0)
-    topics = (network.topic_words.detach().T + network.log_frequencies()).softmax(-1)
-    optimizer = torch.optim.Adam(recognition.parameters(), _RATE, fused=True)
-    for step in range(_STEPS):
-        optimizer.param_groups[0]["lr"] = _RATE * min(step / 10, 1 - step / _STEPS)
-        batch = np.concatenate([generator.choice(n, _NOTES_A_STEP) for n in (themed, len(train))])
-        words = np.unique(bags[batch].indices).astype(np.int64)
-        counts, x = (
-            torch.from_numpy(m.toarray()) for m in (bags[batch][:, words], train.metadata[batch])
-        )
-        theta = recognition.whole(counts, recognition.words[words], x).theta(sample=False)[:, 0]
+def _teach_recognition(network: Network, train: Notes, theme_notes: Ints) -> None:
+    """Trains the recognition network alone to find the new topic, by the bag-of-words loss."""
+    recognition = network.recognition
+    assert recognition is not None
+    all_bags = train.bags()
+    topics = (network.topic_words.detach().T + network.log_frequencies()).softmax(-1)  # [K, V]
+    generator = np.random.default_rng(0)
+    optimizer = torch.optim.Adam(recognition.parameters(), _TEACHING_RATE, fused=True)
+    for step in range(_TEACHING_STEPS):
+        schedule = min(step / _TEACHING_WARM_UP_STEPS, 1 - step / _TEACHING_STEPS)
+        optimizer.param_groups[0]["lr"] = _TEACHING_RATE * schedule
+
+        of_the_theme = generator.choice(theme_notes, _TEACHING_NOTES)
+        of_any_theme = generator.choice(len(train), _TEACHING_NOTES)
+        batch = np.concatenate([of_the_theme, of_any_theme])
+        sparse_bags = all_bags[batch]
+        words = np.unique(sparse_bags.indices).astype(np.int64)  # [U]
+        bags = torch.from_numpy(sparse_bags[:, words].toarray())  # [B, U]
+        metadata = torch.from_numpy(train.metadata[batch].toarray())
+
+        posterior = recognition.of_whole_notes(bags, recognition.words[words], metadata)
+        theta = posterior.central_theta()[:, 0]  # [B, K]
+        loss = -(bags * (theta @ topics[:, words]).log()).sum()
         optimizer.zero_grad()
-        (-(counts * (theta @ topics[:, words]).log()).sum()).backward()
+        loss.backward()
         optimizer.step()
     optimizer.zero_grad()
-
-
-def _blank(
-    train: Notes, topics: int, hyperparameters: MetrnnHyperparameters, runtime: Runtime
-) -> Network:
-    torch.manual_seed(runtime.seed)
-    network = Network(train.vocabulary_size + 1, train.metadata.shape[1], topics, hyperparameters)
-    network.word_counts.copy_(torch.from_numpy(np.append(train.word_counts(), len(train))))
-    network.bias.data.copy_(network.log_frequencies())
-    return network
-
-
-def _taken(weights: torch.Tensor, places: Ints, axis: int, first: int = 0) -> torch.Tensor:
-    """Zeros where a place is -1. The places count from `first`, and what lies before it stays."""
-    places = np.append(np.arange(first), np.where(places < 0, -1, first + places))
-    padded = torch.cat([weights, weights.new_zeros(weights.sum(axis, keepdim=True).shape)], axis)
-    return padded.index_select(axis, torch.from_numpy(places % padded.shape[axis]))

@@ -1,242 +1,444 @@
-"""One epoch of MeTRNN's training: the loss of Eq. 11, and the optimiser.
+"""Trains the network by gradient descent on the loss that `model.py` defines.
 
-Everything whose size depends on the data is worked out on the host, so no step waits for a GPU.
+    train_epochs    runs epochs until validation stops improving, with a checkpoint after each
+    Trainer         runs one epoch: it chooses the notes, and takes a step for each window
+    Optimizers      updates the weights: per-word tables by `SparseAdamW`, and the rest by torch
+
+Everything whose size depends on the data is worked out in NumPy, so no step waits for a GPU.
 """
 
+import copy
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from clintopics.models.interface import Group
-from clintopics.models.metrnn.distributed import add_up
-from clintopics.models.metrnn.model import OUTPUT_TABLES, RECOGNITION_TABLE, Network
-from clintopics.models.metrnn.recognition import Gaussian
-from clintopics.models.metrnn.sparse_adamw import RowOptimizer, Warmth
-from clintopics.models.metrnn.steps import Memory, Step, Tables, step_of
-from clintopics.models.metrnn.windows import Window, batches, on_device, windows
+from clintopics.models.checkpoints import Checkpoint
+from clintopics.models.devices import on_device
+from clintopics.models.interface import Group, History, Runtime
+from clintopics.models.metrnn.batches import Window, make_batches, make_windows
+from clintopics.models.metrnn.distributed import copy_from_first, sum_over_group
+from clintopics.models.metrnn.model import (
+    GENERATION_TABLES,
+    RECOGNITION_TABLE,
+    Network,
+    State,
+    WordTables,
+)
+from clintopics.models.metrnn.softmax import CandidateSampler
+from clintopics.models.metrnn.sparse_adamw import SparseAdamW, WarmStartRates
 from clintopics.models.notes import Ints, Mask, Notes
 
-_LARGEST_GRADIENT = 1.0
-_WORDS_A_DECAY = 500_000  # with more, the weights would forget a word before it comes again
-_LEAST_REPLAY = 200  # notes
-_WARM_UP = 0.02  # of all training, for the learning rate
-_ANNEALING = 0.25  # likewise, for the weight of the KL term
-# AdamW's (factor on the rate, weight decay). A column of W_m is seen only with its own value.
-_SPECIAL = {"metadata_words": (4, 0.02), "topic_words": (1, 0), "bias": (1, 0)}
+MAX_GRADIENT_NORM = 1.0
+KL_ANNEALING = 0.25  # the share of training over which the KL term's weight rises from 0 to β
+
+_WARM_UP = 0.02  # the share of training over which AdamW's learning rate rises from 0
+_MIN_REPLAYED_NOTES = 200
+# In a larger corpus the weight decay is scaled down, or a rare word's weights would decay to
+# nothing before the word comes again.
+_WORDS_FOR_FULL_DECAY = 500_000
+
+
+class UpdateRule(NamedTuple):
+    """How one parameter is updated."""
+
+    rate_factor: float  # on the learning rate
+    weight_decay: float
+
+
+# The parameters that AdamW treats differently from the rest. A column of W_mw gets a gradient only
+# from the notes that have its metadata value, so it needs a higher rate.
+ADAMW_RULES = {
+    "metadata_words": UpdateRule(rate_factor=4, weight_decay=0.02),
+    "topic_words": UpdateRule(rate_factor=1, weight_decay=0),
+    "bias": UpdateRule(rate_factor=1, weight_decay=0),
+}
+
+
+def adamw_schedule(done: float) -> float:
+    """Returns the factor on AdamW's learning rate when this share of training is done.
+
+    It rises to 1 during the warm-up, and then falls in a straight line to nearly 0.
+    """
+    return min(done / _WARM_UP, 1 + _WARM_UP - done, 1)
+
+
+class Optimizers:
+    """Updates all of a network's weights, by AdamW or by AdaGrad.
+
+    With a sampled softmax, each per-word table has a `SparseAdamW`, which touches only the sampled
+    rows. One of torch's optimisers has all other parameters.
+    """
+
+    def __init__(self, network: Network, training_words: int) -> None:
+        hyper = network.hyper
+        self._adagrad = hyper.optimizer == "adagrad"
+        decay = hyper.weight_decay * min(1, _WORDS_FOR_FULL_DECAY / training_words)
+        self._usual_rule = UpdateRule(rate_factor=1, weight_decay=decay)
+
+        trained = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        self._sparse: dict[str, SparseAdamW] = {}
+        for name in (*GENERATION_TABLES, RECOGNITION_TABLE):
+            if hyper.samples and name in trained:
+                rule = self._rule(name)
+                self._sparse[name] = SparseAdamW(
+                    trained.pop(name),
+                    rate_factor=rule.rate_factor,
+                    weight_decay=rule.weight_decay,
+                    adagrad=self._adagrad,
+                )
+        self._dense_parameters = {name: p for name, p in trained.items() if p.numel()}
+        self._dense = self._make_dense_optimizer()
+
+    def take_rows(self, candidates: Tensor, batch_words: Tensor) -> dict[str, Tensor]:
+        """Returns the rows of each per-word table that the next step will train, by name."""
+        rows = {}
+        for name, optimizer in self._sparse.items():
+            rows[name] = optimizer.take(batch_words if name == RECOGNITION_TABLE else candidates)
+        return rows
+
+    def zero_grad(self) -> None:
+        """Forgets the last step's gradients."""
+        self._dense.zero_grad()
+
+    def step(self, rate: float, warm_start: WarmStartRates | None, group: Group) -> None:
+        """Sums the gradients over the group, clips their norm, and updates the weights."""
+        weights: list[Tensor] = list(self._dense_parameters.values())
+        weights += [optimizer.taken for optimizer in self._sparse.values()]
+        gradients = []
+        for weight in weights:
+            # Every process must send a gradient for every weight, even if it had no notes.
+            gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad.contiguous()
+            weight.grad = gradient
+            gradients.append(gradient)
+        sum_over_group(gradients, group)
+        nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)
+
+        for options in self._dense.param_groups:
+            options["lr"] = rate * options["rate_factor"]
+            if options.get("decoupled_decay"):
+                for parameter in options["params"]:
+                    parameter.data *= 1 - options["lr"] * options["decoupled_decay"]
+        self._dense.step()
+        for optimizer in self._sparse.values():
+            optimizer.step(rate, warm_start)
+
+    def catch_up(self) -> None:
+        """Brings all rows of the per-word tables up to date, so that the network can be used."""
+        for optimizer in self._sparse.values():
+            optimizer.catch_up()
+
+    def state(self) -> dict[str, Tensor]:
+        """Returns the state as tensors named TABLE/KEY, or NUMBER/KEY for a dense parameter."""
+        states = {name: optimizer.state() for name, optimizer in self._sparse.items()}
+        states |= self._dense.state_dict()["state"]
+        tensors = {}
+        for owner, state in states.items():
+            for key, tensor in state.items():
+                tensors[f"{owner}/{key}"] = tensor
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        """Continues from what `state` returned."""
+        states: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for name, tensor in tensors.items():
+            owner, key = name.split("/")
+            states[owner][key] = tensor
+        for name, optimizer in self._sparse.items():
+            optimizer.restore(states[name])
+        dense = {int(owner): state for owner, state in states.items() if owner.isdigit()}
+        self._dense.load_state_dict(self._dense.state_dict() | {"state": dense})
+
+    def _rule(self, name: str) -> UpdateRule:
+        if self._adagrad:
+            return self._usual_rule
+        return ADAMW_RULES.get(name, self._usual_rule)
+
+    def _make_dense_optimizer(self) -> torch.optim.Optimizer:
+        by_rule: dict[UpdateRule, list[nn.Parameter]] = defaultdict(list)
+        for name, parameter in self._dense_parameters.items():
+            by_rule[self._rule(name)].append(parameter)
+        # torch's AdaGrad would add its `weight_decay` to the gradient. `step` shrinks the weights
+        # instead, as AdamW does.
+        decay_key = "decoupled_decay" if self._adagrad else "weight_decay"
+        groups = [
+            {"params": parameters, "rate_factor": rule.rate_factor, decay_key: rule.weight_decay}
+            for rule, parameters in by_rule.items()
+        ]
+        example = next(iter(self._dense_parameters.values()))
+        if self._adagrad:
+            return torch.optim.Adagrad(groups, fused=example.is_cpu)
+        return torch.optim.AdamW(groups, fused=not example.is_meta)
 
 
 class Trainer:
+    """Trains a network on a set of notes, an epoch or a step at a time."""
+
     def __init__(
         self,
         network: Network,
         notes: Notes,
         generator: np.random.Generator,
         group: Group,
-        fresh: Mask | None = None,
+        to_learn: Mask | None = None,
     ) -> None:
-        """All processes of a group need equal generators. After a warm start an epoch reads the
-        `fresh` notes and a sample of the others, lest it forget them."""
-        self._network, self._notes, self._generator, self._group = network, notes, generator, group
-        self._hyper = hyper = network.hyper
+        """Prepares training. All processes of a group must pass generators in the same state.
+
+        After a warm start, `to_learn` marks the notes that the network has not learnt yet. An epoch
+        then reads those, and a sample of the others so that the network does not forget them.
+        """
+        self._network = network
+        self._notes = notes
+        self._generator = generator
+        self._group = group
+        self._to_learn = to_learn
+        self._hyper = network.hyper
         self._device = network.bias.device
-        self.lanes = hyper.batch_size
-        self._fresh = fresh
-        self.epochs = hyper.epochs if fresh is None else hyper.warm_epochs
-        self._warmth = None if fresh is None else self._warmth_of(fresh)
-        spread = (np.append(notes.word_counts(), len(notes)) + 1.0) ** 0.75
-        self._inclusion = (hyper.samples * spread / spread.sum()).clip(max=1)
-        self._background = network.log_frequencies()
+        self._log_frequencies = network.log_frequencies()
+        self._optimizers = Optimizers(network, len(notes.words))
+        counts = np.append(notes.word_counts(), len(notes))  # each note has one end token
+        self._sampler = CandidateSampler(counts, self._hyper.samples, generator)
+        self._warm_start = None if to_learn is None else self._warm_start_rates(to_learn)
 
-        parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
-        adagrad = hyper.optimizer == "adagrad"
-        decay = hyper.weight_decay * min(1, _WORDS_A_DECAY / len(notes.words))
-        special = dict.fromkeys(parameters, (1, decay)) | ({} if adagrad else _SPECIAL)
-        tables = [
-            n for n in (*OUTPUT_TABLES, RECOGNITION_TABLE) if n in parameters and hyper.samples
-        ]
-        self._rows = {
-            name: RowOptimizer(
-                parameters.pop(name),
-                factor=special[name][0],
-                decay=special[name][1],
-                adagrad=adagrad,
-            )
-            for name in tables
-        }
-        self._dense = {name: p for name, p in parameters.items() if p.numel()}
-        self._optimizer = _optimizer(self._dense, special, adagrad=adagrad)
+        self.epochs = self._hyper.epochs if to_learn is None else self._hyper.warm_epochs
+        self.batch_size = self._hyper.batch_size  # halved when a GPU runs out of memory
+        self.words_in_epoch = 0  # of the latest one
 
-    def windows(self, order: Ints | None = None) -> Iterator[Window]:
-        order = self._order() if order is None else order
-        found = batches(self._notes, order, lanes=self.lanes, length=self._hyper.window)
-        for number in self._generator.permutation(len(found)):
-            yield from windows(self._notes, found[number], self._hyper.window)
+    def epoch(self, number: int, progress: Callable[[float], None]) -> dict[str, float]:
+        """Trains for the epoch with this number, counted from 1, and returns its mean losses.
 
-    def epoch(
-        self, number: int, report: Callable[[float, str], None], remark: str
-    ) -> dict[str, float]:
-        """Returns the mean losses; `report` gets the share of all epochs done."""
-        totals, memory, read = torch.zeros(2, device=self._device), None, 0
-        order = self._order()
-        self.words = int(np.diff(self._notes.word_starts)[order].sum())
-        for window in self.windows(order):
-            read += int(window.real.sum())
-            done = (number - 1 + read / (self.words + len(order))) / self.epochs
-            sums, memory = self.step(window, memory, done)
-            totals += sums
-            report(done, remark)
-        for rows in self._rows.values():
-            rows.catch_up()
-        add_up([totals], self._group)
-        surprise, divergence = totals.tolist()
-        losses = {"train_loss": surprise / read}
-        return losses | ({"kl_per_note": divergence / len(order)} if self._network.prior else {})
+        After each step, `progress` is given the share of all epochs that is done.
+        """
+        indices = self._choose_notes()
+        self.words_in_epoch = int(np.diff(self._notes.word_starts)[indices].sum())
+        positions = self.words_in_epoch + len(indices)
+
+        totals = torch.zeros(2, device=self._device)
+        positions_read = 0
+        state = None
+        for window in self.windows(indices):
+            positions_read += int(window.mask.sum())
+            done = (number - 1 + positions_read / positions) / self.epochs
+            losses, state = self.step(window, state, done)
+            totals += losses
+            progress(done)
+        self._optimizers.catch_up()
+
+        sum_over_group([totals], self._group)
+        negative_log_likelihood, kl_divergence = totals.tolist()
+        means = {"train_loss": negative_log_likelihood / positions}
+        if self._network.prior is not None:
+            means["kl_per_note"] = kl_divergence / len(indices)
+        return means
+
+    def windows(self, indices: Ints | None = None) -> Iterator[Window]:
+        """Yields the windows of these notes, or of a new epoch's, with the batches shuffled."""
+        if indices is None:
+            indices = self._choose_notes()
+        window = self._hyper.window
+        batches = make_batches(self._notes, indices, batch_size=self.batch_size, window=window)
+        for number in self._generator.permutation(len(batches)):
+            yield from make_windows(self._notes, batches[number], window)
+
+    def step(self, window: Window, state: State | None, done: float) -> tuple[Tensor, State | None]:
+        """Updates the weights on one window, when the share `done` of training is done.
+
+        Returns this process's negative log-likelihood and KL term as a tensor [2], and the state
+        for the next window.
+        """
+        network = self._network.train()
+        self._optimizers.zero_grad()
+        candidates, tables, background = self._sample_tables(window)
+
+        losses = torch.zeros(2, device=self._device)
+        shard = window.shard(self._group.rank, self._group.size)
+        if len(shard.lengths):  # a window may have fewer notes than the group has processes
+            step = shard.to_step(self._device, candidates)
+            loss, state = network.loss(step, tables, state, self._beta(done), background)
+            # The divisor is constant, so a word weighs the same whatever its window's size.
+            (loss.total / (self.batch_size * self._hyper.window)).backward()
+            losses = torch.stack([loss.negative_log_likelihood, loss.kl_divergence]).detach()
+
+        self._optimizers.step(self._learning_rate(done), self._warm_start, self._group)
+        return losses, state
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The optimisers' and the generators', between epochs."""
-        parts = {name: rows.state() for name, rows in self._rows.items()}
-        parts |= {str(n): state for n, state in self._optimizer.state_dict()["state"].items()}
-        tensors = {f"{part}/{key}": t for part, state in parts.items() for key, t in state.items()}
-        values = {"generator": self._generator.bit_generator.state, "lanes": self.lanes}
-        return tensors | {"torch/random": torch.get_rng_state()}, values
+        """Returns the state of the optimisers and the random generators, between two epochs."""
+        tensors = self._optimizers.state() | {"torch/random": torch.get_rng_state()}
+        # "lanes" is the batch size's name in checkpoints.
+        values = {"generator": self._generator.bit_generator.state, "lanes": self.batch_size}
+        return tensors, values
 
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
-        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        for name, tensor in tensors.items():
-            part, key = name.split("/")
-            parts[part][key] = tensor
-        for name, rows in self._rows.items():
-            rows.restore(parts[name])
-        dense = {int(part): state for part, state in parts.items() if part.isdigit()}
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": dense})
-        torch.set_rng_state(parts["torch"]["random"])
-        self._generator.bit_generator.state, self.lanes = values["generator"], values["lanes"]
+        """Continues from what `state` returned."""
+        self._optimizers.restore(tensors)
+        torch.set_rng_state(tensors["torch/random"])
+        self._generator.bit_generator.state = values["generator"]
+        self.batch_size = values["lanes"]
 
-    def _warmth_of(self, fresh: Mask) -> Warmth:
-        """A rate that is safe for what the network knows would never teach it a new word. So a
-        word's own rows get as much more of the whole rate as its uses are fresh."""
-        uses = self._notes.word_counts().clip(1)
-        shares = np.append(self._notes.chosen(np.flatnonzero(fresh)).word_counts() / uses, 0)
-        gains = 1 + shares / self._hyper.warm_rate
-        frequencies = self._network.log_frequencies().exp()[:, None]
-        return Warmth(frequencies, on_device(gains[:, None].astype(np.float32), self._device))
+    def _choose_notes(self) -> Ints:
+        """Returns the indices of one epoch's notes, in random order."""
+        shuffled = self._generator.permutation(len(self._notes))
+        if self._to_learn is None:
+            return shuffled
+        is_new = self._to_learn[shuffled]
+        replay_count = max(self._hyper.replay * is_new.sum(), _MIN_REPLAYED_NOTES)
+        old_notes_so_far = (~is_new).cumsum()
+        return np.asarray(shuffled[is_new | (old_notes_so_far <= replay_count)])
 
-    def _order(self) -> Ints:
-        order = self._generator.permutation(len(self._notes))
-        if self._fresh is None:
-            return order
-        fresh, old = self._fresh[order], (~self._fresh[order]).cumsum()
-        replayed = old <= max(self._hyper.replay * fresh.sum(), _LEAST_REPLAY)
-        return np.asarray(order[fresh | replayed])
+    def _sample_tables(self, window: Window) -> tuple[Ints | None, WordTables, Tensor]:
+        """Returns the words of this step's softmax, their tables, and their log-frequencies.
 
-    def step(
-        self, window: Window, memory: Memory | None, done: float
-    ) -> tuple[Tensor, Memory | None]:
-        """Returns the summed surprise and KL term, and the memory for the next window."""
-        network, hyper = self._network.train(), self._hyper
-        self._optimizer.zero_grad()
-        candidates, tables, background = self._tables(window)
-        own = window.share(slice(self._group.rank, None, self._group.size))
-        losses = torch.zeros(2, device=self._device)
-        if len(own.sizes):
-            step = step_of(own, candidates, self._device)
-            whole = network.prior is not None and not hyper.prefix_training
-            reading = network(step, tables, memory, whole=whole)
-            memory, surprise = reading.memory, -network.log_likelihood(reading, step, tables)
-            divergence = self._divergence(own, step, reading.posterior)
-            annealed = min(1, done / _ANNEALING) if self._fresh is None else 1
-            loss = surprise + hyper.beta * annealed * divergence
-            if hyper.bag_weight:
-                loss = loss + hyper.bag_weight * self._bag_loss(step, tables, background)
-            (loss / (self.lanes * hyper.window)).backward()
-            losses = torch.stack([surprise, divergence]).detach()
-        self._update(done)
-        return losses, memory
-
-    def _divergence(self, window: Window, step: Step, posterior: Gaussian) -> Tensor:
-        """Each position bears its share, so that the KL term counts once a note."""
-        if self._network.prior is None:
-            return torch.zeros((), device=self._device)
-        shares = on_device((window.real / window.sizes[:, None]).astype(np.float32), self._device)
-        return (posterior.divergence(self._network.prior(step.metadata)) * shares).sum()
-
-    def _tables(self, window: Window) -> tuple[Ints | None, Tables, Tensor]:
-        """The softmax's candidates, their weights, and their log-frequencies.
-
-        All the window's words are candidates, and each other word by its own chance. Dividing by
-        that chance makes the softmax's denominator unbiased, which the pointer's mixture relies on.
+        Without a sampled softmax the words are all of the vocabulary, which is returned as None.
         """
-        own = on_device(window.words, self._device)
-        if not self._rows:
-            return None, self._network.tables(own), self._background
-        inclusion = self._inclusion.copy()
-        inclusion[window.targets] = inclusion[window.inputs] = 1
-        candidates = np.flatnonzero(self._generator.random(len(inclusion)) < inclusion)
-        chosen = on_device(candidates, self._device)
-        correction = on_device(np.log(inclusion[candidates], dtype=np.float32), self._device)
-        taken = {
-            name: rows.take(own if name == RECOGNITION_TABLE else chosen)
-            for name, rows in self._rows.items()
-        }
-        tables = self._network.tables(own, taken)
-        return (
-            candidates,
-            tables._replace(bias=tables.bias - correction),
-            self._background[chosen] - correction,
+        batch_words = on_device(window.words, self._device)
+        if not self._hyper.samples:
+            return None, self._network.word_tables(batch_words), self._log_frequencies
+
+        candidates, log_q = self._sampler.draw(np.append(window.inputs, window.targets))
+        rows = on_device(candidates, self._device)
+        correction = on_device(log_q, self._device)
+        sampled = self._optimizers.take_rows(rows, batch_words)
+        tables = self._network.word_tables(batch_words, sampled)
+        tables = tables._replace(bias=tables.bias - correction)
+        return candidates, tables, self._log_frequencies[rows] - correction
+
+    def _beta(self, done: float) -> float:
+        """Returns the weight of the KL term, which rises from 0 after a cold start (Sec. III-D)."""
+        if self._to_learn is not None:
+            return self._hyper.beta
+        return self._hyper.beta * min(1, done / KL_ANNEALING)
+
+    def _learning_rate(self, done: float) -> float:
+        rate = self._hyper.learning_rate
+        if self._to_learn is not None:
+            rate *= self._hyper.warm_rate
+        if self._hyper.optimizer == "adamw":
+            rate *= adamw_schedule(done)
+        return rate
+
+    def _warm_start_rates(self, to_learn: Mask) -> WarmStartRates:
+        """Gives a word back as much of the full learning rate as its uses are in new notes.
+
+        The low rate of a warm start is safe for what the network knows, but would never teach it a
+        new word.
+        """
+        all_uses = self._notes.word_counts().clip(1)
+        new_uses = self._notes.chosen(np.flatnonzero(to_learn)).word_counts()
+        new_shares = np.append(new_uses / all_uses, 0)  # the end token is not new
+        factors = 1 + new_shares / self._hyper.warm_rate
+        return WarmStartRates(
+            frequencies=self._log_frequencies.exp()[:, None],
+            factors=on_device(factors[:, None].astype(np.float32), self._device),
         )
 
-    def _bag_loss(self, step: Step, tables: Tables, background: Tensor) -> Tensor:
-        """Asks θ alone, as a mixture of topics, and x alone to predict the window's words.
 
-        Without it the cell and the pointer explain all that they can, θ collapses to its prior,
-        and W_θ and W_m are left with scraps that mean nothing to a reader.
-        """
-        lanes, targets = step.real // step.targets.shape[1], step.at_real(step.targets)
-        loss = torch.zeros((), device=self._device)
-        if recognition := self._network.recognition:
-            topics = (tables.topic_words.T + background).softmax(-1)  # [K, C]
-            posterior = recognition.whole(step.bags, tables.recognition, step.metadata)
-            theta = posterior.theta(sample=False)[:, 0].index_select(0, lanes)
-            loss = loss - (theta * topics.T.index_select(0, targets)).sum(-1).log().sum()
-        if step.metadata.shape[1]:
-            logs = (step.metadata @ tables.metadata_words.T + background).log_softmax(-1)
-            loss = loss - logs.flatten().index_select(0, lanes * len(background) + targets).sum()
-        return loss
+@dataclass
+class _Status:
+    """How far training has come. Checkpoints hold the names of these fields."""
 
-    def _update(self, done: float) -> None:
-        leaves = [*self._dense.values(), *(rows.leaf for rows in self._rows.values())]
-        for leaf in leaves:
-            leaf.grad = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad.contiguous()
-        add_up([leaf.grad for leaf in leaves if leaf.grad is not None], self._group)
-        nn.utils.clip_grad_norm_(leaves, _LARGEST_GRADIENT)
-        rate = self._hyper.learning_rate * (1 if self._fresh is None else self._hyper.warm_rate)
-        if self._hyper.optimizer == "adamw":
-            rate *= min(done / _WARM_UP, 1.02 - done, 1)
-        for group in self._optimizer.param_groups:
-            group["lr"] = rate * group["factor"]
-            if self._hyper.optimizer == "adagrad" and group["decay"]:  # torch's adds it to the loss
-                for parameter in group["params"]:
-                    parameter.data *= 1 - group["lr"] * group["decay"]
-        self._optimizer.step()
-        for rows in self._rows.values():
-            rows.step(rate, self._warmth)
+    epoch: int = 0
+    best_epoch: int = 0
+    best: float = np.inf  # the validation perplexity after that epoch
+    words: int = 0  # read in all epochs
+    seconds: float = 0.0
 
 
-def _optimizer(
-    parameters: dict[str, nn.Parameter], special: dict[str, tuple[int, float]], *, adagrad: bool
-) -> torch.optim.Optimizer:
-    alike: dict[tuple[int, float], list[nn.Parameter]] = defaultdict(list)
-    for name, parameter in parameters.items():
-        alike[special[name]].append(parameter)
-    groups = [
-        {"params": members, "factor": factor, "decay" if adagrad else "weight_decay": decay}
-        for (factor, decay), members in alike.items()
-    ]
-    first = next(iter(parameters.values()))
-    if adagrad:
-        return torch.optim.Adagrad(groups, fused=first.is_cpu)
-    return torch.optim.AdamW(groups, fused=not first.is_meta)
+def train_epochs(
+    network: Network, trainer: Trainer, valid_perplexity: Callable[[], float], runtime: Runtime
+) -> History:
+    """Trains until the epochs or the patience run out, and keeps the weights of the best epoch.
+
+    If the runtime's checkpoint holds an unfinished training, that is resumed.
+    """
+    device = network.bias.device
+    group = runtime.group
+    history = History(device=str(device))
+    status, best_weights = _resume(runtime.checkpoint, network, trainer, history)
+    copy_from_first([parameter.data for parameter in network.parameters()], group)
+
+    while status.epoch < min(trainer.epochs, status.best_epoch + network.hyper.patience):
+        status.epoch += 1
+        if group.rank > 0 or device.type != "cpu":
+            # A checkpoint holds only the CPU generator of the first process. The others are seeded
+            # anew in each epoch, so that they too draw the same after resuming.
+            torch.manual_seed((runtime.seed * group.size + group.rank) * 1000 + status.epoch)
+
+        started = time.perf_counter()
+        losses = _run_epoch(trainer, status, runtime)
+        status.seconds += time.perf_counter() - started
+        status.words += trainer.words_in_epoch
+
+        # All processes go by the first one's perplexity, so that they stop together.
+        shared = torch.tensor(valid_perplexity(), dtype=torch.float64, device=device)
+        copy_from_first([shared], group)
+        perplexity = float(shared)
+        history.add(status.epoch, valid_perplexity=perplexity, **losses)
+        if perplexity < status.best:
+            status.best = perplexity
+            status.best_epoch = status.epoch
+            best_weights = copy.deepcopy(network.state_dict())
+
+        if runtime.checkpoint.folder and group.rank == 0:
+            _save(runtime.checkpoint, network, trainer, history, status, best_weights)
+
+    history.words_per_second = status.words / status.seconds
+    network.load_state_dict(best_weights)
+    return history
+
+
+def _run_epoch(trainer: Trainer, status: _Status, runtime: Runtime) -> dict[str, float]:
+    """Runs one epoch, and starts it again with half the batch size if a GPU runs out of memory."""
+    remark = f"epoch {status.epoch}"
+    if status.best_epoch:
+        remark += f", perplexity {status.best:.1f}"
+    while True:
+        try:
+            return trainer.epoch(status.epoch, lambda done: runtime.report(done, remark))
+        except torch.OutOfMemoryError:
+            # One process of a group cannot start again, because the others would wait for ever.
+            if trainer.batch_size == 1 or runtime.group.size > 1:
+                raise MemoryError from None
+        trainer.batch_size //= 2
+        torch.cuda.empty_cache()
+
+
+def _save(
+    checkpoint: Checkpoint,
+    network: Network,
+    trainer: Trainer,
+    history: History,
+    status: _Status,
+    best_weights: dict[str, Tensor],
+) -> None:
+    """Saves all that `_resume` needs. The arrays are named PART:NAME."""
+    trainer_tensors, trainer_values = trainer.state()
+    parts = {"now": network.state_dict(), "best": best_weights, "trainer": trainer_tensors}
+    arrays = {}
+    for part, tensors in parts.items():
+        for name, tensor in tensors.items():
+            arrays[f"{part}:{name}"] = tensor.cpu().numpy()
+    checkpoint.save(arrays, trainer=trainer_values, curves=history.curves, done=asdict(status))
+
+
+def _resume(
+    checkpoint: Checkpoint, network: Network, trainer: Trainer, history: History
+) -> tuple[_Status, dict[str, Tensor]]:
+    """Restores the network, trainer and history, and returns the status and the best weights."""
+    saved = checkpoint.load()
+    if saved is None:
+        return _Status(), {}
+    arrays, values = saved
+    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for full_name, array in arrays.items():
+        part, _, name = full_name.partition(":")
+        parts[part][name] = torch.from_numpy(array)
+    network.load_state_dict(parts["now"])
+    trainer.restore(parts["trainer"], values["trainer"])
+    history.restore(values["curves"])
+    return _Status(**values["done"]), parts["best"]

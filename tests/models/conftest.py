@@ -1,3 +1,5 @@
+"""A tiny corpus that the tests of all models share."""
+
 import numpy as np
 import pytest
 
@@ -7,18 +9,22 @@ V = 12
 
 
 def draw_notes(count, seed):
-    """Two themes of six words; each has a phrase. The metadata tells the theme."""
+    """Draws each note from one of two themes, which its metadata names.
+
+    Each theme has six words of its own, of which the first three also form a phrase.
+    """
     generator = np.random.default_rng(seed)
     themes = generator.integers(2, size=count)
-    notes = [
-        [
-            (6 * theme, 6 * theme + 1, 6 * theme + 2)
-            if generator.random() < 0.25
-            else (6 * theme + generator.integers(6),)
-            for _ in range(generator.integers(0, 25))
-        ]
-        for theme in themes
-    ]
+    notes = []
+    for theme in themes:
+        first = 6 * theme
+        note = []
+        for _ in range(generator.integers(0, 25)):
+            if generator.random() < 0.25:
+                note.append((first, first + 1, first + 2))
+            else:
+                note.append((first + generator.integers(6),))
+        notes.append(note)
     return Notes.from_phrases(
         notes, vocabulary_size=V, metadata=np.eye(2, dtype=np.float32)[themes]
     )

@@ -1,3 +1,5 @@
+"""A warm start keeps what a model knows, and learns what is new."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +17,7 @@ MODELS = {
     "crnn": RECURRENT,
     "rnn": RECURRENT,
 }
+SLOW_MODELS = [pytest.param(name, marks=pytest.mark.slow) for name in ("crnn", "rnn")]
 
 
 def draw(themes, size, seed):
@@ -25,21 +28,23 @@ def draw(themes, size, seed):
     return Notes.from_phrases(notes, vocabulary_size=size, metadata=x)
 
 
-def refit(name, model, train, carry, **changes):
+def refit(name, model, train, vocabulary_map, **changes):
     settings = HYPERPARAMETERS[name](**MODELS[name] | changes)
-    return model.refit(train, train, settings, Runtime(), carry)[0]
+    return model.refit(train, train, settings, Runtime(), vocabulary_map)[0]
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=["tpm", "metrnn", *SLOW_MODELS])
 def earlier(request):
-    name, train = request.param, draw([0, 1, 2] * 60, 19, 0)
+    name = request.param
+    train = draw([0, 1, 2] * 60, 19, 0)
     settings = HYPERPARAMETERS[name](**MODELS[name])
     return name, model_class(name).fit(train, train, settings, Runtime())[0], train
 
 
 def test_a_warm_start_follows_words_and_values_to_their_new_places(earlier):
     name, model, train = earlier
-    words, columns = np.array([0, -1, *range(18, 0, -1)]), np.array([2, -1, 0, 1])
+    words = np.array([0, -1, *range(18, 0, -1)])
+    columns = np.array([2, -1, 0, 1])
     x = np.insert(train.metadata.toarray()[:, [2, 0, 1]], 1, 0, axis=1)
     moved = Notes.from_phrases(
         [[(20 - word,) for word in note] for note in train.words.reshape(-1, 20)],
@@ -47,29 +52,34 @@ def test_a_warm_start_follows_words_and_values_to_their_new_places(earlier):
         metadata=x,
     )
     warm = refit(name, model, moved, VocabularyMap(words, columns, np.zeros(len(train), bool)))
-    before, after = (
-        m.log_probabilities(n).perplexity() for m, n in ((model, train), (warm, moved))
-    )
+    before = model.log_probabilities(train).perplexity()
+    after = warm.log_probabilities(moved).perplexity()
     assert after < 1.03 * before
     if name != "rnn":
-        main = [m.topic_proportions(n) for m, n in ((model, train), (warm, moved))]
-        assert np.abs(main[0] - main[1]).mean() < 0.08
+        change = warm.topic_proportions(moved) - model.topic_proportions(train)
+        assert np.abs(change).mean() < 0.08
 
 
+@pytest.mark.slow
 def test_a_new_theme_wins_a_topic_and_the_old_ones_keep_theirs(earlier):
     name, model, _ = earlier
     train = draw([0, 1, 2] * 60 + [3] * 25, 25, 0)
-    carry = VocabularyMap(
-        np.array([*range(19), *[-1] * 6]), np.array([0, 1, 2, -1]), np.arange(205) >= 180
+    vocabulary_map = VocabularyMap(
+        words=np.array([*range(19), *[-1] * 6]),
+        metadata=np.array([0, 1, 2, -1]),
+        fresh=np.arange(205) >= 180,
     )
-    warm, valid = refit(name, model, train, carry), draw([0, 1, 2, 3], 25, 1)
+    warm = refit(name, model, train, vocabulary_map)
     if name != "tpm":
-        idle, themed = refit(name, model, train, carry, learning_rate=1e-9), draw([3] * 9, 25, 1)
-        start, end = (m.log_probabilities(themed).perplexity() for m in (idle, warm))
+        untrained = refit(name, model, train, vocabulary_map, learning_rate=1e-9)
+        themed = draw([3] * 9, 25, 1)
+        start = untrained.log_probabilities(themed).perplexity()
+        end = warm.log_probabilities(themed).perplexity()
         assert start < 1.25 * len(train.words) / train.word_counts()[19:].mean()
         assert end < 0.95 * start
     if name in ("tpm", "metrnn"):
-        topics = warm.topic_proportions(valid).argmax(axis=1)
+        one_of_each_theme = draw([0, 1, 2, 3], 25, 1)
+        topics = warm.topic_proportions(one_of_each_theme).argmax(axis=1)
         assert len(set(topics)) == 4
         assert (warm.word_weights()[topics].argmax(axis=1) - 1) // 6 == pytest.approx(range(4))
 

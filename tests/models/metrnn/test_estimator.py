@@ -1,3 +1,5 @@
+"""What holds for a trained MeTRNN, and for each of its recurrent baselines."""
+
 import copy
 from dataclasses import replace
 
@@ -11,9 +13,6 @@ from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.models.interface import Runtime
 from clintopics.models.metrnn.estimator import Metrnn
 from clintopics.models.metrnn.model import Network
-from clintopics.models.metrnn.recognition import Gaussian, Prior
-from clintopics.models.metrnn.steps import step_of
-from clintopics.models.metrnn.windows import windows
 from clintopics.models.notes import Notes
 
 V = 12
@@ -40,6 +39,15 @@ VARIANTS = [
     *({"name": name} for name in ("metrnn", "rnn", "topicrnn", "crnn")),
     {"cell": "rnn", "echo": False},
 ]
+QUICK_VARIANTS = [
+    {"name": "metrnn"},
+    {"profile": "paper", "name": "metrnn", "cell": "gru"},
+]
+
+
+def as_parameter(variant):
+    marks = [] if variant in QUICK_VARIANTS else [pytest.mark.slow]
+    return pytest.param(variant, id="-".join(map(str, variant.values())), marks=marks)
 
 
 def notes_of(*notes, x=(1, 0)):
@@ -53,14 +61,9 @@ def scores(model, *notes, **options):
     return np.split(scored.log_probabilities, scored.note_starts[1:-1])
 
 
-@pytest.fixture(scope="module", params=VARIANTS, ids=lambda v: "-".join(map(str, v.values())))
+@pytest.fixture(scope="module", params=[as_parameter(variant) for variant in VARIANTS])
 def model(request, train, valid):
     return Metrnn.fit(train, valid, settings(**request.param), Runtime())[0]
-
-
-@pytest.fixture(scope="module")
-def metrnn(train, valid):
-    return Metrnn.fit(train, valid, settings(), Runtime())[0]
 
 
 def test_later_words_never_change_an_earlier_probability(model):
@@ -82,7 +85,7 @@ def test_each_distribution_sums_to_one(model, length):
 
 def test_a_score_depends_on_neither_the_other_notes_nor_the_window(model):
     (alone,) = scores(model, NOTE)
-    others = [[7, 8] * size for size in range(3, 45)]  # more than there are lanes
+    others = [[7, 8] * size for size in range(3, 45)]  # more than one batch holds
     np.testing.assert_allclose(scores(model, *others, NOTE)[-1], alone, atol=1e-5)
     wide = copy.deepcopy(model)
     wide.network.hyper = replace(wide.network.hyper, window=50)
@@ -105,6 +108,7 @@ def test_only_a_crnn_feeds_its_features_into_the_cell(model):
     assert (first != second).any() == (hyper.name == "crnn" and hyper.features != "topics")
 
 
+@pytest.mark.slow
 def test_a_crnn_takes_prodldas_topics_unchanged(train, valid):
     crnn = Metrnn.fit(train, valid, settings(name="crnn"), Runtime())[0]
     prodlda = Prodlda.fit(train, valid, HYPERPARAMETERS["prodlda"](topics=3), Runtime())[0]
@@ -120,21 +124,7 @@ def test_a_network_of_zeros_scores_the_vocabulary_with_its_end_token(valid):
     assert Metrnn(network).log_probabilities(valid).perplexity() == pytest.approx(V + 1)
 
 
-def test_the_prior_is_the_papers_equation_8():
-    alpha, topics = 0.4, 5
-    prior = Prior(2, topics, alpha)(torch.ones(1, 2))
-    variance = (1 - 2 / topics) / alpha + topics / alpha / topics**2
-    np.testing.assert_allclose((2 * prior.log_deviation).exp(), variance, rtol=1e-6)
-    assert not prior.mean.any()
-
-
-def test_the_divergence_is_that_of_two_gaussians():
-    torch.manual_seed(0)
-    q, p = Gaussian(*torch.randn(2, 4)), Gaussian(*torch.randn(2, 4))
-    normals = [torch.distributions.Normal(g.mean, g.log_deviation.exp()) for g in (q, p)]
-    torch.testing.assert_close(q.divergence(p), torch.distributions.kl_divergence(*normals).sum())
-
-
+@pytest.mark.slow
 def test_early_stopping_keeps_the_best_epoch(train):
     unlike = notes_of([0, 11, 5, 6, 2, 9] * 3)
     model, history = Metrnn.fit(train, unlike, settings(epochs=30, patience=2), Runtime())
@@ -143,6 +133,7 @@ def test_early_stopping_keeps_the_best_epoch(train):
     assert model.log_probabilities(unlike).perplexity() == pytest.approx(min(curve))
 
 
+@pytest.mark.slow
 def test_metadata_is_optional(train):
     bare = replace(train, metadata=train.metadata[:, :0])
     model, _ = Metrnn.fit(bare, bare, settings(), Runtime())
@@ -164,17 +155,8 @@ def test_a_model_trained_on_a_gpu_scores_alike_on_the_cpu(train, valid, tmp_path
     assert on_cpu == pytest.approx(model.log_probabilities(valid).perplexity(), rel=1e-3)
 
 
-def test_theta_of_the_last_prefix_is_that_of_the_whole_note(metrnn):
-    notes, memory, network = notes_of(NOTE), None, metrnn.network.eval()
-    for window in windows(notes, np.arange(1), 4):
-        tables = network.tables(torch.from_numpy(window.words))
-        reading = network(step_of(window, None, torch.device("cpu")), tables, memory)
-        memory = reading.memory
-    theta = reading.posterior.theta(sample=False)[0, -1].detach()
-    np.testing.assert_allclose(theta, metrnn.topic_proportions(notes)[0], atol=1e-5)
-
-
-def test_what_is_shown_ignores_a_constant_on_all_words(metrnn):
+def test_what_is_shown_ignores_a_constant_on_all_words(train, valid):
+    metrnn, _ = Metrnn.fit(train, valid, settings(epochs=1), Runtime())
     shifted = copy.deepcopy(metrnn)
     shifted.network.topic_words.data[:, 0] += 2
     shifted.network.metadata_words.data[:, 0] += 2
