@@ -22,7 +22,7 @@ TOPIC_MODELS = {
     "tng": SAMPLED | {"unigram_prior": 100},  # or the bigrams of twelve words need no topics
     "prodlda": {"topics": 3, "epochs": 40},
 }
-MODELS = TOPIC_MODELS | dict.fromkeys(["metrnn", "rnn"], RECURRENT)
+MODELS = TOPIC_MODELS | dict.fromkeys(["metrnn", "metrnn on two threads", "rnn"], RECURRENT)
 QUICK_CASES = {"tpm", "lda", "metrnn"}
 
 
@@ -35,8 +35,9 @@ def marked(cases):
 
 
 def runtime_of(case, seed=0, **options):
-    """Two threads, except for ProdLDA, whose tiny steps would mostly wait for the other one."""
-    return Runtime(seed, threads=1 if case == "prodlda" else 2, **options)
+    """Most torch models get one thread, since their tiny steps would only wait for a second."""
+    threads = 1 if case in ("prodlda", "metrnn", "rnn") else 2
+    return Runtime(seed, threads=threads, **options)
 
 
 def fit(case, train, valid, seed=0, **options):
