@@ -2,7 +2,8 @@
 
     CLINTOPICS_DATA=... python benchmarks/extraction.py [tuning|held-out]
 
-A hash of each text puts it in one half. Rules are developed on the tuning half only.
+A hash of each text puts it in one half of its data set.
+Rules are developed on the tuning half only.
 """
 
 import gzip
@@ -17,8 +18,9 @@ from typing import Any
 from clintopics.schemas.settings import PhrasesSettings
 from clintopics.tasks.phrases.extractor import Extractor
 
-Row = dict[str, Any]
-Span = tuple[int, int]
+Example = dict[str, Any]  # a text with its annotations
+Mention = dict[str, Any]
+Span = tuple[int, int]  # start and end offsets
 
 HALVES = ("tuning", "held-out")
 MACCROBAT_TYPES = {
@@ -29,79 +31,117 @@ MACCROBAT_TYPES = {
     "Medication",
     "Therapeutic_procedure",
 }
+BC5CDR_GROUPS = ("disorder", "finding", "drug")  # it annotates only diseases and chemicals
 
 
-def extracted(name: str, half: str, extractor: Extractor) -> Iterator[tuple[Row, list[Row]]]:
-    with gzip.open(Path(os.environ["CLINTOPICS_DATA"], f"gold/{name}.jsonl.gz"), "rt") as file:
-        for row in map(json.loads, file):
-            if HALVES[hashlib.sha256(row["text"].encode()).digest()[0] % 2] == half:
-                yield row, extractor.extract(row["text"], row["text"]).mentions
+class Score:
+    """Collects hits and misses, and prints their precision, recall and F1."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.found_is_right: list[bool] = []  # an item for each thing that was found
+        self.gold_is_found: list[bool] = []  # an item for each thing that is annotated
+
+    def add_exact(self, gold: set[Span], mentions: list[Mention]) -> None:
+        """Adds a text in which a concept counts only if it has exactly an annotated span."""
+        found = {(mention["concept_start"], mention["concept_end"]) for mention in mentions}
+        self.found_is_right += [span in gold for span in found]
+        self.gold_is_found += [span in found for span in gold]
+
+    def add_overlapping(self, gold: set[Span], mentions: list[Mention]) -> None:
+        """Adds a text in which a mention counts if it overlaps an annotated span."""
+        found = [span_of(mention) for mention in mentions]
+        for span in found:
+            self.found_is_right.append(any(overlap(span, other) for other in gold))
+        for span in gold:
+            self.gold_is_found.append(any(overlap(span, other) for other in found))
+
+    def print(self) -> None:
+        """Prints one line."""
+        precision = sum(self.found_is_right) / len(self.found_is_right)
+        recall = sum(self.gold_is_found) / len(self.gold_is_found)
+        f1 = 2 * precision * recall / (precision + recall)
+        print(f"{self.name:20} F1 {f1:.3f}  precision {precision:.3f}  recall {recall:.3f}")
 
 
-def overlaps(first: Span, second: Span) -> bool:
+def extract_all(
+    name: str, half: str, extractor: Extractor
+) -> Iterator[tuple[Example, list[Mention]]]:
+    """Yields each example in one half of a data set, with the mentions found in its text."""
+    path = Path(os.environ["CLINTOPICS_DATA"], f"gold/{name}.jsonl.gz")
+    with gzip.open(path, "rt") as file:
+        for line in file:
+            example = json.loads(line)
+            text = example["text"]
+            first_byte = hashlib.sha256(text.encode()).digest()[0]
+            if HALVES[first_byte % 2] == half:
+                yield example, extractor.extract(text, text).mentions
+
+
+def span_of(item: dict[str, Any]) -> Span:
+    """Returns the span of a mention or an annotation."""
+    return item["start"], item["end"]
+
+
+def overlap(first: Span, second: Span) -> bool:
+    """Tells whether two spans share a character."""
     return first[0] < second[1] and second[0] < first[1]
 
 
-def report(name: str, precise: list[bool], recalled: list[bool]) -> None:
-    precision, recall = sum(precise) / len(precise), sum(recalled) / len(recalled)
-    f1 = 2 * precision * recall / (precision + recall)
-    print(f"{name:20} F1 {f1:.3f}  precision {precision:.3f}  recall {recall:.3f}")
+def score_maccrobat(half: str, extractor: Extractor) -> None:
+    """Scores the mentions in case reports, by overlap and exactly."""
+    overlapping = Score("MACCROBAT overlap")
+    exact = Score("MACCROBAT exact")
+    for example, mentions in extract_all("maccrobat", half, extractor):
+        gold = {span_of(span) for span in example["spans"] if span["type"] in MACCROBAT_TYPES}
+        overlapping.add_overlapping(gold, mentions)
+        exact.add_exact(gold, mentions)
+    overlapping.print()
+    exact.print()
 
 
-def exact(name: str, documents: list[tuple[set[Span], list[Row]]]) -> None:
-    precise, recalled = [], []
-    for gold, mentions in documents:
-        found = {(m["concept_start"], m["concept_end"]) for m in mentions}
-        precise += [span in gold for span in found]
-        recalled += [span in found for span in gold]
-    report(name, precise, recalled)
+def score_bc5cdr(half: str, extractor: Extractor) -> None:
+    """Scores the diseases and drugs in abstracts."""
+    exact = Score("BC5CDR exact")
+    for example, mentions in extract_all("bc5cdr", half, extractor):
+        gold = {span_of(span) for span in example["spans"]}
+        exact.add_exact(gold, [item for item in mentions if item["group"] in BC5CDR_GROUPS])
+    exact.print()
 
 
-def maccrobat(half: str, extractor: Extractor) -> None:
-    documents = [
-        ({(s["start"], s["end"]) for s in row["spans"] if s["type"] in MACCROBAT_TYPES}, mentions)
-        for row, mentions in extracted("maccrobat", half, extractor)
-    ]
-    precise, recalled = [], []
-    for gold, mentions in documents:
-        found = [(m["start"], m["end"]) for m in mentions]
-        precise += [any(overlaps(span, other) for other in gold) for span in found]
-        recalled += [any(overlaps(span, other) for other in found) for span in gold]
-    report("MACCROBAT overlap", precise, recalled)
-    exact("MACCROBAT exact", documents)
+def score_negation(half: str, extractor: Extractor) -> None:
+    """Scores negation on sentences with one annotated concept each.
+
+    A sentence counts only if a mention overlaps its concept. The share of those is printed too.
+    """
+    score = Score("Negation")
+    examples = 0
+    covered = 0
+    for example, mentions in extract_all("context", half, extractor):
+        examples += 1
+        overlapping = [item for item in mentions if overlap(span_of(item), span_of(example))]
+        if not overlapping:
+            continue
+        covered += 1
+        found_negated = any(mention["negated"] for mention in overlapping)
+        if found_negated:
+            score.found_is_right.append(example["negated"])
+        if example["negated"]:
+            score.gold_is_found.append(found_negated)
+    score.print()
+    print(f"{'':20} over {covered / examples:.1%} of {examples} rows")
 
 
-def bc5cdr(half: str, extractor: Extractor) -> None:
-    groups = ("disorder", "finding", "drug")
-    documents = [
-        (
-            {(span["start"], span["end"]) for span in row["spans"]},
-            [m for m in mentions if m["group"] in groups],
-        )
-        for row, mentions in extracted("bc5cdr", half, extractor)
-    ]
-    exact("BC5CDR exact", documents)
-
-
-def negation(half: str, extractor: Extractor) -> None:
-    rows, outcomes = 0, []
-    for row, mentions in extracted("context", half, extractor):
-        rows += 1
-        span = row["start"], row["end"]
-        if over := [m["negated"] for m in mentions if overlaps((m["start"], m["end"]), span)]:
-            outcomes.append((row["negated"], any(over)))
-    report(
-        "Negation",
-        [gold for gold, found in outcomes if found],
-        [found for gold, found in outcomes if gold],
-    )
-    print(f"{'':20} over {len(outcomes) / rows:.1%} of {rows} rows")
+def main(half: str) -> None:
+    """Prints all scores of one half."""
+    extractor = Extractor(PhrasesSettings())
+    score_maccrobat(half, extractor)
+    score_bc5cdr(half, extractor)
+    score_negation(half, extractor)
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1] if len(sys.argv) > 1 else "held-out"
-    if chosen not in HALVES or "CLINTOPICS_DATA" not in os.environ:
+    chosen_half = sys.argv[1] if len(sys.argv) > 1 else "held-out"
+    if chosen_half not in HALVES or "CLINTOPICS_DATA" not in os.environ:
         sys.exit(__doc__)
-    pipeline = Extractor(PhrasesSettings())
-    for score in (maccrobat, bc5cdr, negation):
-        score(chosen, pipeline)
+    main(chosen_half)

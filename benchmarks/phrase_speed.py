@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -25,31 +26,59 @@ from clintopics.tasks.text.placeholders import Placeholders
 NOTES = 600
 
 
-def main(python: str) -> None:
+class Timing(NamedTuple):
+    """What one extractor took, and what it found."""
+
+    setup_seconds: float
+    seconds: float
+    mentions: int
+
+
+def sample_notes() -> list[str]:
+    """Returns the same distinct notes of MTSamples each time."""
     table = pl.read_csv(Path(os.environ["CLINTOPICS_DATA"], "mtsamples/mtsamples.csv.gz"))
     distinct = table["transcription"].drop_nulls().unique(maintain_order=True)
-    texts = [text for text in distinct.sample(NOTES, seed=0) if text.strip()]
-    words = sum(len(text.split()) for text in texts)
+    return [text for text in distinct.sample(NOTES, seed=0) if text.strip()]
 
+
+def time_clintopics(texts: list[str]) -> Timing:
+    """Times our extractor, with the loading of the lexicon as part of its setup."""
     started = time.perf_counter()
     lexicon = load_lexicon(())
     print(f"lexicon of {len(lexicon.terms):,} terms: {time.perf_counter() - started:.2f} s")
-    extractor, placeholders = Extractor(PhrasesSettings()), Placeholders()
+    extractor = Extractor(PhrasesSettings())
+    placeholders = Placeholders()
     ready = time.perf_counter()
-    mentions = sum(len(extractor.extract(t, placeholders.blank(t)).mentions) for t in texts)
-    results = {"clintopics": (ready - started, time.perf_counter() - ready, mentions)}
+    mentions = 0
+    for text in texts:
+        mentions += len(extractor.extract(text, placeholders.blank(text)).mentions)
+    return Timing(ready - started, time.perf_counter() - ready, mentions)
 
+
+def time_medspacy(texts: list[str], python: str) -> Timing:
+    """Times medspaCy with our lexicon's terms, by running medspacy_peer.py in that interpreter."""
+    lexicon = load_lexicon(())
     terms = [(key, concept.group) for key, concept in (lexicon.terms | lexicon.capitals).items()]
+    peer = Path(__file__).with_name("medspacy_peer.py")
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as job:
         json.dump({"terms": terms, "texts": texts}, job)
         job.flush()
-        peer = [python, Path(__file__).with_name("medspacy_peer.py"), job.name]
-        results["medspaCy"] = json.loads(subprocess.check_output(peer))
-    for name, (setup, seconds, found) in results.items():
+        output = subprocess.check_output([python, peer, job.name])
+    return Timing(**json.loads(output))
+
+
+def main(python: str) -> None:
+    """Prints both speeds and their ratio. `python` is an interpreter that has medspaCy."""
+    texts = sample_notes()
+    words = sum(len(text.split()) for text in texts)
+    ours = time_clintopics(texts)
+    theirs = time_medspacy(texts, python)
+    for name, timing in {"clintopics": ours, "medspaCy": theirs}.items():
         print(
-            f"{name:11} ready in {setup:5.1f} s; {words / seconds:7,.0f} words/s; {found:,} found"
+            f"{name:11} ready in {timing.setup_seconds:5.1f} s; "
+            f"{words / timing.seconds:7,.0f} words/s; {timing.mentions:,} found"
         )
-    print(f"ratio {results['medspaCy'][1] / results['clintopics'][1]:.1f} over {words:,} words")
+    print(f"ratio {theirs.seconds / ours.seconds:.1f} over {words:,} words")
 
 
 if __name__ == "__main__":

@@ -1,87 +1,184 @@
-"""Abbreviations: those that a note defines, and those whose meaning depends on their company."""
+"""Reads abbreviations that a note defines, and those whose meaning depends on their neighbours.
+
+An abbreviation with only one meaning, such as "SOB", is simply a term of the lexicon.
+"""
 
 import warnings
+from dataclasses import dataclass
 
 from scispacy.abbreviation import AbbreviationDetector
 from spacy.language import Language
 from spacy.tokens import Doc
 
-from clintopics.tasks.phrases.concepts import Concept
-from clintopics.tasks.phrases.keys import term_key
 from clintopics.tasks.phrases.lexicon import Lexicon
-from clintopics.tasks.phrases.note import Note, Range, note_of
-from clintopics.tasks.phrases.rules import items, read_rules
+from clintopics.tasks.phrases.note import Match, Note, Span, note_of
+from clintopics.tasks.phrases.rules import read_rules, split_list
+from clintopics.tasks.phrases.terms import Concept, american_spelling, term_key
 
-_LONGEST_DEFINITION = 12
-_CUE_DISTANCE = 8
+_LONGEST_LONG_FORM = 12  # tokens
+_CUE_DISTANCE = 8  # tokens on either side of an ambiguous abbreviation
+_ITSELF = "it"  # stands for the abbreviation in a cue: "history of it"
 
 
-@Language.factory("clintopics_definitions")
 class DefinitionFinder:
-    """Runs scispaCy's detector, which is slow, only on the words before a bracketed candidate."""
+    """The step that fills `Note.definitions`, from text such as "atrial fibrillation (AF)".
+
+    scispaCy's detector decides which words an abbreviation stands for. It is slow, so it sees
+    only the words before a likely abbreviation in brackets.
+    """
+
+    FACTORY = "clintopics_definitions"
 
     def __init__(self, nlp: Language, name: str) -> None:
         self._detector = AbbreviationDetector(nlp)
 
     def __call__(self, doc: Doc) -> Doc:
+        """Records the first definition of each abbreviation."""
         note = note_of(doc)
-        tokens = note.tokens
         if "(" not in note.text:
             return doc
+        tokens = note.tokens
         for start, end in note.segments:
-            for i in range(start + 1, end - 2):
-                if tokens[i] == "(" and tokens[i + 2] == ")" and _may_be_short(tokens[i + 1]):
-                    first = i
-                    while first > max(start, i - _LONGEST_DEFINITION) and note.keys[first - 1]:
-                        first -= 1
-                    self._detect(doc, note, first, i)
+            for bracket in range(start + 1, end - 2):
+                if tokens[bracket] != "(" or tokens[bracket + 2] != ")":
+                    continue
+                short_form = tokens[bracket + 1]
+                if short_form in note.definitions or not _may_be_abbreviation(short_form):
+                    continue
+                long_form = self._find_long_form(doc, start, bracket)
+                if long_form:
+                    note.definitions[short_form] = long_form
         return doc
 
-    def _detect(self, doc: Doc, note: Note, first: int, bracket: int) -> None:
-        short = note.tokens[bracket + 1]
-        if first == bracket or short in note.definitions:
-            return
-        window = Doc(doc.vocab, words=note.tokens[first : bracket + 3])
+    def _find_long_form(self, doc: Doc, segment_start: int, bracket: int) -> Span | None:
+        """Finds the words before an opening bracket that the token after it abbreviates."""
+        note = note_of(doc)
+        earliest = max(segment_start, bracket - _LONGEST_LONG_FORM)
+        start = bracket
+        while start > earliest and note.keys[start - 1]:
+            start -= 1
+        if start == bracket:
+            return None
+
+        window = Doc(doc.vocab, words=note.tokens[start : bracket + 3])
+        short_form = window[-2:-1]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # spaCy's, when no long form is found
-            long_form, uses = self._detector.find(window[-2:-1], window)
-        if uses and len(long_form) > 0 and len(long_form.text) > len(short):
-            note.definitions[short] = (first + long_form.start, bracket)
+            long_form, uses = self._detector.find(short_form, window)
+        if uses and len(long_form) > 0 and len(long_form.text) > len(short_form.text):
+            return start + long_form.start, bracket
+        return None
 
 
-def _may_be_short(token: str) -> bool:
-    return 2 <= len(token) < 10 and token[0].isalpha() and sum(map(str.isupper, token)) >= 2
+Language.factory(DefinitionFinder.FACTORY, func=DefinitionFinder)
+
+
+def _may_be_abbreviation(token: str) -> bool:
+    capitals = sum(letter.isupper() for letter in token)
+    return 2 <= len(token) < 10 and token[0].isalpha() and capitals >= 2
+
+
+def apply_definitions(note: Note, matches: list[Match]) -> list[Match]:
+    """Returns the matches, with each abbreviation meaning what the note defines it to mean.
+
+    After "mitral insufficiency (MI)", "MI" is no myocardial infarction. After "computer aided
+    design (CAD)", whose long form is no concept, "CAD" is no concept either.
+    """
+    match_at = {position: match for match in matches for position in range(match.start, match.end)}
+
+    # Each defined abbreviation and its plural. A form that is itself defined wins over a plural.
+    defined = {
+        short_form: _concept_of_long_form(note, long_form, match_at)
+        for short_form, long_form in note.definitions.items()
+    }
+    plurals = {f"{short_form}s": concept for short_form, concept in defined.items()}
+    meanings = plurals | defined
+
+    kept = [
+        match for match in matches if match.length > 1 or note.tokens[match.start] not in meanings
+    ]
+    for start, end in note.segments:
+        for position in range(start, end):
+            concept = meanings.get(note.tokens[position])
+            if concept is None:
+                continue
+            inside_longer_term = position in match_at and match_at[position].length > 1
+            if not inside_longer_term:
+                kept.append(Match(position, position + 1, concept))
+    return sorted(kept, key=lambda match: match.start)
+
+
+def _concept_of_long_form(
+    note: Note, long_form: Span, match_at: dict[int, Match]
+) -> Concept | None:
+    """Returns the concept that a long form ends with, named with any words before it."""
+    start, end = long_form
+    last_match = match_at.get(end - 1)
+    if last_match is None:
+        return None
+    concept = last_match.concept
+    if last_match.start <= start:
+        return concept
+    leading_words = " ".join(note.tokens[start : last_match.start]).lower()
+    name = f"{american_spelling(leading_words)} {concept.name}"
+    return Concept(name, concept.concept_id, concept.group)
+
+
+@dataclass(frozen=True)
+class _Sense:
+    """One meaning of an ambiguous abbreviation."""
+
+    concept: Concept
+    cues: list[str]  # keys, with a space at either end so that only whole words are found
 
 
 class AmbiguousAbbreviations:
-    """Expands "MS" or "PT" only beside a cue, or in a note that also spells the sense out."""
+    """Chooses the sense of an abbreviation such as "MS" or "PT", by data/ambiguous.toml."""
 
     def __init__(self, lexicon: Lexicon) -> None:
         rules = read_rules("ambiguous")
-        self._ordinary = set(items(rules["also_words"]))
-        self.senses: dict[str, list[tuple[Concept, list[str]]]] = {
-            short: [
-                (lexicon.terms[term_key(name)], [f" {term_key(cue)} " for cue in items(cues)])
-                for name, cues in senses.items()
-            ]
-            for short, senses in rules["senses"].items()
-        }
+        self._also_words = set(split_list(rules["also_words"]))
+        self._senses: dict[str, list[_Sense]] = {}
+        for abbreviation, senses in rules["senses"].items():
+            self._senses[abbreviation] = []
+            for term, listed_cues in senses.items():
+                concept = lexicon.terms[term_key(term)]
+                cues = [f" {term_key(cue)} " for cue in split_list(listed_cues)]
+                self._senses[abbreviation].append(_Sense(concept, cues))
 
-    def resolve(self, note: Note, token: int, segment: Range, spelt: set[str]) -> Concept | None:
-        short = note.tokens[token]
-        start = max(segment[0], token - _CUE_DISTANCE)
-        end = min(segment[1], token + _CUE_DISTANCE + 1)
-        # In a cue, "it" stands for the abbreviation itself: "history of it".
-        keys = [*note.keys[start:token], "it", *note.keys[token + 1 : end]]
-        nearby = f" {' '.join(key or ',' for key in keys)} "
-        if short in self._ordinary and all(not t.islower() for t in note.tokens[start:end]):
-            # Among capitals "ALL" and "AS" are most likely words, so only adjacent cues count.
-            found = [
-                c
-                for c, cues in self.senses[short]
-                if any(" it " in q and q in nearby for q in cues)
-            ]
-        else:
-            found = [c for c, cues in self.senses[short] if any(cue in nearby for cue in cues)]
-            found = found or [c for c, _ in self.senses[short] if c.name in spelt]
-        return found[0] if found else None
+    def __contains__(self, token: str) -> bool:
+        """Tells whether the token, as written, is an ambiguous abbreviation."""
+        return token in self._senses
+
+    def resolve(
+        self, note: Note, position: int, segment: Span, names_in_note: set[str]
+    ) -> Concept | None:
+        """Returns what the abbreviation at this position means, or None if nothing tells.
+
+        That is its first sense with a cue nearby: "MS of the valve" is mitral stenosis. Failing
+        that, it is the first sense in `names_in_note`, the concepts that the note spells out.
+        """
+        abbreviation = note.tokens[position]
+        senses = self._senses[abbreviation]
+        segment_start, segment_end = segment
+        start = max(segment_start, position - _CUE_DISTANCE)
+        end = min(segment_end, position + _CUE_DISTANCE + 1)
+        keys = [*note.keys[start:position], _ITSELF, *note.keys[position + 1 : end]]
+        words = " ".join(key or "," for key in keys)
+        nearby = f" {words} "
+
+        # Among capitals, "ALL" and "AS" are most likely words. Only a cue that touches the
+        # abbreviation then counts, as in "RELAPSED ALL".
+        among_capitals = not any(token.islower() for token in note.tokens[start:end])
+        likely_word = among_capitals and abbreviation in self._also_words
+
+        for sense in senses:
+            for cue in sense.cues:
+                if cue in nearby and (not likely_word or f" {_ITSELF} " in cue):
+                    return sense.concept
+        if likely_word:
+            return None
+        for sense in senses:
+            if sense.concept.name in names_in_note:
+                return sense.concept
+        return None

@@ -1,56 +1,100 @@
-"""Reads the dose that follows a drug ("Cipro 500mg") or leads it ("500 mg of Cipro")."""
+"""Adds to a drug the dose that follows it ("Cipro 500mg") or leads it ("500 mg of Cipro")."""
 
 import re
 from bisect import bisect_left
 
-from clintopics.tasks.phrases.note import Note, Range
-from clintopics.tasks.phrases.rules import items, read_rules
+from clintopics.tasks.phrases.note import Mention, Note, Span
+from clintopics.tasks.phrases.rules import read_rules, split_list
 
 _RULES = read_rules("grammar")["doses"]
-_UNITS = {written: unit for unit, listing in _RULES["units"].items() for written in items(listing)}
+_UNIT_BY_SPELLING = {
+    spelling: unit for unit, listing in _RULES["units"].items() for spelling in split_list(listing)
+}
+_LONGEST_LEADING_DOSE = 7  # tokens
+
 _SPACE = r"[ \t\r\n\xa0]{0,3}"
-_NUMBER = r"(?:\d{1,3}(?:,\d{3})+|\d*\.\d+|\d+)"
+_NUMBER = r"(?:\d{1,3}(?:,\d{3})+|\d*\.\d+|\d+)"  # 1,000 or 2.5 or 81
+_UNIT = "|".join(map(re.escape, sorted(_UNIT_BY_SPELLING, key=len, reverse=True)))
+_FORM = "|".join(split_list(_RULES["forms"]))
 _DOSE = (
-    rf"(?P<amount>{_NUMBER}(?:[/-]{_NUMBER})?){_SPACE}-?"
-    rf"(?P<unit>{'|'.join(map(re.escape, sorted(_UNITS, key=len, reverse=True)))})(?![^\W_])"
-    # Per litre or decilitre is a laboratory result.
-    rf"(?!{_SPACE}(?:/|per){_SPACE}[dm]?l\b|%)(?P<rate>/(?:kg|m2))?"
+    rf"(?P<amount>{_NUMBER}(?:[/-]{_NUMBER})?)"  # 500 or 5/325 or 1-2
+    rf"{_SPACE}-?"
+    rf"(?P<unit>{_UNIT})(?![^\W_])"  # a whole word
+    rf"(?!{_SPACE}(?:/|per){_SPACE}[dm]?l\b|%)"  # per litre or decilitre is a laboratory result
+    r"(?P<rate>/(?:kg|m2))?"
 )
-_AFTER = re.compile(
-    rf"(?:{_SPACE}(?:{'|'.join(items(_RULES['forms']))})\b){{0,2}}"
-    rf"(?P<mark>[,:](?= ))?{_SPACE}{_DOSE}",
+_FOLLOWING_DOSE = re.compile(
+    rf"(?:{_SPACE}(?:{_FORM})\b){{0,2}}"  # "XL tablets"
+    r"(?P<punctuation>[,:](?= ))?"
+    rf"{_SPACE}{_DOSE}",
     re.IGNORECASE,
 )
-_BEFORE = re.compile(rf"(?<![\w.,/-]){_DOSE}{_SPACE}(?:of{_SPACE})?\Z", re.IGNORECASE)
+_LEADING_DOSE = re.compile(rf"(?<![\w.,/-]){_DOSE}{_SPACE}(?:of{_SPACE})?\Z", re.IGNORECASE)
 
 
-def find_dose(
-    note: Note, phrase: Range, room: Range, *, contested: bool
-) -> tuple[str, Range] | None:
-    """The normalised dose, and the phrase's tokens with it; never beyond `room`.
+def add_doses(note: Note, mentions: list[Mention], segment: Span) -> None:
+    """Extends each drug among a segment's mentions by its dose, if it has one.
 
-    `contested` says that another drug starts where the room ends.
+    A dose is looked for only in the tokens between the drug and the mentions beside it.
     """
-    start, end = phrase
-    before = _BEFORE.search(note.text, note.starts[max(room[0], start - 7)], note.starts[start])
-    if after := _AFTER.match(note.text, note.ends[end - 1], note.ends[room[1] - 1]):
-        last = bisect_left(note.ends, after.end()) + 1
-        leads_next = contested and (last == room[1] or note.keys[last] == "of")
-        # "1 g vancomycin 2 g cefepime" and "aspirin, 500 mg of Cipro" give it to the next drug.
-        doubtful = (before or leads_next) if after["mark"] else (before and leads_next)
-        if not doubtful:
-            return _normalised(after), (start, last)
-    if before:
-        return _normalised(before), (bisect_left(note.ends, before.start() + 1), end)
-    return None
+    segment_start, segment_end = segment
+    for number, mention in enumerate(mentions):
+        if mention.core.concept.group != "drug":
+            continue
+        if mention.core.end != mention.end:  # "digoxin level" has no dose
+            continue
+        start = mentions[number - 1].end if number > 0 else segment_start
+        if number + 1 < len(mentions):
+            following = mentions[number + 1]
+            drug_follows = following.group == "drug"
+            _add_dose(note, mention, (start, following.start), drug_follows=drug_follows)
+        else:
+            _add_dose(note, mention, (start, segment_end), drug_follows=False)
 
 
-def _normalised(dose: re.Match[str]) -> str:
-    amount = re.sub(_NUMBER, _plain_number, dose["amount"])
-    unit = _UNITS.get(dose["unit"].lower(), dose["unit"].lower())
-    return f"{amount}{'' if unit == '%' else ' '}{unit}{(dose['rate'] or '').lower()}"
+def _add_dose(note: Note, drug: Mention, bounds: Span, *, drug_follows: bool) -> None:
+    """Extends a drug by the dose that follows it, or else by the one that leads it.
+
+    A dose that follows may belong to the next drug. It is passed over if two of three signs say
+    so: this drug already has a leading dose; a comma or colon stands before the dose; the dose
+    leads straight to another drug. `drug_follows` says that a drug starts where the bounds end.
+
+        "aspirin 81 mg warfarin 5 mg"     one sign, so 81 mg is aspirin's
+        "1 g vancomycin 2 g cefepime"     two signs, so 2 g is not vancomycin's
+        "aspirin, 500 mg of Cipro"        two signs, so 500 mg is not aspirin's
+    """
+    start, end = bounds
+    starts = note.start_offsets
+    ends = note.end_offsets
+    earliest = max(start, drug.start - _LONGEST_LEADING_DOSE)
+    leading = _LEADING_DOSE.search(note.text, starts[earliest], starts[drug.start])
+    following = _FOLLOWING_DOSE.match(note.text, ends[drug.end - 1], ends[end - 1])
+
+    if following:
+        dose_end = bisect_left(ends, following.end()) + 1
+        leads_next_drug = drug_follows and (dose_end == end or note.keys[dose_end] == "of")
+        signs = [leading is not None, following["punctuation"] is not None, leads_next_drug]
+        if sum(signs) < 2:
+            drug.end = dose_end
+            drug.phrase += f" {_normalise_dose(following)}"
+            return
+    if leading:
+        drug.start = bisect_left(ends, leading.start() + 1)
+        drug.phrase += f" {_normalise_dose(leading)}"
 
 
-def _plain_number(number: re.Match[str]) -> str:
+def _normalise_dose(dose: re.Match[str]) -> str:
+    """Writes a dose in one way: "1,000.0 Milligrams" becomes "1000 mg"."""
+    amount = re.sub(_NUMBER, _normalise_number, dose["amount"])
+    spelling = dose["unit"].lower()
+    unit = _UNIT_BY_SPELLING.get(spelling, spelling)
+    space = "" if unit == "%" else " "
+    rate = (dose["rate"] or "").lower()
+    return f"{amount}{space}{unit}{rate}"
+
+
+def _normalise_number(number: re.Match[str]) -> str:
     whole, _, fraction = number[0].replace(",", "").partition(".")
-    return f"{whole or 0}.{fraction.rstrip('0')}".rstrip(".")
+    whole = whole or "0"
+    fraction = fraction.rstrip("0")
+    return f"{whole}.{fraction}" if fraction else whole

@@ -1,4 +1,17 @@
-"""The spaCy pipeline that finds a note's mentions."""
+"""Finds the mentions and sections of one note, with a spaCy pipeline.
+
+Take "PLAN: No rash on the R arm. Cipro 500mg." After tokenizer.py has cut it into tokens, the
+steps are:
+
+    segments.py       the section `plan`, and its two sentences
+    abbreviations.py  the abbreviations that the note itself defines; here there are none
+    user_model.py     the entities of the user's own pipeline, if `phrases.model` names one
+    matcher.py        the concepts "rash", "arm" and "ciprofloxacin"
+    grammar.py        the phrases "rash", "right arm" and "ciprofloxacin 500 mg"
+    context.py        "rash" is negated
+
+Each step adds what it finds to the `Note` of note.py.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,64 +20,87 @@ import spacy
 
 from clintopics.schemas.settings import CONTEXTS, PhrasesSettings
 from clintopics.tasks.phrases.abbreviations import DefinitionFinder
-from clintopics.tasks.phrases.context import ContextMarker, mention_sections
+from clintopics.tasks.phrases.context import ContextMarker
 from clintopics.tasks.phrases.grammar import PhraseBuilder
 from clintopics.tasks.phrases.matcher import ConceptMatcher
+from clintopics.tasks.phrases.note import Mention, Note, attach_note
 from clintopics.tasks.phrases.segments import Segmenter
-from clintopics.tasks.phrases.tokenizer import attach_note, clinical_tokenizer, tokenizable
+from clintopics.tasks.phrases.tokenizer import break_long_runs, clinical_tokenizer, make_note
 from clintopics.tasks.phrases.user_model import EntityFinder
-
-# Importing a component registers its factory with spaCy.
-COMPONENTS = {
-    "clintopics_segments": Segmenter,
-    "clintopics_definitions": DefinitionFinder,
-    "clintopics_entities": EntityFinder,
-    "clintopics_concepts": ConceptMatcher,
-    "clintopics_phrases": PhraseBuilder,
-    "clintopics_context": ContextMarker,
-}
 
 
 @dataclass(frozen=True)
 class Extraction:
-    mentions: list[dict[str, Any]]  # rows of `mentions`, without the note's id
-    sections: list[tuple[int, int, str]]  # character offsets and name
+    """What was found in one note. All offsets count the characters of the note as written."""
+
+    mentions: list[dict[str, Any]]  # rows of the table `mentions`, without the note's id
+    sections: list[tuple[int, int, str]]  # each one's start offset, end offset and name
 
 
 class Extractor:
+    """Finds mentions and sections in notes.
+
+    Building one loads the lexicon, so keep it for many notes. Use it from one thread at a time.
+
+    >>> text = "Denies SOB."
+    >>> (mention,) = Extractor(PhrasesSettings()).extract(text, text).mentions
+    >>> mention["phrase"], mention["negated"]
+    ('shortness of breath', True)
+    """
+
     def __init__(self, settings: PhrasesSettings) -> None:
-        self._nlp = spacy.blank("en")
-        self._nlp.tokenizer = clinical_tokenizer(self._nlp)
-        configs: dict[str, dict[str, Any]] = {
-            "clintopics_entities": {"model": settings.model},
-            "clintopics_concepts": {"lexicons": settings.lexicons},
-        }
-        for name in COMPONENTS:
-            if name != "clintopics_entities" or settings.model:
-                self._nlp.add_pipe(name, config=configs.get(name, {}))
+        nlp = spacy.blank("en")
+        nlp.tokenizer = clinical_tokenizer(nlp)
+        nlp.add_pipe(Segmenter.FACTORY)
+        nlp.add_pipe(DefinitionFinder.FACTORY)
+        if settings.model:
+            nlp.add_pipe(EntityFinder.FACTORY, config={"model": settings.model})
+        nlp.add_pipe(ConceptMatcher.FACTORY, config={"lexicons": settings.lexicons})
+        nlp.add_pipe(PhraseBuilder.FACTORY)
+        nlp.add_pipe(ContextMarker.FACTORY)
+        self._nlp = nlp
 
     def extract(self, text: str, blanked: str) -> Extraction:
-        """`blanked` is the text with its placeholders covered by BLANK."""
-        readable = tokenizable(blanked)
-        doc = self._nlp.tokenizer(readable)
-        note = attach_note(doc, readable)
+        """Finds the mentions and sections of one note.
+
+        `text` is the note as written, from which the mentions are quoted. `blanked` is what is
+        searched: the same text with each character of its placeholders replaced by BLANK, as
+        `Placeholders.blank` gives it.
+        """
+        searched = break_long_runs(blanked)
+        doc = self._nlp.tokenizer(searched)
+        note = make_note(doc, searched)
+        attach_note(doc, note)
         self._nlp(doc)
-        starts, ends = note.starts, note.ends
         mentions = [
-            {
-                "start": starts[mention.start],
-                "end": ends[mention.end - 1],
-                "text": text[starts[mention.start] : ends[mention.end - 1]],
-                "phrase": mention.phrase,
-                "concept_start": starts[mention.core.start],
-                "concept_end": ends[mention.core.end - 1],
-                "concept_id": mention.core.concept.concept_id,
-                "group": mention.core.concept.group,
-                "section": section,
-                **{context: context in mention.contexts for context in CONTEXTS},
-            }
-            for mention, section in zip(note.mentions, mention_sections(note), strict=True)
+            _mention_row(text, note, mention, section)
+            for mention, section in zip(note.mentions, note.mention_sections(), strict=True)
         ]
-        edges = [*(starts[first] for first, _ in note.sections), len(text)]
-        sections = [(edges[n], edges[n + 1], name) for n, (_, name) in enumerate(note.sections)]
-        return Extraction(mentions, sections)
+        return Extraction(mentions, _section_offsets(note))
+
+
+def _mention_row(text: str, note: Note, mention: Mention, section: str | None) -> dict[str, Any]:
+    start = note.start_offsets[mention.start]
+    end = note.end_offsets[mention.end - 1]
+    core = mention.core
+    row: dict[str, Any] = {
+        "start": start,
+        "end": end,
+        "text": text[start:end],
+        "phrase": mention.phrase,
+        "concept_start": note.start_offsets[core.start],
+        "concept_end": note.end_offsets[core.end - 1],
+        "concept_id": core.concept.concept_id,
+        "group": core.concept.group,
+        "section": section,
+    }
+    for context in CONTEXTS:
+        row[context] = context in mention.contexts
+    return row
+
+
+def _section_offsets(note: Note) -> list[tuple[int, int, str]]:
+    """Gives each section its offsets. It runs from its heading to the next heading."""
+    edges = [note.start_offsets[position] for position, _ in note.sections]
+    edges.append(len(note.text))
+    return [(edges[i], edges[i + 1], name) for i, (_, name) in enumerate(note.sections)]

@@ -1,4 +1,16 @@
-"""Grows concepts into phrases: side and site, qualifiers, head words and doses."""
+"""Grows matches into mentions, by the word lists of data/grammar.toml.
+
+An English noun phrase ends with its main word, so a mention is read from its last word leftwards.
+That word is a match, or a *head word*: a general noun such as "repair" or "level", which is a
+mention only after a site or a concept. To its left may stand:
+
+    a qualifier         "chronic", "left"      "chronic cough"
+    a site adjective    "hepatic", "lumbar"    "hepatic function"
+    another match       "knee"                 "left knee effusion"
+
+Qualifiers and site adjectives are together called *modifiers*. Afterwards a mention takes in a site
+that follows it ("cellulitis of the right foot"), and a drug takes in its dose.
+"""
 
 import re
 
@@ -6,164 +18,215 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from clintopics.schemas.tables import BLANK
-from clintopics.tasks.phrases.concepts import Concept
-from clintopics.tasks.phrases.doses import find_dose
-from clintopics.tasks.phrases.keys import term_key
-from clintopics.tasks.phrases.note import Match, Mention, Note, Range, note_of
-from clintopics.tasks.phrases.rules import DATA, items, read_rules
+from clintopics.tasks.phrases.doses import add_doses
+from clintopics.tasks.phrases.note import Match, Mention, Note, Span, note_of
+from clintopics.tasks.phrases.rules import DATA, read_rules, split_list
+from clintopics.tasks.phrases.terms import Concept, term_key
 
-_LONGEST_PHRASE = 8  # tokens, without a dose or an "of"
-_NO_SIDE = re.compile(r"(?:(?<![\w/.:-])1?\d(?:\.\d+)? ?L|\b[BLR] ?[/<>] ?[LR])\Z")  # 4 L, B/L, R>L
+_LONGEST_PHRASE = 8  # tokens, without a dose or a site after "of"
+_SIDES = ("left", "right")
+# Text that ends with an L or R that is no side: "4 L", "B/L", "R>L".
+_NOT_A_SIDE = re.compile(r"(?:(?<![\w/.:-])1?\d(?:\.\d+)? ?L|\b[BLR] ?[/<>] ?[LR])\Z")
 
 
-@Language.factory("clintopics_phrases")
 class PhraseBuilder:
-    """Reads each segment from the right, as the last word of an English noun phrase heads it."""
+    """The step that fills `Note.mentions`."""
+
+    FACTORY = "clintopics_phrases"
 
     def __init__(self, nlp: Language, name: str) -> None:
         rules = read_rules("grammar")
-        ordinary = set(items(read_rules("ordinary")["adjectives"]))
-        derived = (DATA / "adjectives.txt").read_text(encoding="utf-8").splitlines()
-        sites = [word for word in derived if word not in ordinary and not word.startswith("#")]
-        self._sites = {term_key(word): word for word in [*sites, *items(rules["sites"])]}
-        self._modifiers = self._sites | {
-            term_key(word): word for word in items(rules["qualifiers"])
-        }
-        self._modifiers |= {f"non{key}": f"non{word}" for key, word in self._modifiers.items()}
-        self._spellings: dict[str, str] = rules["short_modifiers"]
-        self._heads = {
+        sites = _by_key([*_derived_adjectives(), *split_list(rules["sites"])])
+        modifiers = sites | _by_key(split_list(rules["qualifiers"]))
+        denied_modifiers = {f"non{key}": f"non{word}" for key, word in modifiers.items()}
+
+        self._site_adjectives = set(sites)
+        self._modifiers = modifiers | denied_modifiers
+        self._short_modifiers: dict[str, str] = rules["short_modifiers"]
+        self._ordinals = set(split_list(rules["ordinals"]))
+        self._measures = set(split_list(rules["measures"]))
+        self._specimens = set(split_list(rules["specimens"]))
+        self._head_words = {
             term_key(word): Concept(word, None, group)
-            for group, words in rules["heads"].items()
-            for word in items(words)
+            for group, listing in rules["heads"].items()
+            for word in split_list(listing)
         }
-        self._ordinals, self._measures, self._specimens = (
-            set(items(rules[name])) for name in ("ordinals", "measures", "specimens")
-        )
-        self._takes = {group: set(items(groups)) for group, groups in rules["compounds"].items()}
+        self._groups_allowed_before = {
+            group: set(split_list(listing)) for group, listing in rules["compounds"].items()
+        }
 
     def __call__(self, doc: Doc) -> Doc:
+        """Builds the mentions of each segment."""
         note = note_of(doc)
-        ending_at = {match.end: match for match in note.matches}
+        match_ending_at = {match.end: match for match in note.matches}
         for segment in note.segments:
-            mentions = self._join_sites(note, self._noun_phrases(note, segment, ending_at))
-            _add_doses(note, mentions, segment)
+            mentions = self._noun_phrases(note, segment, match_ending_at)
+            mentions = _join_sites(note, mentions)
+            add_doses(note, mentions, segment)
             note.mentions += mentions
         return doc
 
     def _noun_phrases(
-        self, note: Note, segment: Range, ending_at: dict[int, Match]
+        self, note: Note, segment: Span, match_ending_at: dict[int, Match]
     ) -> list[Mention]:
+        """Reads a segment from the right, and grows a mention from each match or head word."""
+        segment_start, segment_end = segment
         mentions = []
-        first, end = segment
-        while end > first:
-            if end not in ending_at and note.keys[end - 1] not in self._heads:
+        end = segment_end
+        while end > segment_start:
+            key = note.keys[end - 1]
+            if end not in match_ending_at and key not in self._head_words:
                 end -= 1
                 continue
-            mention = None
-            after = note.keys[end] if end < segment[1] else ""
-            if after == "like" and note.gap(end) == "-":
-                end = ending_at[end].start if end in ending_at else end - 1  # "flu-like" is no flu
+
+            match = match_ending_at.get(end)
+            next_key = note.keys[end] if end < segment_end else ""
+            if next_key == "like" and note.gap_before(end) == "-":  # "flu-like" is no flu
+                end = match.start if match else end - 1
                 continue
-            if after == "post" and note.keys[end - 1] == "status" and end not in ending_at:
+            if match is None and key == "status" and next_key == "post":  # a cue, not a status
                 end -= 1
                 continue
-            if match := ending_at.get(end):
-                mention = self._grow(note, match, first, ending_at, bare_head=False)
-            elif head := self._heads.get(note.keys[end - 1]):
-                mention = self._grow(
-                    note, Match(end - 1, end, head), first, ending_at, bare_head=True
-                )
+
+            core = match or Match(end - 1, end, self._head_words[key])
+            mention = self._grow(note, core, segment_start, match_ending_at, is_head_word=not match)
             if mention:
                 mentions.append(mention)
-            end = mention.start if mention else end - 1
-        return mentions[::-1]
+                end = mention.start
+            else:
+                end -= 1
+        mentions.reverse()
+        return mentions
 
     def _grow(
-        self, note: Note, core: Match, first: int, ending_at: dict[int, Match], *, bare_head: bool
+        self,
+        note: Note,
+        core: Match,
+        segment_start: int,
+        match_ending_at: dict[int, Match],
+        *,
+        is_head_word: bool,
     ) -> Mention | None:
-        """A head word ("repair", "level") is a mention only after a site or another concept."""
-        words, start, end = [core.concept.name], core.start, core.end
+        """Extends a match or head word leftwards, for as long as the words there belong to it.
+
+        Returns None for a head word that meets nothing specific, as in "the procedure".
+        """
+        start = core.start
+        end = core.end
         group = core.concept.group
-        specific = not bare_head
-        if bare_head and core.concept.name in self._measures:
-            measured = ending_at.get(start)
-            if not measured or measured.concept.group == "anatomy":
+        words = [core.concept.name]  # from right to left
+        is_specific = not is_head_word
+
+        if is_head_word and core.concept.name in self._measures:
+            measured = match_ending_at.get(start)
+            if measured is None or measured.concept.group == "anatomy":
                 return None
-        while start > first and end - start < _LONGEST_PHRASE and BLANK not in note.gap(start):
+
+        while start > segment_start and end - start < _LONGEST_PHRASE:
+            if note.follows_placeholder(start):
+                break
             key = note.keys[start - 1]
-            before = ending_at.get(start)
-            if before and (not specific or before.concept.group in self._takes[group]):
-                words.append(before.concept.name)
-                start = before.start
-                if not specific:
-                    core = _with_head(before, core)
-                specific = True
-            elif before and (before.end - before.start > 1 or key not in self._modifiers):
+
+            # Another match joins the phrase, or ends it unless it can be read as a modifier.
+            match = match_ending_at.get(start)
+            if match:
+                if not is_specific or match.concept.group in self._groups_allowed_before[group]:
+                    words.append(match.concept.name)
+                    start = match.start
+                    if not is_specific:
+                        core = _core_with_head_word(match, core)
+                        is_specific = True
+                    continue
+                if match.length > 1 or key not in self._modifiers:
+                    break
+
+            modifier = self._modifiers.get(key) or self._expand_short_modifier(note, start - 1)
+            if not modifier or not self._may_modify(modifier, words[-1], group, is_head_word):
                 break
-            elif word := self._modifiers.get(key) or self._spelt_out(note, start - 1):
-                if group == "drug" and not bare_head:
-                    break  # "oral" and "daily" would only scatter a drug over many phrases
-                if word in self._ordinals and (
-                    group != "anatomy" or words[-1] in ("left", "right")
-                ):
-                    break
-                if word in self._specimens and group == "disorder" and not bare_head:
-                    break
+            start -= 1
+            if start > segment_start and _follows_non(note, start):
+                modifier = f"non{modifier}"  # it denies the modifier, and not the concept
                 start -= 1
-                if start > first and note.keys[start - 1] == "non" and BLANK not in note.gap(start):
-                    word, start = f"non{word}", start - 1  # denies the modifier, not the concept
-                words.append(word)
-                if not specific and (key in self._sites or group == "anatomy"):
-                    core, specific = Match(start, core.end, core.concept), True
-            else:
-                break
-        phrase = " ".join(word for word in reversed(words) if word != "sided")
-        return Mention(start, end, phrase, core) if specific else None
+            words.append(modifier)
+            if not is_specific and (key in self._site_adjectives or group == "anatomy"):
+                core = Match(start, end, core.concept)
+                is_specific = True
 
-    def _spelt_out(self, note: Note, token: int) -> str | None:
-        word, start = self._spellings.get(note.tokens[token]), note.starts[token]
-        if word in ("left", "right") and _NO_SIDE.search(note.text, max(0, start - 8), start + 1):
+        if not is_specific:
             return None
-        return word
+        words.reverse()
+        phrase = " ".join([word for word in words if word != "sided"])  # "left-sided" is "left"
+        return Mention(start, end, phrase, core)
 
-    @staticmethod
-    def _join_sites(note: Note, mentions: list[Mention]) -> list[Mention]:
-        """Makes one phrase of "cellulitis of the right foot"."""
-        joined: list[Mention] = []
-        for mention in mentions:
-            last = joined[-1] if joined else None
-            if (
-                last
-                and mention.core.concept.group == "anatomy"
-                and last.core.concept.group in ("disorder", "finding", "procedure")
-                and last.end == last.core.end
-                and note.keys[last.end : mention.start] in (["of"], ["of", "the"])
-                and BLANK not in note.text[note.ends[last.end - 1] : note.starts[mention.start]]
-            ):
-                last.end, last.phrase = mention.end, f"{last.phrase} of {mention.phrase}"
-            else:
-                joined.append(mention)
-        return joined
+    def _may_modify(self, modifier: str, next_word: str, group: str, is_head_word: bool) -> bool:
+        """Tells whether a modifier may join a phrase of this group that starts with `next_word`."""
+        if group == "drug" and not is_head_word:
+            return False  # "oral" and "topical" would only scatter a drug over many phrases
+        if modifier in self._ordinals and (group != "anatomy" or next_word in _SIDES):
+            return False  # "left second toe", but not "second left deltoid" or "first seizure"
+        if modifier in self._specimens and group == "disorder":
+            return is_head_word  # "blood loss", but not "urine diabetes"
+        return True
 
-
-def _with_head(before: Match, head: Match) -> Match:
-    """In "hernia repair" the two words are the concept; in "digoxin level", the drug is."""
-    if before.concept.group in ("drug", "disorder") and head.concept.group in (
-        "finding",
-        "procedure",
-    ):
-        return before
-    return Match(before.start, head.end, head.concept)
+    def _expand_short_modifier(self, note: Note, position: int) -> str | None:
+        """Spells out a token such as "R" or "4th". Returns None for any other token."""
+        modifier = self._short_modifiers.get(note.tokens[position])
+        if modifier in _SIDES:
+            offset = note.start_offsets[position]
+            if _NOT_A_SIDE.search(note.text, max(0, offset - 8), offset + 1):
+                return None
+        return modifier
 
 
-def _add_doses(note: Note, mentions: list[Mention], segment: Range) -> None:
-    for number, mention in enumerate(mentions):
-        if mention.core.concept.group != "drug" or mention.core.end != mention.end:
-            continue
-        first = mentions[number - 1].end if number else segment[0]
-        following = mentions[number + 1] if number + 1 < len(mentions) else None
-        room = first, following.start if following else segment[1]
-        contested = following is not None and following.core.concept.group == "drug"
-        if found := find_dose(note, (mention.start, mention.end), room, contested=contested):
-            dose, (mention.start, mention.end) = found
-            mention.phrase += f" {dose}"
+Language.factory(PhraseBuilder.FACTORY, func=PhraseBuilder)
+
+
+def _derived_adjectives() -> list[str]:
+    """Reads the site adjectives that scripts/build_lexicon.py derived from the vocabularies."""
+    ordinary = set(split_list(read_rules("ordinary")["adjectives"]))
+    lines = (DATA / "adjectives.txt").read_text(encoding="utf-8").splitlines()
+    return [word for word in lines if not word.startswith("#") and word not in ordinary]
+
+
+def _by_key(words: list[str]) -> dict[str, str]:
+    return {term_key(word): word for word in words}
+
+
+def _follows_non(note: Note, position: int) -> bool:
+    return note.keys[position - 1] == "non" and not note.follows_placeholder(position)
+
+
+def _core_with_head_word(match: Match, head_word: Match) -> Match:
+    """Decides what names the concept when a match stands before a head word.
+
+    In "digoxin level" it is the drug alone, and likewise a disorder before a finding or a
+    procedure. Otherwise it is both together, in the head word's group, as in "knee repair".
+    """
+    is_drug_or_disorder = match.concept.group in ("drug", "disorder")
+    if is_drug_or_disorder and head_word.concept.group in ("finding", "procedure"):
+        return match
+    return Match(match.start, head_word.end, head_word.concept)
+
+
+def _join_sites(note: Note, mentions: list[Mention]) -> list[Mention]:
+    """Makes one mention of two such as "cellulitis" and "right foot", if "of" links them."""
+    joined: list[Mention] = []
+    for mention in mentions:
+        if joined and _is_site_of(note, mention, joined[-1]):
+            previous = joined[-1]
+            previous.end = mention.end
+            previous.phrase = f"{previous.phrase} of {mention.phrase}"
+        else:
+            joined.append(mention)
+    return joined
+
+
+def _is_site_of(note: Note, site: Mention, previous: Mention) -> bool:
+    if site.group != "anatomy" or previous.group not in ("disorder", "finding", "procedure"):
+        return False
+    if previous.end != previous.core.end:  # it already ends with a site or a head word
+        return False
+    if note.keys[previous.end : site.start] not in (["of"], ["of", "the"]):
+        return False
+    between = note.text[note.end_offsets[previous.end - 1] : note.start_offsets[site.start]]
+    return BLANK not in between

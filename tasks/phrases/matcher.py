@@ -1,4 +1,16 @@
-"""Finds concepts: the lexicon's longest terms, then abbreviations, entities and suffixes."""
+"""Finds the concepts in a note.
+
+At each token, the first of these that applies makes a match:
+
+1. the lexicon's longest term of several tokens: "shortness of breath"
+2. a term that matches only in capitals: "MI"
+3. a term of one token: "cough"
+4. an ambiguous abbreviation, if its neighbours or the rest of the note tell its sense: "MS"
+5. an unlisted word with a medical suffix: "zygomaticoplasty"
+
+The entities of the user's pipeline are then merged in, and the note's own definitions of
+abbreviations overrule all else.
+"""
 
 import re
 from functools import lru_cache
@@ -6,151 +18,194 @@ from functools import lru_cache
 from spacy.language import Language
 from spacy.tokens import Doc
 
-from clintopics.schemas.tables import BLANK
-from clintopics.tasks.phrases.abbreviations import AmbiguousAbbreviations
-from clintopics.tasks.phrases.concepts import Concept
-from clintopics.tasks.phrases.keys import american, term_key, token_key
+from clintopics.tasks.phrases.abbreviations import AmbiguousAbbreviations, apply_definitions
 from clintopics.tasks.phrases.lexicon import load_lexicon
-from clintopics.tasks.phrases.note import Match, Note, Range, note_of
-from clintopics.tasks.phrases.rules import items, read_rules
+from clintopics.tasks.phrases.note import Match, Note, Span, note_of
+from clintopics.tasks.phrases.rules import read_rules, split_list
+from clintopics.tasks.phrases.terms import Concept, term_keys, token_key
+
+_CACHE_SIZE = 300_000  # distinct tokens
+_SHORTEST_SUFFIXED_WORD = 7  # letters
+_POSSESSIVES = ("'s", "'S", "’s", "'", "’")
 
 
-@Language.factory("clintopics_concepts", default_config={"lexicons": []})
 class ConceptMatcher:
+    """The step that fills `Note.matches`. `lexicons` are the paths of the user's lexicons."""
+
+    FACTORY = "clintopics_concepts"
+
     def __init__(self, nlp: Language, name: str, lexicons: list[str]) -> None:
+        grammar = read_rules("grammar")
         self._lexicon = load_lexicon(tuple(lexicons))
         self._ambiguous = AmbiguousAbbreviations(load_lexicon(()))
-        suffixes = read_rules("grammar")["suffixes"].items()
-        groups = "|".join(f"(?P<{group}>{'|'.join(items(ends))})" for group, ends in suffixes)
-        self._suffix = re.compile(f"[a-z]{{3,}}?(?:{groups})")
-        self._ordinary = set(map(term_key, items(read_rules("ordinary")["terms"])))
-        self._may_start = lru_cache(maxsize=300_000)(self._could_start)
-        self._suffixed = lru_cache(maxsize=300_000)(self._by_suffix)
-        self._salts = set(map(term_key, items(read_rules("grammar")["salts"])))
+        self._ordinary_words = term_keys(read_rules("ordinary")["terms"])
+        self._salts = term_keys(grammar["salts"])
+        self._suffixed_word = _suffix_pattern(grammar["suffixes"])
+        # The answers depend on the lexicon, so each matcher has caches of its own.
+        self._may_start_match = lru_cache(_CACHE_SIZE)(self._may_start_match_uncached)
+        self._concept_by_suffix = lru_cache(_CACHE_SIZE)(self._concept_by_suffix_uncached)
 
     def __call__(self, doc: Doc) -> Doc:
+        """Finds the note's matches, in order and without overlaps."""
         note = note_of(doc)
-        doubtful: list[tuple[int, Range]] = []
-        matches = [
-            match for segment in note.segments for match in self._scan(note, segment, doubtful)
-        ]
-        spelt = {match.concept.name for match in matches}
-        for token, segment in doubtful:
-            if concept := self._ambiguous.resolve(note, token, segment, spelt):
-                matches.append(Match(token, token + 1, concept))
-        note.matches = _merged(sorted(matches, key=lambda match: match.start), note.entities)
+        matches: list[Match] = []
+        ambiguous: list[tuple[int, Span]] = []
+        for segment in note.segments:
+            segment_matches, ambiguous_positions = self._scan(note, segment)
+            matches += segment_matches
+            for position in ambiguous_positions:
+                ambiguous.append((position, segment))
+
+        # These come last, because a later sentence may spell out their sense.
+        names_in_note = {match.concept.name for match in matches}
+        for position, segment in ambiguous:
+            concept = self._ambiguous.resolve(note, position, segment, names_in_note)
+            if concept:
+                matches.append(Match(position, position + 1, concept))
+        matches.sort(key=lambda match: match.start)
+
+        if note.entities:
+            matches = _merge_entities(matches, note.entities)
         if note.definitions:
-            _expand_definitions(note)
+            matches = apply_definitions(note, matches)
+        note.matches = matches
         return doc
 
-    def _scan(self, note: Note, segment: Range, doubtful: list[tuple[int, Range]]) -> list[Match]:
-        matches = []
-        i, end = segment
-        for place in [
-            n
-            for n, token in enumerate(note.tokens[i:end], i)
-            if self._may_start(token) or note.text[note.ends[n] : note.ends[n] + 1] == "-"
-        ]:
-            if place < i:
-                continue
-            i, token = place, note.tokens[place]
-            match = self._longest(note, i, end)
-            if match is None or match.end == i + 1:
-                if concept := self._lexicon.capitals.get(token.removesuffix("s")):
-                    match = Match(i, i + 1, concept)
-                elif match is None and token in self._ambiguous.senses:
-                    doubtful.append((i, segment))
-                elif match is None and (concept := self._suffixed(note.keys[i])):
-                    match = Match(i, i + 1, concept)
-            if match:
-                match.end += self._has_salt(note, match, end)
-                matches.append(match)
-            i = match.end if match else i + 1
-        return matches
+    def _scan(self, note: Note, segment: Span) -> tuple[list[Match], list[int]]:
+        """Reads a segment from the left. Returns its matches and its ambiguous positions."""
+        start, end = segment
+        # Before a hyphen, a token that starts no term may still be half of one: "hemi-paresis".
+        candidates = [
+            position
+            for position, token in enumerate(note.tokens[start:end], start)
+            if self._may_start_match(token) or note.text.startswith("-", note.end_offsets[position])
+        ]
 
-    def _could_start(self, token: str) -> bool:
-        """Most tokens cannot, and the answer is cached."""
-        key, lexicon = token_key(token), self._lexicon
-        return bool(key) and (
-            key in lexicon.terms
-            or key in lexicon.beginnings
-            or token.removesuffix("s") in lexicon.capitals
-            or token in self._ambiguous.senses
-            or self._suffixed(key) is not None
+        matches = []
+        ambiguous_positions = []
+        matched_until = start
+        for position in candidates:
+            if position < matched_until:
+                continue
+            match = self._match_in_lexicon(note, position, end)
+            if match is None:
+                if note.tokens[position] in self._ambiguous:
+                    ambiguous_positions.append(position)
+                    continue
+                concept = self._concept_by_suffix(note.keys[position])
+                if concept is None:
+                    continue
+                match = Match(position, position + 1, concept)
+            if self._is_followed_by_its_salt(note, match, end):
+                match.end += 1
+            matches.append(match)
+            matched_until = match.end
+        return matches, ambiguous_positions
+
+    def _may_start_match_uncached(self, token: str) -> bool:
+        """Tells whether any match can start with this token. For most tokens none can."""
+        key = token_key(token)
+        if not key:
+            return False
+        return (
+            key in self._lexicon.terms
+            or key in self._lexicon.prefixes
+            or token.removesuffix("s") in self._lexicon.capitals
+            or token in self._ambiguous
+            or self._concept_by_suffix(key) is not None
         )
 
-    def _longest(self, note: Note, start: int, limit: int) -> Match | None:
-        terms, beginnings, keys = self._lexicon.terms, self._lexicon.beginnings, note.keys
-        key, end, best = keys[start], start + 1, None
-        if end < limit and note.gap(end) == "-" and key + keys[end] in terms:
-            key, end = key + keys[end], end + 1  # "hemi-paresis" is "hemiparesis"
-        while True:
-            if key in terms:
-                best = Match(start, end, terms[key])
-            if end == limit or key not in beginnings or BLANK in note.gap(end):
-                return best
-            if keys[end]:
-                key = f"{key} {keys[end]}"
-            elif note.tokens[end] not in ("'s", "'S", "’s", "'", "’"):
-                return best
+    def _match_in_lexicon(self, note: Note, start: int, limit: int) -> Match | None:
+        """Matches the longest term at `start`. Among single tokens, one in capitals wins."""
+        match = self._longest_term(note, start, limit)
+        if match and match.end > start + 1:
+            return match
+        singular = note.tokens[start].removesuffix("s")
+        concept = self._lexicon.capitals.get(singular)
+        if concept:
+            return Match(start, start + 1, concept)
+        return match
+
+    def _longest_term(self, note: Note, start: int, limit: int) -> Match | None:
+        """Adds tokens to a key for as long as some term begins with it, but not past `limit`."""
+        terms = self._lexicon.terms
+        prefixes = self._lexicon.prefixes
+        keys = note.keys
+
+        key = keys[start]
+        end = start + 1
+        if end < limit and key + keys[end] in terms and note.gap_before(end) == "-":
+            key += keys[end]  # "hemi-paresis" is "hemiparesis"
             end += 1
 
-    def _by_suffix(self, key: str) -> Concept | None:
-        found = len(key) >= 7 and key not in self._ordinary and self._suffix.fullmatch(key)
-        return Concept(key, None, str(found.lastgroup)) if found else None
+        longest = None
+        while True:
+            if key in terms:
+                longest = Match(start, end, terms[key])
+            if end == limit or key not in prefixes or note.follows_placeholder(end):
+                return longest
+            if keys[end]:
+                key = f"{key} {keys[end]}"
+            elif note.tokens[end] not in _POSSESSIVES:  # any other punctuation ends a term
+                return longest
+            end += 1
 
-    def _has_salt(self, note: Note, match: Match, limit: int) -> bool:
-        """In "docusate sodium" there is one drug; in "heparin sodium chloride", two."""
+    def _concept_by_suffix_uncached(self, key: str) -> Concept | None:
+        """Makes a concept of a word with a medical suffix: any "-ectomy" is a procedure."""
+        if len(key) < _SHORTEST_SUFFIXED_WORD or key in self._ordinary_words:
+            return None
+        found = self._suffixed_word.fullmatch(key)
+        if found is None:
+            return None
+        return Concept(key, None, group=str(found.lastgroup))
+
+    def _is_followed_by_its_salt(self, note: Note, match: Match, limit: int) -> bool:
+        """Tells whether the match is a drug and the next token names its salt.
+
+        It does in "docusate sodium". In "heparin sodium chloride" it starts a second drug.
+        """
         salt = match.end
-        if salt == limit or note.keys[salt] not in self._salts or note.gap(salt) != " ":
+        if match.concept.group != "drug" or salt == limit:
             return False
-        own = self._longest(note, salt, limit)
-        is_drug = match.concept.group == "drug" and note.keys[salt - 1] not in self._salts
-        return is_drug and (own is None or own.end == salt + 1)
+        if note.keys[salt] not in self._salts or note.gap_before(salt) != " ":
+            return False
+        if note.keys[salt - 1] in self._salts:  # a list, such as "sodium potassium"
+            return False
+        term_at_salt = self._longest_term(note, salt, limit)
+        return term_at_salt is None or term_at_salt.length == 1
 
 
-def _merged(matches: list[Match], entities: list[Match]) -> list[Match]:
-    """The longer of two overlapping spans wins, and the lexicon wins a tie."""
-    if not entities:
-        return matches
-    last_at = {match.end: match for match in matches}
+Language.factory(ConceptMatcher.FACTORY, func=ConceptMatcher)
+
+
+def _suffix_pattern(suffixes: dict[str, str]) -> re.Pattern[str]:
+    """Compiles a pattern for a stem and a suffix, which it captures under its group's name."""
+    alternatives = []
+    for group, listing in suffixes.items():
+        endings = "|".join(split_list(listing))
+        alternatives.append(f"(?P<{group}>{endings})")
+    any_suffix = "|".join(alternatives)
+    return re.compile(f"[a-z]{{3,}}?(?:{any_suffix})")
+
+
+def _merge_entities(matches: list[Match], entities: list[Match]) -> list[Match]:
+    """Merges the user's entities with our matches. Of two that overlap, the longer one is kept.
+
+    Our match wins a tie. An entity without a known group takes the group of the match that ends
+    where it ends, because a pipeline such as en_core_sci_sm gives all entities the same label.
+    """
+    match_ending_at = {match.end: match for match in matches}
     for entity in entities:
-        inner = last_at.get(entity.end)
-        if inner and entity.concept.group == "other":  # as in en_core_sci_sm, which has one label
-            entity.concept = Concept(entity.concept.name, None, inner.concept.group)
+        match = match_ending_at.get(entity.end)
+        if match and entity.concept.group == "other":
+            entity.concept = Concept(entity.concept.name, None, match.concept.group)
+
+    longest_first = sorted([*matches, *entities], key=lambda match: -match.length)
     taken: set[int] = set()
     kept = []
-    for match in sorted([*matches, *entities], key=lambda match: match.start - match.end):
-        if taken.isdisjoint(tokens := range(match.start, match.end)):
-            taken.update(tokens)
+    for match in longest_first:
+        positions = range(match.start, match.end)
+        if taken.isdisjoint(positions):
+            taken.update(positions)
             kept.append(match)
     return sorted(kept, key=lambda match: match.start)
-
-
-def _expand_definitions(note: Note) -> None:
-    """A defined abbreviation means its long form; if that is no concept, neither is it."""
-    at_token = {token: match for match in note.matches for token in range(match.start, match.end)}
-    meanings: dict[str, Concept | None] = {}
-    for short, (start, end) in note.definitions.items():
-        last = at_token.get(end - 1)
-        if last is None or last.start <= start:
-            meanings[short] = last.concept if last else None
-        else:
-            wording = american(" ".join(note.tokens[start : last.start]).lower())
-            concept = last.concept
-            meanings[short] = Concept(
-                f"{wording} {concept.name}", concept.concept_id, concept.group
-            )
-
-    def short_form(token: int) -> str | None:
-        text = note.tokens[token]
-        return next((form for form in (text, text.removesuffix("s")) if form in meanings), None)
-
-    kept = [m for m in note.matches if m.end - m.start > 1 or not short_form(m.start)]
-    for start, end in note.segments:
-        for token in range(start, end):
-            known = at_token.get(token)
-            alone = known is None or known.end - known.start == 1
-            if alone and (form := short_form(token)) and (meaning := meanings[form]):
-                kept.append(Match(token, token + 1, meaning))
-    note.matches = sorted(kept, key=lambda match: match.start)

@@ -1,51 +1,105 @@
-"""What the pipeline's components know of one note, in plain lists, which are fast to walk."""
+"""What the steps of extraction know about one note.
+
+The steps share a `Note`, which travels with spaCy's `Doc`. It holds plain lists, because Python
+walks them much faster than it walks spaCy's tokens.
+
+A *position* counts the note's tokens, and an *offset* counts its characters. Every `end` is
+exclusive.
+"""
 
 from dataclasses import dataclass, field
 
 from spacy.tokens import Doc
 
-from clintopics.tasks.phrases.concepts import Concept
+from clintopics.schemas.tables import BLANK
+from clintopics.tasks.phrases.terms import Concept
 
-Range = tuple[int, int]  # token numbers, the end excluded
+Span = tuple[int, int]  # the start and end positions of some tokens in a row
+
+_USER_DATA_KEY = "clintopics"
 
 
 @dataclass(slots=True)
 class Match:
+    """Tokens that stand for a concept, such as "Cipro"."""
+
     start: int
     end: int
     concept: Concept
 
+    @property
+    def length(self) -> int:
+        """The number of tokens."""
+        return self.end - self.start
+
 
 @dataclass(slots=True)
 class Mention:
+    """A match with the words that belong to it, such as "Cipro 500mg"."""
+
     start: int
     end: int
-    phrase: str
-    core: Match
-    contexts: set[str] = field(default_factory=set)
+    phrase: str  # the normalised wording: "ciprofloxacin 500 mg"
+    core: Match  # the part that names the concept: "Cipro"
+    contexts: set[str] = field(default_factory=set)  # such as "negated"
+
+    @property
+    def group(self) -> str:
+        """The group of the mention's concept."""
+        return self.core.concept.group
 
 
 @dataclass(slots=True)
 class Note:
-    """Tokens are the Doc's, less white space and the hyphens inside words."""
+    """A note's tokens, and what the steps have found in them so far.
 
-    text: str
+    The tokens are the `Doc`'s, without white space and without the hyphens inside words.
+    """
+
+    text: str  # with the placeholders covered by BLANK
+
+    # One item for each token.
     tokens: list[str]
     keys: list[str]  # empty for punctuation
-    starts: list[int]
-    ends: list[int]
-    segments: list[Range] = field(default_factory=list)  # sentences, list items and headings
-    sections: list[tuple[int, str]] = field(default_factory=list)  # each one's first token
-    definitions: dict[str, Range] = field(default_factory=dict)  # an abbreviation's long form
+    start_offsets: list[int]
+    end_offsets: list[int]
+
+    # Filled by the steps, in this order.
+    segments: list[Span] = field(default_factory=list)
+    sections: list[tuple[int, str]] = field(default_factory=list)  # where each starts, and its name
+    definitions: dict[str, Span] = field(default_factory=dict)  # each abbreviation's long form
     entities: list[Match] = field(default_factory=list)  # from the user's pipeline
     matches: list[Match] = field(default_factory=list)
     mentions: list[Mention] = field(default_factory=list)
 
-    def gap(self, token: int) -> str:
-        """The characters between this token and the one before."""
-        return self.text[self.ends[token - 1] if token else 0 : self.starts[token]]
+    def gap_before(self, position: int) -> str:
+        """Returns the characters between this token and the one before it."""
+        gap_start = self.end_offsets[position - 1] if position else 0
+        return self.text[gap_start : self.start_offsets[position]]
+
+    def follows_placeholder(self, position: int) -> bool:
+        """Tells whether a placeholder, such as [**Name**], stood just before this token."""
+        return BLANK in self.gap_before(position)
+
+    def mention_sections(self) -> list[str | None]:
+        """Returns each mention's section, which is None before the first heading."""
+        names = []
+        current = None
+        passed = 0
+        for mention in self.mentions:
+            while passed < len(self.sections) and self.sections[passed][0] <= mention.start:
+                current = self.sections[passed][1]
+                passed += 1
+            names.append(current)
+        return names
+
+
+def attach_note(doc: Doc, note: Note) -> None:
+    """Stores the note in the `Doc`, where the steps find it."""
+    doc.user_data[_USER_DATA_KEY] = note
 
 
 def note_of(doc: Doc) -> Note:
-    note: Note = doc.user_data["clintopics"]
+    """Returns the note that `attach_note` stored in the `Doc`."""
+    note: Note = doc.user_data[_USER_DATA_KEY]
     return note

@@ -1,4 +1,4 @@
-"""Reads the word lists and rules in data/."""
+"""Reads the word lists and rules in data/. Each file there explains its own lists."""
 
 import tomllib
 from functools import cache
@@ -10,11 +10,19 @@ DATA = Path(__file__).parent / "data"
 
 @cache
 def read_rules(name: str) -> dict[str, Any]:
-    return tomllib.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
+    """Reads data/<name>.toml. All callers share the result, so none may change it."""
+    path = DATA / f"{name}.toml"
+    return tomllib.loads(path.read_text(encoding="utf-8"))
 
 
-def items(listing: str) -> list[str]:
-    """The lists in data/ are written as text, with commas or line ends between their items."""
-    return [
-        item.strip() for line in listing.splitlines() for item in line.split(",") if item.strip()
-    ]
+def split_list(listing: str) -> list[str]:
+    """Splits a list that is written as text, with commas or line ends between its items.
+
+    The files in data/ write their lists so, because long lists of quoted words are hard to read.
+    """
+    items = []
+    for line in listing.splitlines():
+        for item in line.split(","):
+            if item.strip():
+                items.append(item.strip())
+    return items

@@ -1,144 +1,240 @@
-"""Cuts a note into sentences, list items and headings, and names its sections."""
+"""Cuts a note into segments, and finds the headings that start its sections.
+
+A segment is a sentence or a list item. No mention, and no cue's scope, crosses its end.
+
+The words before a colon are a *label*. data/sections.toml tells three kinds apart:
+
+    a section's heading   "PLAN: rest"        starts a section, and is in no segment
+    a subheading          "Lungs: clear"      is in no segment, and the section goes on
+    any other label       "Fever: none"       starts a segment, and belongs to what follows
+"""
 
 from spacy.language import Language
 from spacy.tokens import Doc
 
 from clintopics.schemas.tables import BLANK
-from clintopics.tasks.phrases.keys import term_key
-from clintopics.tasks.phrases.note import Note, Range, note_of
-from clintopics.tasks.phrases.rules import items, read_rules
+from clintopics.tasks.phrases.note import Note, Span, note_of
+from clintopics.tasks.phrases.rules import read_rules, split_list
+from clintopics.tasks.phrases.terms import term_key, term_keys
 
 _SENTENCE_ENDS = frozenset([".", "!", "?", "•", "|"])
-_LONGEST_HEADING = 8
-_WRAPPED_LINE = 50  # characters; a shorter line was ended on purpose
+_LONGEST_LABEL = 8  # tokens
+_SHORTEST_UNKNOWN_HEADING = 6  # characters; "BP:" and "PULSE:" start no section
+_SHORTEST_WRAPPED_LINE = 50  # characters; a shorter line was ended on purpose
+_FEWEST_WORDS_OF_PROSE = 5  # in a line; fewer are likely an item of a list
 
 
-@Language.factory("clintopics_segments")
 class Segmenter:
+    """The step that fills `Note.segments` and `Note.sections`."""
+
+    FACTORY = "clintopics_segments"
+
     def __init__(self, nlp: Language, name: str) -> None:
         rules = read_rules("sections")
-        self._sections = {
+        self._section_by_heading = {
             term_key(heading): section
             for section, headings in rules["sections"].items()
-            for heading in items(headings)
+            for heading in split_list(headings)
         }
-        self._subheadings = set(map(term_key, items(rules["subheadings"])))
-        self._labels = set(map(term_key, items(rules["labels"])))
-        self._joining = {",", *items(rules["joining_words"])}
-        self._qualifiers = set(map(term_key, items(rules["heading_qualifiers"])))
+        self._heading_qualifiers = term_keys(rules["heading_qualifiers"])
+        self._subheadings = term_keys(rules["subheadings"])
+        self._never_headings = term_keys(rules["labels"])
+        self._joining_words = {",", *split_list(rules["joining_words"])}
 
     def __call__(self, doc: Doc) -> Doc:
+        """Cuts the note into sentences, and each sentence again at its labels."""
         note = note_of(doc)
         for start, end in self._sentences(note):
-            for colon in [i for i in range(start, end) if note.tokens[i] == ":"]:
-                start = self._cut_at_heading(note, start, colon)
-            if not self._is_bare_heading(note, start, end) and start < end:
-                note.segments.append((start, end))
+            colons = [i for i in range(start, end) if note.tokens[i] == ":"]
+            for colon in colons:
+                start = self._cut_at_label(note, start, colon)
+            section = self._heading_without_colon(note, start, end)
+            if section:
+                note.sections.append((start, section))
+            else:
+                _add_segment(note, start, end)
         return doc
 
-    def _sentences(self, note: Note) -> list[Range]:
-        tokens, starts, ends = note.tokens, note.starts, note.ends
-        cuts = [0]
-        for i in range(1, len(tokens)):
-            before = tokens[i - 1]
-            gap = note.text[ends[i - 1] : starts[i]]
+    def _sentences(self, note: Note) -> list[Span]:
+        """Cuts the note at the punctuation and the line ends that end a sentence."""
+        # This loop sees every token, so each test starts with its cheapest condition.
+        tokens = note.tokens
+        start_offsets = note.start_offsets
+        end_offsets = note.end_offsets
+        sentences = []
+        start = 0
+        for position in range(1, len(tokens)):
+            previous = tokens[position - 1]
+            gap = note.text[end_offsets[position - 1] : start_offsets[position]]
             if (
-                # A question mark that opens a phrase ("?pneumonia") ends nothing.
-                (before in _SENTENCE_ENDS and (before != "?" or _closes(note, i - 1)))
-                or (before[-1] == "." and before not in self._joining and _starts_sentence(note, i))
-                or (gap not in ("", " ") and self._breaks(note, i, gap))
+                (previous in _SENTENCE_ENDS and not _is_leading_query(note, position - 1))
+                or (previous[-1] == "." and self._starts_after_abbreviation(note, position))
+                or (gap not in ("", " ") and self._starts_after_gap(note, position, gap))
             ):
-                cuts.append(i)
-        return list(zip(cuts, [*cuts[1:], len(tokens)], strict=True))
+                sentences.append((start, position))
+                start = position
+        sentences.append((start, len(tokens)))
+        return sentences
 
-    def _breaks(self, note: Note, token: int, gap: str) -> bool:
-        lines = max(gap.count("\n"), gap.count("\r"))
-        if lines > 1 or "\f" in gap:
+    def _starts_after_abbreviation(self, note: Note, position: int) -> bool:
+        """Tells whether a sentence starts here, after a token that kept its full stop.
+
+        One does in "b.i.d. She" and in "hepatitis B. He", but not in "Dr. Lee".
+        """
+        previous = note.tokens[position - 1]
+        token = note.tokens[position]
+        if previous in self._joining_words:
+            return False
+        if token == ",":  # some exports write a line end as a comma
             return True
-        if not lines:
-            return False
-        first, after = note.tokens[token], note.tokens[token + 1 : token + 2]
-        if not note.keys[token] or (
-            first[0].isdigit() and (first[-1] == "." or after in (["."], [")"]))
-        ):
-            return True  # a bullet or an item's number
-        if note.tokens[token - 1].lower() in self._joining:
-            return False
-        end = note.ends[token - 1]
-        line = note.text[max(0, end - 200) : end].splitlines()[-1].replace(BLANK, "_")
-        if first[0].isupper():
-            # Capitals say nothing in a line of capitals, or in an abbreviation.
-            usual = line.isupper() or (first.isupper() and len(first) > 1 and line[-1].islower())
-            heading = ":" in after or (bool(after) and "\n" in note.gap(token + 1))
-            return len(line) < _WRAPPED_LINE or not usual or heading
-        return len(line) < _WRAPPED_LINE and len(line.split()) < 5
+        follows_title = previous.istitle() and len(previous) > 2
+        return token[0].isupper() and not follows_title
 
-    def _cut_at_heading(self, note: Note, start: int, colon: int) -> int:
-        """Starts a segment at the label before this colon, or after it if it names a section."""
-        first = colon
-        while first > max(start, colon - _LONGEST_HEADING) and note.keys[first - 1]:
-            first -= 1
-            gap = note.gap(first).replace("\xa0", " ")
-            column = gap == "  " and note.tokens[first].istitle()  # "Fever: no  Cough: yes"
-            if column or gap not in ("", " ", "  ", "-"):
-                break
-        for begin in range(first, colon):
-            section = self._section(note.keys[begin:colon], qualified=begin == first)
-            # Inside a sentence only capitals make a heading: "... no rash PLAN: rest".
-            capitals = note.tokens[begin].isupper() and not note.tokens[begin - 1].isupper()
-            if section and (begin == first or capitals or len(note.keys[begin:colon]) > 1):
-                self._close(note, start, begin)
-                note.sections.append((begin, section))
-                return colon + 1
-        if first == colon or not note.tokens[first][0].isupper():
-            return start
-        label = " ".join(note.keys[first:colon])
-        if label in self._subheadings:
-            self._close(note, start, first)
+    def _starts_after_gap(self, note: Note, position: int, gap: str) -> bool:
+        """Tells whether the white space before this token ends a sentence."""
+        line_ends = max(gap.count("\n"), gap.count("\r"))
+        if line_ends > 1 or "\f" in gap:
+            return True
+        if line_ends == 0:
+            return False
+        if _starts_list_item(note, position):
+            return True
+        if note.tokens[position - 1].lower() in self._joining_words:
+            return False
+        return not _continues_wrapped_line(note, position)
+
+    def _cut_at_label(self, note: Note, start: int, colon: int) -> int:
+        """Ends the segment that began at `start` before the label of this colon, if it has one.
+
+        Returns the position at which the next segment begins, or `start` if nothing was cut.
+        """
+        label_start = _label_start(note, start, colon)
+
+        heading = self._find_heading(note, label_start, colon)
+        if heading:
+            heading_start, _ = heading
+            _add_segment(note, start, heading_start)
+            note.sections.append(heading)
             return colon + 1
-        capitals = all(map(str.isupper, note.tokens[first:colon]))
-        if (capitals or _opens_paragraph(note, first, colon)) and (
-            label not in self._labels and len(label) > 5
-        ):
-            note.sections.append((first, "other"))
-        self._close(note, start, first)
-        return first
 
-    def _section(self, keys: list[str], *, qualified: bool) -> str | None:
-        section = self._sections.get(" ".join(keys))
-        if section or not qualified:
-            return section
-        return self._sections.get(" ".join(key for key in keys if key not in self._qualifiers))
+        if label_start == colon or not note.tokens[label_start][0].isupper():
+            return start
 
-    def _is_bare_heading(self, note: Note, start: int, end: int) -> bool:
-        """A section's name alone on its line."""
-        if not 0 < end - start <= _LONGEST_HEADING:
-            return False
-        section = self._sections.get(" ".join(note.keys[start:end]))
-        alone = (start == 0 or "\n" in note.gap(start)) and end < len(note.tokens)
-        if section and alone and "\n" in note.gap(end) and note.tokens[start][0].isupper():
-            note.sections.append((start, section))
-            return True
+        _add_segment(note, start, label_start)
+        label = " ".join(note.keys[label_start:colon])
+        if label in self._subheadings:
+            return colon + 1
+
+        may_be_heading = (
+            len(label) >= _SHORTEST_UNKNOWN_HEADING and label not in self._never_headings
+        )
+        if may_be_heading and _is_set_like_heading(note, label_start, colon):
+            note.sections.append((label_start, "other"))
+        return label_start
+
+    def _find_heading(self, note: Note, label_start: int, colon: int) -> tuple[int, str] | None:
+        """Finds a section's heading that ends at the colon. Returns its start and the section."""
+        if label_start == colon:
+            return None
+
+        # The whole label, also with qualifiers as in "Physical Exam on Admission".
+        keys = note.keys[label_start:colon]
+        section = self._section_named(keys)
+        if not section:
+            unqualified = [key for key in keys if key not in self._heading_qualifiers]
+            section = self._section_named(unqualified)
+        if section:
+            return label_start, section
+
+        # The label's last words. A single word must stand out by its capitals: "no rash PLAN:".
+        for start in range(label_start + 1, colon):
+            section = self._section_named(note.keys[start:colon])
+            several_words = colon - start > 1
+            stands_out = note.tokens[start].isupper() and not note.tokens[start - 1].isupper()
+            if section and (several_words or stands_out):
+                return start, section
+        return None
+
+    def _heading_without_colon(self, note: Note, start: int, end: int) -> str | None:
+        """Returns the section that these tokens name, if they stand alone on their line."""
+        if not 0 < end - start <= _LONGEST_LABEL:
+            return None
+        section = self._section_named(note.keys[start:end])
+        if not section or not note.tokens[start][0].isupper():
+            return None
+        starts_line = start == 0 or "\n" in note.gap_before(start)
+        return section if starts_line and _ends_line(note, end) else None
+
+    def _section_named(self, keys: list[str]) -> str | None:
+        return self._section_by_heading.get(" ".join(keys))
+
+
+Language.factory(Segmenter.FACTORY, func=Segmenter)
+
+
+def _add_segment(note: Note, start: int, end: int) -> None:
+    if start < end:
+        note.segments.append((start, end))
+
+
+def _is_leading_query(note: Note, position: int) -> bool:
+    """Tells whether this is a question mark that opens a phrase, as in "?pneumonia"."""
+    if note.tokens[position] != "?":
         return False
-
-    @staticmethod
-    def _close(note: Note, start: int, end: int) -> None:
-        if start < end:
-            note.segments.append((start, end))
+    touches_word = position > 0 and not note.gap_before(position) and bool(note.keys[position - 1])
+    return not touches_word
 
 
-def _opens_paragraph(note: Note, first: int, colon: int) -> bool:
-    """A label alone on its line, after an empty one."""
-    ends_line = colon + 1 < len(note.tokens) and "\n" in note.gap(colon + 1)
-    return ends_line and note.gap(first).count("\n") > 1
+def _starts_list_item(note: Note, position: int) -> bool:
+    """Tells whether this first token of a line is a bullet, or a number such as "1." or "2)"."""
+    if not note.keys[position]:
+        return True
+    token = note.tokens[position]
+    following = note.tokens[position + 1 : position + 2]
+    return token[0].isdigit() and (token[-1] == "." or following in (["."], [")"]))
 
 
-def _closes(note: Note, mark: int) -> bool:
-    return mark > 0 and not note.gap(mark) and bool(note.keys[mark - 1])
+def _continues_wrapped_line(note: Note, position: int) -> bool:
+    """Tells whether this first token of a line goes on with the sentence of the line before."""
+    line_end = note.end_offsets[position - 1]
+    text_before = note.text[max(0, line_end - 200) : line_end]
+    line = text_before.splitlines()[-1].replace(BLANK, "_")
+    is_long = len(line) >= _SHORTEST_WRAPPED_LINE
+
+    token = note.tokens[position]
+    if not token[0].isupper():
+        return is_long or len(line.split()) >= _FEWEST_WORDS_OF_PROSE
+
+    # A capital starts a sentence, except after a line of capitals or in an abbreviation.
+    is_abbreviation = token.isupper() and len(token) > 1 and line[-1].islower()
+    capital_is_expected = line.isupper() or is_abbreviation
+    following = note.tokens[position + 1 : position + 2]
+    may_be_heading = following == [":"] or _ends_line(note, position + 1)
+    return is_long and capital_is_expected and not may_be_heading
 
 
-def _starts_sentence(note: Note, token: int) -> bool:
-    """After a token that kept its full stop: "b.i.d. She" and "hepatitis B. He", not "Dr. Lee"."""
-    before, text = note.tokens[token - 1], note.tokens[token]
-    title = before.istitle() and len(before) > 2
-    return text == "," or (text[0].isupper() and not title)
+def _label_start(note: Note, start: int, colon: int) -> int:
+    """Walks back from a colon, over words on the same line, to where its label may start."""
+    earliest = max(start, colon - _LONGEST_LABEL)
+    position = colon
+    while position > earliest and note.keys[position - 1]:
+        position -= 1
+        gap = note.gap_before(position).replace("\xa0", " ")
+        if gap not in ("", " ", "  ", "-"):
+            break
+        if gap == "  " and note.tokens[position].istitle():  # a column: "Fever: no  Cough: yes"
+            break
+    return position
+
+
+def _is_set_like_heading(note: Note, label_start: int, colon: int) -> bool:
+    """Tells whether a label is in capitals, or alone on its line after an empty one."""
+    if all(token.isupper() for token in note.tokens[label_start:colon]):
+        return True
+    follows_empty_line = note.gap_before(label_start).count("\n") > 1
+    return follows_empty_line and _ends_line(note, colon + 1)
+
+
+def _ends_line(note: Note, end: int) -> bool:
+    """Tells whether the tokens before `end` close their line, and another line follows."""
+    return end < len(note.tokens) and "\n" in note.gap_before(end)

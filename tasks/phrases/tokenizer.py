@@ -1,4 +1,4 @@
-"""scispaCy's tokenizer, made to split the run-together punctuation of clinical notes."""
+"""Cuts a note into tokens, with scispaCy's tokenizer adapted to clinical notes."""
 
 import re
 import warnings
@@ -10,9 +10,10 @@ from spacy.language import Language
 from spacy.tokenizer import Tokenizer
 from spacy.tokens import Doc
 
-from clintopics.tasks.phrases.keys import token_key
 from clintopics.tasks.phrases.note import Note
+from clintopics.tasks.phrases.terms import token_key
 
+# Where text is split although it has no space, as notes often run their punctuation together.
 _INFIXES = re.compile(
     r"""
     -+ | [‐‑–—/:;()\[\]{}<>=?!"*+&×~|•]
@@ -22,57 +23,81 @@ _INFIXES = re.compile(
     """,
     re.VERBOSE,
 )
-_CACHED_CHUNKS = 300_000
+_CACHE_SIZE = 300_000  # pieces of text between spaces whose tokens spaCy remembers
 _HYPHENS = frozenset("-‐‑–")
-# spaCy strips affixes one at a time, which takes quadratic time on a long run without a space.
 _LONG_RUN = re.compile(r"\S{100,}")
+_PUNCTUATION = re.compile(r"[^\w'’-]")
 
 
 def clinical_tokenizer(nlp: Language) -> Tokenizer:
+    """Builds the tokenizer, and switches off the attributes of words that extraction never uses."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # about scispaCy's own expressions
         tokenizer: Tokenizer = combined_rule_tokenizer(nlp)
     tokenizer.infix_finditer = _INFIXES.finditer
-    # English splits "id", "im" and "wont"; here they are ID, IM and so on.
-    # Kept whole, "No." would negate what follows it: "No. 1 Vicryl", "Fever: No. Rash".
+    tokenizer.max_cache_size = _CACHE_SIZE
+
+    # Two kinds of spaCy's special cases do harm here. English splits "id", "im" and "wont", but
+    # in a note they are ID, IM and so on. And "No.", if kept whole, would negate what follows it,
+    # as in "No. 1 Vicryl" or "Fever: No. Rash".
     tokenizer.rules = {
         text: rule
         for text, rule in tokenizer.rules.items()
         if not text.isalpha() and text.lower() != "no."
     }
-    tokenizer.max_cache_size = _CACHED_CHUNKS
-    # Shape, prefix and the like are worked out for every new word, and nothing here reads them.
+
+    # spaCy would work out the shape, the prefix and much else of every new word.
     vocab: Any = nlp.vocab  # spaCy's stubs lack the getters
     getters = vocab.lex_attr_getters
     vocab.lex_attr_getters = {attribute: getters[attribute] for attribute in (LOWER, NORM)}
     return tokenizer
 
 
-def tokenizable(text: str) -> str:
-    """Breaks up long runs without a space, moving no offset."""
+def break_long_runs(text: str) -> str:
+    """Puts white space into runs of 100 characters that have none, without moving any offset.
 
-    def broken(run: re.Match[str]) -> str:
-        pieces = re.sub(r"[^\w'’-]", "\f", run[0])
-        return _LONG_RUN.sub(lambda rest: "\f" * len(rest[0]), pieces)
+    spaCy strips affixes one at a time, which takes quadratic time on such a run. The run's
+    punctuation is overwritten first, so "fever,cough,fever,..." keeps its words. Whatever is
+    still too long is overwritten whole. The filler is a form feed, which also ends a sentence.
+    """
 
-    return _LONG_RUN.sub(broken, text)
+    def overwrite(run: re.Match[str]) -> str:
+        return "\f" * len(run[0])
+
+    def break_up(run: re.Match[str]) -> str:
+        without_punctuation = _PUNCTUATION.sub("\f", run[0])
+        return _LONG_RUN.sub(overwrite, without_punctuation)
+
+    return _LONG_RUN.sub(break_up, text)
 
 
-def attach_note(doc: Doc, text: str) -> Note:
-    tokens, starts, ends = [], [], []
+def make_note(doc: Doc, text: str) -> Note:
+    """Copies the tokens of a `Doc` into a `Note`. `text` is what the `Doc` was made from.
+
+    White space and the hyphens inside words are left out, so "chest-pain" has the same tokens as
+    "chest pain".
+    """
+    tokens = []
+    start_offsets = []
+    end_offsets = []
     for start, length in doc.to_array([IDX, LENGTH]).tolist():
         end = start + length
         token = text[start:end]
-        if length < 3 or token.isspace():
-            joins = token in _HYPHENS and text[start - 1 : start].isalnum()
-            if token.isspace() or (joins and text[end : end + 1].isalnum()):
+        if token.isspace():
+            continue
+        if length == 1:
+            if token in _HYPHENS and _is_inside_word(text, start):
                 continue
-            # The full stop that "hepatitis C." keeps is no part of a mention.
-            end -= token[1:] == "." and token[0].isalpha()
+        elif length == 2 and token[1] == "." and token[0].isalpha():
+            end -= 1  # the full stop that "hepatitis C." keeps is no part of a mention
         tokens.append(token)
-        starts.append(start)
-        ends.append(end)
-    note = doc.user_data["clintopics"] = Note(
-        text, tokens, list(map(token_key, tokens)), starts, ends
-    )
-    return note
+        start_offsets.append(start)
+        end_offsets.append(end)
+    keys = list(map(token_key, tokens))
+    return Note(text, tokens, keys, start_offsets, end_offsets)
+
+
+def _is_inside_word(text: str, offset: int) -> bool:
+    before = text[offset - 1 : offset]
+    after = text[offset + 1 : offset + 2]
+    return before.isalnum() and after.isalnum()

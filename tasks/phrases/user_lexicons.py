@@ -1,162 +1,223 @@
-"""Reads the user's dictionaries: CSV, scispaCy's JSONL, MedTagger's, and UMLS's MRCONSO.RRF."""
+"""Reads the lexicons that `phrases.lexicons` names. A file's suffix tells its format.
 
-import csv
+    .csv, .tsv    a table with the column `term`, and optionally `name`, `concept_id` and `group`
+    .jsonl        a knowledge base of scispaCy
+    .rrf          MRCONSO.RRF of the UMLS, with MRSTY.RRF beside it
+    any other     a dictionary of MedTagger
+
+The encoding, and a table's separator, are told by the same readers that ingest uses for notes.
+"""
+
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
-from clintopics.schemas.errors import SettingsError
+from clintopics.schemas.errors import InputError, SettingsError
+from clintopics.schemas.settings import InputSettings
 from clintopics.schemas.tables import GROUPS
-from clintopics.tasks.phrases.concepts import Concept
-from clintopics.tasks.phrases.keys import term_key
-from clintopics.tasks.phrases.rules import items, read_rules
+from clintopics.tasks.ingest.encodings import detect_encoding, open_text
+from clintopics.tasks.ingest.files import DAMAGE, InputFile
+from clintopics.tasks.ingest.sources.delimited import CsvSource
+from clintopics.tasks.phrases.rules import read_rules
+from clintopics.tasks.phrases.terms import Concept, group_of, term_key, term_keys
 
-Terms = Iterator[tuple[str, Concept]]
+Entry = tuple[str, Concept]  # a term as written, and what it stands for
 
 _FORMATS = (
     "CSV with a `term` column, scispaCy's knowledge-base JSONL, a MedTagger dictionary, "
     "or MRCONSO.RRF"
 )
+_TABLE_COLUMNS = ("term", "name", "concept_id", "group")
 
 
-def read_lexicon(name: str) -> list[tuple[str, Concept]]:
+def lexicon_files(name: str) -> list[Path]:
+    """Returns the files of a lexicon: the one that is named, and for the UMLS also MRSTY.RRF."""
     path = Path(name)
-    readers = {".csv": _csv, ".tsv": _csv, ".jsonl": _knowledge_base, ".rrf": _umls}
-    try:
-        terms = list(readers.get(path.suffix.lower(), _medtagger)(path))
-    except OSError as error:
-        raise SettingsError(
-            f"Cannot read the lexicon {error.filename}: {error.strerror}. Check phrases.lexicons."
-        ) from None
-    except UnicodeError:
-        raise SettingsError(f"The lexicon {path} is not UTF-8. Save it as UTF-8.") from None
-    if not terms:
-        raise SettingsError(f"The lexicon {path} has no terms. phrases.lexicons takes {_FORMATS}.")
-    return terms
+    if path.suffix.lower() == ".rrf":
+        return [path, _semantic_types_file(path)]
+    return [path]
 
 
 def check_lexicon(name: str) -> None:
+    """Raises SettingsError if a file of the lexicon is missing. It reads none of them."""
     for path in lexicon_files(name):
         if not path.is_file():
             raise SettingsError(f"The lexicon file {path} does not exist. Check phrases.lexicons.")
 
 
-def lexicon_files(name: str) -> list[Path]:
+def read_lexicon(name: str) -> list[Entry]:
+    """Reads all terms of a lexicon. Raises SettingsError if it cannot, or if there are none."""
     path = Path(name)
-    return [path, _types_file(path)] if path.suffix.lower() == ".rrf" else [path]
+    readers = {
+        ".csv": _read_table,
+        ".tsv": _read_table,
+        ".jsonl": _read_knowledge_base,
+        ".rrf": _read_umls,
+    }
+    read = readers.get(path.suffix.lower(), _read_medtagger)
+    try:
+        entries = list(read(path))
+    except (InputError, UnicodeError, *DAMAGE):
+        # Ingest's own messages would advise settings of `input`, which do not apply to a lexicon.
+        raise SettingsError(
+            f"The lexicon {path} mixes encodings, has a stray quote or is cut short. "
+            "Save it again as UTF-8."
+        ) from None
+    except OSError as error:
+        raise SettingsError(
+            f"Cannot read the lexicon {error.filename}: {error.strerror}. Check phrases.lexicons."
+        ) from None
+    if not entries:
+        raise SettingsError(f"The lexicon {path} has no terms. phrases.lexicons takes {_FORMATS}.")
+    return entries
 
 
-def group_of(labels: list[str]) -> str | None:
-    """Our group for the first known one of these UMLS types, UMLS groups or entity labels."""
-    return next(filter(None, (_groups().get(label.strip().upper()) for label in labels)), None)
+class _LexiconTable(CsvSource):
+    """A CSV file whose rows may leave out their last cells."""
+
+    pads_rows = True
 
 
-@cache
-def _groups() -> dict[str, str]:
-    listed = read_rules("groups").items()
-    known = {label.upper(): group for group, labels in listed for label in items(labels)}
-    return known | {group.upper(): group for group in GROUPS}
+def _read_table(path: Path) -> Iterator[Entry]:
+    """Reads CSV or TSV. Only `term` is required, and the columns' names may be in any case."""
+    file = _input_file(path)
+    # The reader recognises the header, and by it the separator, by the names that it is given.
+    settings = InputSettings(
+        text="term", metadata=list(_TABLE_COLUMNS[1:]), encoding=detect_encoding(file)
+    )
+    table = _LexiconTable(file, settings)
+    header = [] if table.empty else table.columns
+    columns = [column for column in header if column.lower() in _TABLE_COLUMNS]
+    if not any(column.lower() == "term" for column in columns):
+        raise SettingsError(
+            f"The lexicon {path} needs a header with the column `term`, "
+            "and may have `name`, `concept_id` and `group`."
+        )
 
-
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    with path.open(encoding="utf-8-sig") as file:
-        yield from ((n, line.rstrip("\n")) for n, line in enumerate(file, 1) if line.strip())
-
-
-def _malformed(path: Path, line: int, expected: str) -> SettingsError:
-    return SettingsError(f"Line {line} of the lexicon {path} is not {expected}. Mend or remove it.")
-
-
-def _csv(path: Path) -> Terms:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        header = file.readline()
-        separator = max(",\t;", key=header.count)
-        columns = [name.strip().lower() for name in next(csv.reader([header], delimiter=separator))]
-        if "term" not in columns:
-            raise SettingsError(
-                f"The lexicon {path} needs a header with the column `term`, "
-                "and may have `name`, `concept_id` and `group`."
-            )
-        for line, cells in enumerate(csv.reader(file, delimiter=separator), 2):
-            row = defaultdict(str, zip(columns, map(str.strip, cells), strict=False))
-            if not row["term"]:
-                continue
-            group = group_of([row["group"] or "other"])
-            if group is None:
-                raise _malformed(path, line, f"in one of the groups {', '.join(GROUPS)}")
-            name = (row["name"] or row["term"]).lower()
-            yield row["term"], Concept(name, row["concept_id"] or None, group)
-
-
-def _knowledge_base(path: Path) -> Terms:
-    for line, text in _lines(path):
-        try:
-            entity = json.loads(text)
-            name, types = entity["canonical_name"], entity.get("types") or []
-            concept = Concept(name.lower(), str(entity["concept_id"]), group_of(types) or "other")
-            terms = [term.strip() for term in [name, *(entity.get("aliases") or [])]]
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise _malformed(path, line, "JSON with concept_id and canonical_name") from None
-        yield from ((term, concept) for term in terms)
-
-
-def _medtagger(path: Path) -> Terms:
-    """Lines of `token<TAB>token|source|concept|group`; the concept is a code or a name."""
-    for line, text in _lines(path):
-        if text.startswith(("#", "//")):
+    for record in table.records(columns):
+        row = dict.fromkeys(_TABLE_COLUMNS, "")
+        for column, cell in record.cells.items():
+            row[column.lower()] = (cell or "").strip()
+        if not row["term"]:
             continue
-        fields = [field.strip() for field in text.split("|")]
+        group = group_of([row["group"] or "other"])
+        if group is None:
+            raise SettingsError(
+                f"Line {record.number + 1} of the lexicon {path}, counting from its header and "
+                f"without blank lines, is not in one of the groups {', '.join(GROUPS)}. "
+                "Mend or remove it."
+            )
+        name = row["name"] or row["term"]
+        yield row["term"], Concept(name.lower(), row["concept_id"] or None, group)
+
+
+def _read_knowledge_base(path: Path) -> Iterator[Entry]:
+    """Reads lines of JSON with `concept_id`, `canonical_name`, and maybe `aliases` and `types`."""
+    for number, line in _numbered_lines(path):
+        try:
+            entity = json.loads(line)
+            name = entity["canonical_name"]
+            aliases = entity.get("aliases") or []
+            group = group_of(entity.get("types") or []) or "other"
+            concept = Concept(name.lower(), str(entity["concept_id"]), group)
+            terms = [term.strip() for term in [name, *aliases]]
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise _bad_line(path, number, "JSON with concept_id and canonical_name") from None
+        for term in terms:
+            yield term, concept
+
+
+def _read_medtagger(path: Path) -> Iterator[Entry]:
+    """Reads lines of `token<TAB>token|source|concept|group`.
+
+    The concept is a name, such as "chest_pain", or a code. A code is no wording to show, so the
+    term is then its own name.
+    """
+    for number, line in _numbered_lines(path):
+        if line.startswith(("#", "//")):
+            continue
+        fields = [field.strip() for field in line.split("|")]
         if len(fields) < 4:
-            raise _malformed(
+            raise _bad_line(
                 path,
-                line,
+                number,
                 "MedTagger's tokens|source|concept|group (a plain list is a .csv headed `term`)",
             )
-        term, concept = " ".join(fields[0].split()), fields[2]
-        named = concept and not re.search(r"\d{3}", concept)
-        name = concept.replace("_", " ") if named else term
-        group = group_of(re.split(r"[;:,_]+", fields[3])) or "other"
-        yield term, Concept(name.lower(), concept or None, group)
+        tokens, _, concept_id, labels = fields[:4]
+        term = " ".join(tokens.split())
+        is_name = concept_id and not re.search(r"\d{3}", concept_id)
+        name = concept_id.replace("_", " ") if is_name else term
+        group = group_of(re.split(r"[;:,_]+", labels)) or "other"
+        yield term, Concept(name.lower(), concept_id or None, group)
 
 
-def _types_file(concepts: Path) -> Path:
-    return concepts.with_name("mrsty.rrf" if concepts.name.islower() else "MRSTY.RRF")
+def _read_umls(path: Path) -> Iterator[Entry]:
+    """Reads the English, unsuppressed terms of the UMLS that have a clinical semantic type."""
+    group_by_cui = _read_umls_groups(_semantic_types_file(path))
+    terms_by_cui: dict[str, list[str]] = defaultdict(list)
+    preferred_names: dict[str, str] = {}
+    for fields in _rrf_rows(path, width=17):
+        cui, language, term_status, _, string_type, _, is_preferred = fields[:7]
+        term = fields[14]
+        suppressed = fields[16] != "N"
+        if language != "ENG" or suppressed or cui not in group_by_cui:
+            continue
+        terms_by_cui[cui].append(term)
+        if term_status == "P" and string_type == "PF" and is_preferred == "Y":
+            preferred_names.setdefault(cui, term)
 
-
-def _umls(path: Path) -> Terms:
-    """English, unsuppressed terms of the clinical semantic types that are no ordinary words."""
-    types: dict[str, list[str]] = defaultdict(list)
-    for _, fields in _rrf_rows(_types_file(path), 4):
-        if group_of([fields[1]]):
-            types[fields[0]].append(fields[1])
-    terms: dict[str, list[str]] = defaultdict(list)
-    names: dict[str, str] = {}
-    for _, fields in _rrf_rows(path, 17):
-        cui, language, status, _, form, _, preferred = fields[:7]
-        if language == "ENG" and fields[16] == "N" and cui in types:
-            terms[cui].append(fields[14])
-            if (status, form, preferred) == ("P", "PF", "Y"):
-                names.setdefault(cui, fields[14])
-    ordinary = {term_key(word) for word in items(read_rules("ordinary")["terms"])}
-    for cui, spellings in terms.items():
-        concept = Concept(
-            names.get(cui, spellings[0]).lower(), cui, group_of(types[cui]) or "other"
-        )
-        for term in spellings:
-            if (
-                len(term) > 3
-                and not re.search(r", |[(\[;]", term)
-                and term_key(term) not in ordinary
-            ):
+    ordinary_words = term_keys(read_rules("ordinary")["terms"])
+    for cui, terms in terms_by_cui.items():
+        name = preferred_names.get(cui, terms[0])
+        concept = Concept(name.lower(), cui, group_by_cui[cui])
+        for term in terms:
+            # No note writes "Fracture, open" or "Cough (finding)", and short terms collide.
+            inverted_or_annotated = re.search(r", |[(\[;]", term)
+            if len(term) > 3 and not inverted_or_annotated and term_key(term) not in ordinary_words:
                 yield term, concept
 
 
-def _rrf_rows(path: Path, width: int) -> Iterator[tuple[int, list[str]]]:
-    for line, text in _lines(path):
-        fields = text.split("|")
+def _read_umls_groups(path: Path) -> dict[str, str]:
+    """Reads from MRSTY.RRF the group of each concept's first clinical semantic type."""
+    group_by_cui: dict[str, str] = {}
+    for fields in _rrf_rows(path, width=4):
+        cui, semantic_type = fields[:2]
+        group = group_of([semantic_type])
+        if group:
+            group_by_cui.setdefault(cui, group)
+    return group_by_cui
+
+
+def _semantic_types_file(concepts_file: Path) -> Path:
+    name = "mrsty.rrf" if concepts_file.name.islower() else "MRSTY.RRF"
+    return concepts_file.with_name(name)
+
+
+def _rrf_rows(path: Path, *, width: int) -> Iterator[list[str]]:
+    """Yields the fields of each row of a UMLS table, which must have at least `width` of them."""
+    for number, line in _numbered_lines(path):
+        fields = line.split("|")
         if len(fields) < width:
-            raise _malformed(path, line, "a row of that UMLS table (name MRCONSO.RRF only)")
-        yield line, fields
+            raise _bad_line(path, number, "a row of that UMLS table (name MRCONSO.RRF only)")
+        yield fields
+
+
+def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yields each line that is not blank, with its number in the file."""
+    file = _input_file(path)
+    with open_text(file, detect_encoding(file)) as lines:
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                yield number, line.rstrip("\r\n")
+
+
+def _input_file(path: Path) -> InputFile:
+    return InputFile(path, root=path.parent, named=True)
+
+
+def _bad_line(path: Path, number: int, expected: str) -> SettingsError:
+    return SettingsError(
+        f"Line {number} of the lexicon {path} is not {expected}. Mend or remove it."
+    )

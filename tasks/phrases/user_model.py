@@ -1,4 +1,4 @@
-"""Loads the user's scispaCy or spaCy pipeline, and turns its entities into matches."""
+"""Runs the user's own scispaCy or spaCy pipeline, and turns its entities into matches."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -10,66 +10,93 @@ from spacy.tokens import Doc
 
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.tables import BLANK
-from clintopics.tasks.phrases.concepts import Concept
-from clintopics.tasks.phrases.keys import american
 from clintopics.tasks.phrases.model_folder import model_folder
 from clintopics.tasks.phrases.note import Match, Note, note_of
-from clintopics.tasks.phrases.user_lexicons import group_of
+from clintopics.tasks.phrases.terms import Concept, american_spelling, group_of
 
-_PIECE = 50_000  # characters; a trained pipeline's memory grows with its input
+_LONGEST_PIECE = 50_000  # characters; a trained pipeline's memory grows with its input
 
 
-@Language.factory("clintopics_entities", default_config={"model": ""})
 class EntityFinder:
+    """The step that fills `Note.entities`. `model` is the value of `phrases.model`."""
+
+    FACTORY = "clintopics_entities"
+
     def __init__(self, nlp: Language, name: str, model: str) -> None:
-        self.pipeline = load_pipeline(model)
+        self._pipeline = _load_pipeline(model)
 
     def __call__(self, doc: Doc) -> Doc:
+        """Keeps each entity that has a word, lies in one segment and covers no placeholder."""
         note = note_of(doc)
-        firsts = [start for start, _ in note.segments]
-        for offset, piece in _pieces(note):
-            for entity in self.pipeline(piece).ents:
-                start = bisect_right(note.ends, offset + entity.start_char)
-                end = bisect_left(note.starts, offset + entity.end_char)
-                segment = bisect_right(firsts, start) - 1
-                inside = segment >= 0 and start < end <= note.segments[segment][1]
-                if inside and BLANK not in entity.text and any(note.keys[start:end]):
-                    written = note.text[note.starts[start] : note.ends[end - 1]]
-                    name = american(" ".join(written.lower().split()))
-                    group = group_of([entity.label_]) or "other"
-                    note.entities.append(Match(start, end, Concept(name, None, group)))
+        for offset, piece in _cut_into_pieces(note.text):
+            for entity in self._pipeline(piece).ents:
+                # The pipeline has its own tokenizer. Take all our tokens that the entity touches.
+                start = bisect_right(note.end_offsets, offset + entity.start_char)
+                end = bisect_left(note.start_offsets, offset + entity.end_char)
+                has_word = any(note.keys[start:end])
+                if has_word and BLANK not in entity.text and _lies_in_segment(note, start, end):
+                    note.entities.append(_as_match(note, start, end, entity.label_))
         return doc
 
 
-def load_pipeline(model: str) -> Language:
+Language.factory(EntityFinder.FACTORY, func=EntityFinder)
+
+
+def _lies_in_segment(note: Note, start: int, end: int) -> bool:
+    segments_begun = bisect_right(note.segments, start, key=lambda segment: segment[0])
+    if segments_begun == 0:
+        return False
+    _, segment_end = note.segments[segments_begun - 1]
+    return end <= segment_end
+
+
+def _as_match(note: Note, start: int, end: int, label: str) -> Match:
+    written = note.text[note.start_offsets[start] : note.end_offsets[end - 1]]
+    name = american_spelling(" ".join(written.lower().split()))
+    group = group_of([label]) or "other"
+    return Match(start, end, Concept(name, None, group))
+
+
+def _load_pipeline(model: str) -> Language:
+    """Does what `spacy.load` does, but mends the configuration first."""
     folder = model_folder(model)
     try:
         config = spacy.util.load_config(folder / "config.cfg")
-        _mend(config)
+        _mend_booleans(config)
         meta = spacy.util.get_model_meta(folder)
         return spacy.util.load_model_from_config(config, meta=meta).from_disk(folder)
     except (OSError, ValueError, ImportError) as error:
+        reason = str(error).strip().splitlines()[0]
         raise SettingsError(
-            f"spaCy {spacy.about.__version__} cannot load phrases.model from {folder}: "
-            f"{str(error).strip().splitlines()[0]}"
+            f"spaCy {spacy.about.__version__} cannot load phrases.model from {folder}: {reason}"
         ) from None
 
 
-def _mend(config: dict[str, Any]) -> None:
-    """scispaCy 0.5.4 wrote a boolean as a string, which spaCy 3.8 rejects."""
+def _mend_booleans(config: dict[str, Any]) -> None:
+    """Makes a boolean of the one that scispaCy 0.5.4 wrote as a string, which spaCy 3.8 rejects."""
     for key, value in config.items():
         if isinstance(value, dict):
-            _mend(value)
+            _mend_booleans(value)
         elif key == "include_static_vectors" and isinstance(value, str):
             config[key] = value.lower() == "true"
 
 
-def _pieces(note: Note) -> Iterator[tuple[int, str]]:
+def _cut_into_pieces(text: str) -> Iterator[tuple[int, str]]:
+    """Yields the text in pieces that are short enough for a pipeline, each with its offset."""
     start = 0
-    while start < len(note.text):
-        end = start + _PIECE
-        if end < len(note.text):
-            cuts = (note.text.rfind(mark, start, end) + 1 for mark in (". ", "\n", " "))
-            end = next((cut for cut in cuts if cut > start + _PIECE // 2), end)
-        yield start, note.text[start:end]
+    while start < len(text):
+        end = _piece_end(text, start)
+        yield start, text[start:end]
         start = end
+
+
+def _piece_end(text: str, start: int) -> int:
+    """Ends a piece in its second half: after a sentence if it can, or else a line or a word."""
+    limit = start + _LONGEST_PIECE
+    if limit >= len(text):
+        return len(text)
+    for boundary in (". ", "\n", " "):
+        end = text.rfind(boundary, start, limit) + 1
+        if end > start + _LONGEST_PIECE // 2:
+            return end
+    return limit

@@ -1,5 +1,8 @@
+"""The contexts and the sections of mentions."""
+
 import pytest
 
+# Long enough to be taken for a line that was wrapped.
 WRAPPED = "She was seen in the clinic today and had no sign of acute"
 
 

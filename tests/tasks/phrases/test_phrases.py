@@ -1,10 +1,13 @@
+"""Which mentions are found, and how their phrases are worded."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clintopics.schemas.tables import BLANK, GROUPS
-from clintopics.tasks.phrases.keys import term_key
 from clintopics.tasks.phrases.lexicon import load_lexicon
+from clintopics.tasks.phrases.rules import read_rules
+from clintopics.tasks.phrases.terms import term_key, term_keys
 from clintopics.tasks.text.placeholders import Placeholders
 
 
@@ -54,9 +57,8 @@ from clintopics.tasks.text.placeholders import Placeholders
     ],
 )
 def test_spellings_become_one_phrase(phrases, phrase, spellings):
-    assert [phrases(f"Seen for {spelling}.") for spelling in spellings] == [[phrase]] * len(
-        spellings
-    )
+    for spelling in spellings:
+        assert phrases(f"Seen for {spelling}.") == [phrase], spelling
 
 
 @pytest.mark.parametrize(
@@ -82,10 +84,14 @@ def test_a_full_stop_is_no_part_of_a_mention(mentions):
 
 
 def test_the_committed_lexicon_has_the_keys_that_notes_get():
+    """It fails if keys are made differently, and scripts/build_lexicon.py was not run again."""
     terms = load_lexicon(()).terms
     names = {concept.name for concept in terms.values()}
     assert len(names) > 50_000
-    assert sum(term_key(name) not in terms for name in names) < 100  # the ordinary words
+    unlisted = {term_key(name) for name in names} - terms.keys()
+    unlisted -= term_keys(read_rules("ordinary")["terms"])
+    # These were keyed with their capitals, in which "SSRIs" is a plural.
+    assert unlisted == {"ssris and nris", "nris and ssris", "mnss blood group system"}
 
 
 def test_a_mention_has_its_concept_inside_its_phrase(mentions):
@@ -165,12 +171,17 @@ def test_the_notes_own_definitions_win(phrases, text, expected):
 
 @pytest.mark.parametrize(
     "filler",
-    ["Cough is better. " * 65_000, "x" * 50_000, "()!" * 17_000],
-    ids=["1.1M", "word", "marks"],
+    [
+        pytest.param("Cough is better. " * 65_000, id="over spaCy's limit", marks=pytest.mark.slow),
+        pytest.param("x" * 50_000, id="one word"),
+        pytest.param("()!" * 17_000, id="only punctuation"),
+    ],
 )
 def test_huge_notes_keep_their_offsets(mentions, filler):
     text = f"{filler} Has chest pain"
-    assert [mentions(text)[-1][key] for key in ("start", "end")] == [len(text) - 10, len(text)]
+    last = mentions(text)[-1]
+    assert last["start"] == text.index("chest pain")
+    assert last["end"] == len(text)
 
 
 def test_a_long_run_without_spaces_loses_no_mention(phrases):
@@ -201,19 +212,17 @@ SEPARATORS = [" ", " ", " ", "", "-", "\n", "\r\n", ". ", ",", ":", "/", "\xa0",
 fragments = st.tuples(st.sampled_from(PIECES) | st.text(max_size=3), st.sampled_from(SEPARATORS))
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(st.lists(fragments.map("".join), max_size=25).map("".join))
 def test_offsets_always_point_at_the_mentions_text(mentions, text):
-    blanked, end = Placeholders().blank(text), 0
+    blanked = Placeholders().blank(text)
+    previous_end = 0
     for mention in mentions(text):
-        assert (
-            end
-            <= mention["start"]
-            <= mention["concept_start"]
-            < mention["concept_end"]
-            <= mention["end"]
-        )
+        start = mention["start"]
         end = mention["end"]
-        assert text[mention["start"] : end] == mention["text"] == mention["text"].strip()
-        assert BLANK not in blanked[mention["start"] : end]
+        assert previous_end <= start <= mention["concept_start"] < mention["concept_end"] <= end
+        assert text[start:end] == mention["text"] == mention["text"].strip()
+        assert BLANK not in blanked[start:end]
         assert mention["group"] in GROUPS
+        previous_end = end
