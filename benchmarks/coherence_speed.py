@@ -24,22 +24,31 @@ from clintopics.tasks.workspace.arrays import Corpus
 
 
 def main(folder: Path) -> None:
+    """Trains topics in `folder`, and prints how long each library takes to score them."""
     run = mtsamples(folder)
-    corpus, quick = Corpus(run), TpmHyperparameters(topics=50, iterations=20, start_iterations=100)
+    corpus = Corpus(run)
+    quick = TpmHyperparameters(topics=50, iterations=20, start_iterations=100)
     model, _ = Tpm.fit(corpus.split("train"), corpus.split("valid"), quick, Runtime(threads=2))
     topics = topic_terms(corpus, run.scan("phrases").collect(), model, 10)
+
     reference = run.scan("corpus").filter(pl.col("split").is_in(["train", "valid"])).collect()
     texts = reference["words"].to_list()
-    given = {"texts": texts, "dictionary": Dictionary(texts), "processes": 2}
-    given["topics"] = [[term.words[0] for term in topic.words] for topic in topics]
-    rivals = {
-        "clintopics": lambda: measure_coherence(run, corpus, topics, Settings(threads=2)),
-        "gensim": lambda: [
-            CoherenceModel(coherence=c, **given).get_coherence() for c in ("c_npmi", "c_v")
-        ],
-    }
-    rivals["clintopics"]()  # numba compiles, or loads its cache
-    (ours,), (theirs,) = in_turns(rivals, 1).values()
+    dictionary = Dictionary(texts)
+    top_words = [[term.words[0] for term in topic.words] for topic in topics]
+
+    def score_with_clintopics() -> None:
+        measure_coherence(run, corpus, topics, Settings(threads=2))
+
+    def score_with_gensim() -> None:
+        for measure in ("c_npmi", "c_v"):
+            CoherenceModel(
+                topics=top_words, texts=texts, dictionary=dictionary, coherence=measure, processes=2
+            ).get_coherence()
+
+    score_with_clintopics()  # numba compiles, or loads its cache
+    seconds = in_turns({"clintopics": score_with_clintopics, "gensim": score_with_gensim}, 1)
+    ours = seconds["clintopics"][0]
+    theirs = seconds["gensim"][0]
     print(f"clintopics {ours:.2f} s, gensim {theirs:.1f} s: {theirs / ours:.0f} times as fast")
 
 

@@ -1,4 +1,16 @@
-"""NPMI, C_v and diversity. Counts are added a shard at a time."""
+"""Measures topics by their top terms: NPMI, C_v and diversity.
+
+A topic is coherent if its top terms occur together in a reference corpus. The corpus is cut into
+windows. With P(a) the share of the windows that hold term a, and P(a, b) the share that hold both,
+
+    NPMI(a, b) = ln(P(a, b) / (P(a) P(b))) / −ln P(a, b)
+
+It is −1 for terms that never meet, 0 for independent ones, and 1 for those that always meet.
+
+A corpus need not fit in memory. Make a counter, `add` each shard to it, and then ask for the
+scores. A shard is `words`, the word ids of its notes end to end, and `note_starts`, the place in
+`words` where each note starts, followed by the length of `words`.
+"""
 
 import threading
 from collections import deque
@@ -12,138 +24,213 @@ from scipy import sparse
 from clintopics.models.compiled import kernel
 from clintopics.models.notes import Ids, Ints, Phrase, Reals
 
-TOP = 10
-NPMI_WINDOW = 10
-C_V_WINDOW = 110
+TOP = 10  # terms of a topic that are measured
+NPMI_WINDOW = 10  # words
+C_V_WINDOW = 110  # words
 
 
-class Cooccurrence:
-    """How many windows hold each pair of terms; the diagonal counts each term alone."""
+class _Cooccurrence:
+    """Counts the windows that hold each pair of terms. The diagonal counts each term alone."""
 
     def __init__(self, terms: int) -> None:
         self.pairs = np.zeros((terms, terms), np.int64)
         self.windows = 0
-        self._adding = threading.Lock()
+        self._lock = threading.Lock()
 
     def add(self, pairs: Ints, windows: int) -> None:
-        with self._adding:
+        """Adds the counts of one shard. Several threads may do so at once."""
+        with self._lock:
             self.pairs += pairs
             self.windows += windows
 
     def npmi(self, terms: Sequence[int]) -> Reals:
+        """Returns the NPMI of every pair of these terms, as a square matrix."""
         joint = self.pairs[np.ix_(terms, terms)] / max(self.windows, 1)
         alone = np.diag(joint)
         with np.errstate(divide="ignore", invalid="ignore"):
-            scores = np.log(joint / np.outer(alone, alone)) / -np.log(joint)
-        return np.where(joint == 0, -1.0, np.where(joint == 1, 1.0, scores))
+            scores: Reals = np.log(joint / np.outer(alone, alone)) / -np.log(joint)
+        # The formula is undefined at both ends, where its limits are taken.
+        scores[joint == 0] = -1.0
+        scores[joint == 1] = 1.0
+        return scores
 
 
 class WordWindows:
-    """Windows slide by one within a note. A shorter note is one window, an empty note none."""
+    """Counts the topics' top words in sliding windows, and scores the topics by them.
+
+    A window is `window` words long, and slides through a note one word at a time. A shorter note
+    is one window, and an empty note is none. `topics` holds the ids of each topic's top words.
+    """
 
     def __init__(self, topics: Sequence[Sequence[int]], window: int, vocabulary_size: int) -> None:
-        self._topics, self._window = topics, window
-        wanted = sorted({word for topic in topics for word in topic})
-        self._numbers = np.full(vocabulary_size, -1, np.int32)
-        self._numbers[wanted] = np.arange(len(wanted))
-        self._counts = Cooccurrence(len(wanted))
+        self._topics = topics
+        self._window = window
+        # Only the top words are counted. They are numbered as terms, and all other words are -1.
+        top_words = sorted({word for topic in topics for word in topic})
+        self._term_of_word = np.full(vocabulary_size, -1, np.int32)
+        self._term_of_word[top_words] = np.arange(len(top_words))
+        self._counts = _Cooccurrence(len(top_words))
 
     def add(self, words: Ids, note_starts: Ints) -> None:
-        sizes = np.diff(note_starts)
+        """Counts the windows of one shard."""
+        note_lengths = np.diff(note_starts)
         pairs = np.zeros_like(self._counts.pairs)
-        found = np.empty((int(sizes.max(initial=0)), 3), np.int64)
-        last = np.full(len(pairs), -1, np.int64)
-        _count_windows(self._numbers[words], note_starts, self._window, last, found, pairs)
-        self._counts.add(pairs, int(np.maximum(sizes[sizes > 0] - self._window + 1, 1).sum()))
+        last_seen = np.full(len(pairs), -1, np.int64)
+        ranges = np.empty((int(note_lengths.max(initial=0)), 3), np.int64)
+        terms = self._term_of_word[words]
+        _count_windows(terms, note_starts, self._window, last_seen, ranges, pairs)
+
+        windows_by_note = np.maximum(note_lengths[note_lengths > 0] - self._window + 1, 1)
+        self._counts.add(pairs, int(windows_by_note.sum()))
 
     def npmi(self) -> list[float | None]:
-        """Each topic's mean over its pairs; None for a topic without a pair."""
-        return [
-            float(matrix[np.triu_indices(len(matrix), 1)].mean()) if len(matrix) > 1 else None
-            for matrix in self._matrices()
-        ]
-
-    def c_v(self) -> list[float | None]:
-        """The mean cosine of each word's NPMI vector with the topic's (Röder et al. 2015)."""
+        """Returns each topic's mean NPMI over its pairs of words, or None if it has no pair."""
         scores: list[float | None] = []
-        for matrix in self._matrices():
-            topic = matrix.sum(axis=0)
-            lengths = (np.linalg.norm(matrix, axis=1) * np.linalg.norm(topic)).clip(1e-12)
-            scores.append(float((matrix @ topic / lengths).mean()) if len(matrix) > 1 else None)
+        for topic in self._topics:
+            if len(topic) < 2:
+                scores.append(None)
+                continue
+            above_diagonal = np.triu_indices(len(topic), 1)
+            scores.append(float(self._npmi_matrix(topic)[above_diagonal].mean()))
         return scores
 
-    def _matrices(self) -> list[Reals]:
-        return [self._counts.npmi(self._numbers[list(topic)].tolist()) for topic in self._topics]
+    def c_v(self) -> list[float | None]:
+        """Returns each topic's C_v (Röder et al. 2015), or None if it has under two words.
+
+        With v(a) the vector of word a's NPMI with each of the topic's words, itself included,
+
+            C_v = the mean over a of cos(v(a), Σ_b v(b))
+        """
+        scores: list[float | None] = []
+        for topic in self._topics:
+            if len(topic) < 2:
+                scores.append(None)
+                continue
+            word_vectors = self._npmi_matrix(topic)
+            topic_vector = word_vectors.sum(axis=0)
+            norms = np.linalg.norm(word_vectors, axis=1) * np.linalg.norm(topic_vector)
+            cosines = word_vectors @ topic_vector / norms.clip(1e-12)
+            scores.append(float(cosines.mean()))
+        return scores
+
+    def _npmi_matrix(self, topic: Sequence[int]) -> Reals:
+        return self._counts.npmi(self._term_of_word[list(topic)].tolist())
 
 
 @kernel
 def _count_windows(
-    terms: Ids, note_starts: Ints, window: int, last: Ints, found: Ints, pairs: Ints
+    terms: Ids, note_starts: Ints, window: int, last_seen: Ints, ranges: Ints, pairs: Ints
 ) -> None:
-    """Each occurrence owns the windows in which it is its term's first, a range of starts.
+    """Adds to `pairs` the windows that hold each pair of terms, without visiting each window.
 
-    Two terms share as many windows as their occurrences' ranges overlap.
+    A window is known by the position at which it starts. Each occurrence of a term is given the
+    windows in which it is that term's first occurrence, and these form a range. With windows of 3:
+
+        position   0  1  2  3  4  5
+        term       .  .  a  b  a  .      the first a has the windows 0 to 2, the second a has 3,
+                                         and b has 1 to 3
+
+    No window is given twice to one term, so two terms share as many windows as their ranges
+    overlap: here 2 + 1.
+
+    `last_seen` [terms], filled with -1, and `ranges` [longest note, 3] are working space, because a
+    kernel cannot allocate. A row of `ranges` is a term, its first window and its last window.
     """
     for note in range(len(note_starts) - 1):
-        first, end = note_starts[note], note_starts[note + 1]
-        final_start = max(first, end - window)
-        count = 0
-        for position in range(first, end):
+        note_start = note_starts[note]
+        note_end = note_starts[note + 1]
+        final_window = max(note_start, note_end - window)
+        range_count = 0
+        for position in range(note_start, note_end):
             term = terms[position]
             if term < 0:
                 continue
-            low = max(first, position - window + 1, last[term] + 1)
-            high = min(position, final_start)
-            last[term] = position
-            if low > high:
+            first = max(note_start, position - window + 1, last_seen[term] + 1)
+            last = min(position, final_window)
+            last_seen[term] = position
+            if first > last:
                 continue
-            pairs[term, term] += high - low + 1
-            for earlier in range(count - 1, -1, -1):
-                if found[earlier, 2] < low:
+            pairs[term, term] += last - first + 1
+
+            # The ranges end in order, so walk back only until one ends before this one starts.
+            for earlier in range(range_count - 1, -1, -1):
+                other_last = ranges[earlier, 2]
+                if other_last < first:
                     break
-                shared = found[earlier, 2] - max(low, found[earlier, 1]) + 1
-                pairs[term, found[earlier, 0]] += shared
-                pairs[found[earlier, 0], term] += shared
-            found[count, 0], found[count, 1], found[count, 2] = term, low, high
-            count += 1
+                other_term = ranges[earlier, 0]
+                other_first = ranges[earlier, 1]
+                overlap = other_last - max(first, other_first) + 1
+                pairs[term, other_term] += overlap
+                pairs[other_term, term] += overlap
+
+            ranges[range_count, 0] = term
+            ranges[range_count, 1] = first
+            ranges[range_count, 2] = last
+            range_count += 1
 
 
 class PhraseWindows:
-    """The whole note is the window, and holds a phrase if it has its words in a row."""
+    """Counts the topics' top phrases in whole notes, and scores the topics by them.
+
+    Each note that is not empty is one window. It holds a phrase if it has the phrase's words in a
+    row, whether or not they were marked as a phrase there.
+    """
 
     def __init__(self, topics: Sequence[Sequence[Phrase]]) -> None:
         self._topics = topics
-        wanted = dict.fromkeys(phrase for topic in topics for phrase in topic)
-        self._numbers = {phrase: number for number, phrase in enumerate(wanted)}
-        self._counts = Cooccurrence(len(wanted))
+        top_phrases = dict.fromkeys(phrase for topic in topics for phrase in topic)
+        self._term_of_phrase = {phrase: term for term, phrase in enumerate(top_phrases)}
+        self._counts = _Cooccurrence(len(top_phrases))
 
     def add(self, words: Ids, note_starts: Ints) -> None:
-        sizes = np.diff(note_starts)
-        order = np.argsort(words, kind="stable")
-        in_order = words[order]
-        holds = sparse.lil_array((len(self._numbers), len(sizes)), dtype=np.int64)
-        for phrase, number in self._numbers.items():
-            low, high = np.searchsorted(in_order, np.array([phrase[0], phrase[0] + 1], np.int32))
-            starts = order[low:high]
-            ends = note_starts[np.searchsorted(note_starts, starts, side="right")]
-            starts = starts[starts + len(phrase) <= ends]
-            for offset, word in enumerate(phrase[1:], 1):
-                starts = starts[words[starts + offset] == word]
-            holds[number, np.unique(np.searchsorted(note_starts, starts, side="right") - 1)] = 1
-        self._counts.add((holds.tocsr() @ holds.tocsr().T).toarray(), int((sizes > 0).sum()))
+        """Counts the notes of one shard."""
+        note_lengths = np.diff(note_starts)
+        # Sorting the words once lets a binary search find all positions of any word.
+        positions_by_word = np.argsort(words, kind="stable")
+        sorted_words = words[positions_by_word]
+
+        shape = (len(self._term_of_phrase), len(note_lengths))
+        occurs = sparse.lil_array(shape, dtype=np.int64)  # [phrases, notes]
+        for phrase, term in self._term_of_phrase.items():
+            # The bounds have the words' type, or NumPy would convert all words for each search.
+            bounds = np.array([phrase[0], phrase[0] + 1], np.int32)
+            low, high = np.searchsorted(sorted_words, bounds)
+            notes = _notes_with_phrase(phrase, positions_by_word[low:high], words, note_starts)
+            occurs[term, notes] = 1
+
+        occurs = occurs.tocsr()
+        pairs = (occurs @ occurs.T).toarray()
+        self._counts.add(pairs, int(np.count_nonzero(note_lengths)))
 
     def npmi(self) -> list[float | None]:
-        """Leaves out pairs in which one phrase contains the other."""
+        """Returns each topic's mean NPMI over its pairs of phrases, or None if it has no pair.
+
+        A pair such as "chest pain" and "left chest pain" is left out, since it always meets.
+        """
         scores: list[float | None] = []
         for topic in self._topics:
-            matrix = self._counts.npmi([self._numbers[phrase] for phrase in topic])
+            matrix = self._counts.npmi([self._term_of_phrase[phrase] for phrase in topic])
             values = [
                 matrix[i, j]
-                for (i, a), (j, b) in combinations(enumerate(topic), 2)
-                if not _contains(a, b) and not _contains(b, a)
+                for i, j in combinations(range(len(topic)), 2)
+                if not _contains(topic[i], topic[j]) and not _contains(topic[j], topic[i])
             ]
             scores.append(float(np.mean(values)) if values else None)
         return scores
+
+
+def _notes_with_phrase(phrase: Phrase, starts: Ints, words: Ids, note_starts: Ints) -> Ints:
+    """Returns the notes that hold a phrase. `starts` are the positions of its first word."""
+    note_ends = note_starts[np.searchsorted(note_starts, starts, side="right")]
+    starts = starts[starts + len(phrase) <= note_ends]
+    for offset in range(1, len(phrase)):
+        starts = starts[words[starts + offset] == phrase[offset]]
+    notes: Ints = np.searchsorted(note_starts, starts, side="right") - 1
+    return np.unique(notes)
+
+
+def _contains(outer: Phrase, inner: Phrase) -> bool:
+    return any(outer[i : i + len(inner)] == inner for i in range(len(outer)))
 
 
 def count_all(
@@ -151,21 +238,22 @@ def count_all(
     shards: Iterable[tuple[Ids, Ints]],
     threads: int,
 ) -> None:
-    """Adds each shard's words and note starts to every counter."""
+    """Adds every shard to every counter, on several threads.
+
+    It reads ahead only about one shard for each thread, so that few are in memory at once.
+    """
     pending: deque[Future[None]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for words, note_starts in shards:
-            pending.extend(pool.submit(counter.add, words, note_starts) for counter in counters)
+            for counter in counters:
+                pending.append(pool.submit(counter.add, words, note_starts))
             while len(pending) > threads * len(counters):
                 pending.popleft().result()
         for future in pending:
             future.result()
 
 
-def _contains(outer: Phrase, inner: Phrase) -> bool:
-    return any(outer[i : i + len(inner)] == inner for i in range(len(outer)))
-
-
 def diversity(topics: Sequence[Sequence[int]]) -> float:
+    """Returns the share of distinct words among all topics' top words: 1 if no two share any."""
     listed = [word for topic in topics for word in topic]
     return len(set(listed)) / max(len(listed), 1)

@@ -1,4 +1,4 @@
-"""Pairs the topics of two models."""
+"""Pairs the topics of two models, such as tonight's and last night's."""
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -7,18 +7,39 @@ from clintopics.models.notes import Ints, Reals
 
 
 def similarities(now: Reals, before: Reals, earlier_ids: Ints) -> Reals:
-    """[K now, K before]: the Bhattacharyya coefficients of the topics' distributions over words.
+    """Measures how similar each topic of one model is to each topic of another.
 
-    It is 1 for equal ones and 0 for those without a word in common. `earlier_ids` gives each of
-    the present words its earlier column, or -1.
+    The measure is the Bhattacharyya coefficient of the topics' distributions over words:
+
+        similarity(p, q) = Σ_w √(p(w) q(w))
+
+    It is 1 for equal topics, and 0 for topics without a word in common.
+
+    `now` and `before` are weights [topics, words], which need not sum to 1. The vocabularies may
+    differ: `earlier_ids` gives each column of `now` its column in `before`, or -1 for a new word.
+    Returns [topics now, topics before].
     """
-    now, before = (np.sqrt(w / w.sum(axis=1, keepdims=True).clip(1e-300)) for w in (now, before))
-    return np.asarray(
-        (now[:, earlier_ids >= 0] @ before[:, earlier_ids[earlier_ids >= 0]].T).clip(0, 1)
-    )
+    in_both = earlier_ids >= 0
+    roots_now = _root_probabilities(now)[:, in_both]
+    roots_before = _root_probabilities(before)[:, earlier_ids[in_both]]
+    return np.asarray((roots_now @ roots_before.T).clip(0, 1))
 
 
 def matches(similarity: Reals, least: float) -> dict[int, int]:
-    """One to one, with the highest sum of similarities, none of them under `least`."""
-    pairs = linear_sum_assignment(np.where(similarity >= least, similarity, 0), maximize=True)
-    return {int(a): int(b) for a, b in zip(*pairs, strict=True) if similarity[a, b] >= least}
+    """Pairs the rows with the columns, one to one, so that their similarities sum highest.
+
+    No pair has a similarity under `least`, so a topic may stay without a partner. Returns the
+    column of each row that has one.
+    """
+    gains = np.where(similarity >= least, similarity, 0)
+    rows, columns = linear_sum_assignment(gains, maximize=True)
+    return {
+        int(row): int(column)
+        for row, column in zip(rows, columns, strict=True)
+        if similarity[row, column] >= least
+    }
+
+
+def _root_probabilities(weights: Reals) -> Reals:
+    totals = weights.sum(axis=1, keepdims=True).clip(1e-300)  # an empty topic stays all zero
+    return np.asarray(np.sqrt(weights / totals))

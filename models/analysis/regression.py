@@ -1,5 +1,39 @@
-"""Least squares of many outcomes on one design, with intervals clustered by patient."""
+"""Least squares of many outcomes on one design, with intervals clustered by patient.
 
+    symbol  name        shape   meaning
+    X       design      [N, P]  a row for each note
+    y       outcomes    [N, K]  a column for each topic; each is regressed on its own
+    c       contrasts   [C, P]  a row for each weighted sum of coefficients that is wanted
+
+With ⁺ the pseudo-inverse, a contrast's estimate is a weighted sum of the notes' outcomes:
+
+    β = (XᵀX)⁺ Xᵀy     the coefficients
+    e = y − Xβ         the residuals
+    w = X (XᵀX)⁺ c     each note's weight, so that the estimate is cᵀβ = Σ_i w_i y_i
+
+Its variance is estimated in two ways, in which g is a patient and i is a note:
+
+    clustered = Σ_g (Σ_{i in g} w_i e_i)²
+    pooled    = γ Σ_g (Σ_{i in g} w_i)² + (σ² − γ) Σ_i w_i²
+
+The clustered variance assumes only that patients are independent. But most notes have next to none
+of a topic, so a small group of notes often has no spread at all, and that variance alone would
+find effects everywhere. The pooled one is a floor for it. It holds if all notes have the same
+variance σ², the mean of e_i², and any two notes of a patient have the same covariance γ, the mean
+of e_i e_j over such pairs, kept between 0 and σ².
+
+The interval is Student's, with ν degrees of freedom:
+
+    ν        = (Σ_g s_g)² / Σ_g s_g² − 1,  where s_g = max((Σ_{i in g} w_i)², Σ_{i in g} w_i²)
+    variance = max(clustered · (1 + 1/ν), pooled) · N / (N − rank X)
+    interval = cᵀβ ± t(0.975, ν) √variance
+
+ν + 1 is the effective number of patients, after Satterthwaite. For the mean of n patients with one
+note each it is n. For the difference of a small group from a large one, it is about the size of
+the small group.
+"""
+
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,120 +42,191 @@ from scipy import linalg, sparse, stats
 
 from clintopics.models.notes import Ints, Mask, Reals, starts_of
 
-_NOTES_AT_ONCE = 10_000
-_NEGLIGIBLE = 1e-10  # of the largest eigenvalue
+_NOTES_AT_ONCE = 10_000  # bounds the memory that the weights and residuals take
+_NEGLIGIBLE = 1e-10  # an eigenvalue under this share of the largest one counts as zero
 
 
 class Estimates(NamedTuple):
-    """Each is [contrasts, outcomes], and NaN for a contrast that the design cannot tell."""
+    """The results of `estimate`, each [contrasts, outcomes].
+
+    All are NaN for a contrast that the design cannot tell, or that rests on under two patients.
+    """
 
     value: Reals
     low: Reals  # of the 95% interval
     high: Reals
-    p_value: Reals
+    p_value: Reals  # two-sided, against a value of 0
 
 
 def estimate(
     design: sparse.csr_array, outcomes: Reals, contrasts: Reals, patients: Ints
 ) -> Estimates:
-    """Of `contrasts` [C, P] of the coefficients of `design` [N, P] for `outcomes` [N, K].
+    """Estimates each contrast for each outcome, by the formulas at the head of this module.
 
-    Most notes have next to none of a topic, so a small group often has no spread at all, and the
-    clustered variance alone would find effects everywhere. It is therefore never taken as lower
-    than it would be if every patient varied as the others do.
+    `patients` [N] has the same number for all notes of one patient. If the design's two columns
+    mark January's and February's notes, the contrast [-1, 1] is the change in the mean outcome.
     """
-    order = np.argsort(patients, kind="stable")
-    design, outcomes = design[order].astype(np.float64), outcomes[order]
-    starts = starts_of(np.unique(patients, return_counts=True)[1])
-    gram = (design.T @ design).toarray()
+    by_patient = np.argsort(patients, kind="stable")
+    design = design[by_patient].astype(np.float64)
+    outcomes = outcomes[by_patient]
+    note_count = len(patients)
+
+    gram = (design.T @ design).toarray()  # XᵀX
     inverse = np.linalg.pinv(gram, _NEGLIGIBLE, hermitian=True)
-    coefficients = inverse @ (design.T @ outcomes)
-    sums = _Sums(len(contrasts), outcomes.shape[1])
-    edges = np.unique(np.searchsorted(starts, [*range(0, starts[-1], _NOTES_AT_ONCE), starts[-1]]))
-    for first, end in pairwise(edges):
-        notes = slice(starts[first], starts[end])
-        errors = outcomes[notes] - design[notes] @ coefficients
-        sums.add(design[notes] @ (inverse @ contrasts.T), errors, np.diff(starts[first : end + 1]))
+    coefficients = inverse @ (design.T @ outcomes)  # β [P, K]
+    projection = inverse @ gram  # onto the contrasts that the design can tell
+    rank = round(np.trace(projection))
 
-    spare = len(order) - round(np.trace(inverse @ gram))
+    sums = _VarianceSums(len(contrasts), outcomes.shape[1])
+    for notes, patient_sizes in _batches_of_whole_patients(patients):
+        weights = design[notes] @ (inverse @ contrasts.T)  # w [notes, C]
+        residuals = outcomes[notes] - design[notes] @ coefficients  # e [notes, K]
+        sums.add(weights, residuals, patient_sizes)
+
+    # A NaN among the degrees of freedom carries through to all results of its contrast.
     with np.errstate(divide="ignore", invalid="ignore"):
-        freedom = sums.effective_patients() - 1
-        freedom[(freedom < 1) | ~_estimable(contrasts, inverse @ gram) | (spare < 1)] = np.nan
-        variance = np.maximum(sums.clustered * (1 + 1 / freedom)[:, None], sums.pooled())
-        error = np.sqrt(variance * len(order) / max(spare, 1)).clip(1e-12)
-    value = np.where(np.isnan(error), np.nan, contrasts @ coefficients)
-    reach = stats.t.ppf(0.975, freedom)[:, None] * error
-    p_value = 2 * stats.t.sf(np.abs(value) / error, freedom[:, None])
-    return Estimates(value, value - reach, value + reach, p_value)
+        freedom = sums.effective_patients() - 1  # ν [C]
+        unknown = (freedom < 1) | ~_is_estimable(contrasts, projection) | (note_count <= rank)
+        freedom[unknown] = np.nan
+        freedom = freedom[:, None]
+        variance = np.maximum(sums.clustered * (1 + 1 / freedom), sums.pooled())
+        variance = variance * note_count / max(note_count - rank, 1)
+        standard_error = np.sqrt(variance).clip(1e-12)
+
+    value = np.where(np.isnan(standard_error), np.nan, contrasts @ coefficients)
+    margin = stats.t.ppf(0.975, freedom) * standard_error
+    p_value = 2 * stats.t.sf(np.abs(value) / standard_error, freedom)
+    return Estimates(value, value - margin, value + margin, p_value)
 
 
-def crediting_ties(design: sparse.csr_array, contrasts: Reals, fields: Ints) -> Reals:
-    """The contrasts, for fields that partly determine each other, as wards do their hospital.
+def credit_shared_effects(
+    design: sparse.csr_array, contrasts: Reals, field_of_column: Ints
+) -> Reals:
+    """Rewrites the contrasts that the design cannot tell because one field determines another.
 
-    Many coefficients then fit equally well. A contrast is of those under which each other
-    field explains least, so what two fields share is credited to both. Any other stays as it is.
-    `fields` [P] numbers the field of each column.
+    A ward determines its hospital, so "this hospital against the others, in the same ward" has no
+    answer. Many coefficients then fit equally well: β + Za for any a, where the columns of Z span
+    the null space of X. For a contrast c of one field, this takes the coefficients under which the
+    other fields explain least, so what two fields share is credited to both.
+
+    With S the scatter matrix of the columns within each other field, those coefficients minimise
+    (β + Za)ᵀ S (β + Za), which gives a = −(ZᵀSZ)⁺ ZᵀSβ. To apply cᵀ to them is to apply
+
+        cᵀ − cᵀ Z (ZᵀSZ)⁺ ZᵀS
+
+    to β itself, and that is the contrast returned. One that the design can tell has cᵀZ = 0, and
+    stays as it is. `field_of_column` [P] numbers the field of each of the design's columns.
     """
     design = design.astype(np.float64)
-    gram, sums = (design.T @ design).toarray(), design.sum(axis=0)
-    sizes, directions = np.linalg.eigh(gram)
-    least = _NEGLIGIBLE * sizes[-1]
-    ties, spread = directions[:, sizes <= least], gram - np.outer(sums, sums) / design.shape[0]
-    owners, credited = fields[np.abs(contrasts).argmax(axis=1)], contrasts.copy()
-    for field in np.unique(owners[~_estimable(contrasts, np.eye(len(gram)) - ties @ ties.T)]):
-        pull = ties.T @ (spread * (fields[:, None] == fields) * (fields != field))
-        shift = ties @ linalg.pinvh(pull @ ties, atol=least) @ pull
-        credited[owners == field] -= contrasts[owners == field] @ shift
+    gram = (design.T @ design).toarray()
+    column_sums = design.sum(axis=0)
+    scatter = gram - np.outer(column_sums, column_sums) / design.shape[0]
+
+    eigenvalues, eigenvectors = np.linalg.eigh(gram)
+    negligible = _NEGLIGIBLE * eigenvalues[-1]
+    null_space = eigenvectors[:, eigenvalues <= negligible]  # Z
+    projection = np.eye(len(gram)) - null_space @ null_space.T
+
+    field_of_contrast = field_of_column[np.abs(contrasts).argmax(axis=1)]
+    in_same_field = field_of_column[:, None] == field_of_column
+    credited = contrasts.copy()
+    for field in np.unique(field_of_contrast[~_is_estimable(contrasts, projection)]):
+        scatter_of_others = scatter * in_same_field * (field_of_column != field)  # S
+        null_scatter = null_space.T @ scatter_of_others  # ZᵀS
+        inverse = linalg.pinvh(null_scatter @ null_space, atol=negligible)  # (ZᵀSZ)⁺
+        shift = null_space @ inverse @ null_scatter
+        of_field = field_of_contrast == field
+        credited[of_field] -= contrasts[of_field] @ shift
     return credited
 
 
 def q_values(p_values: Reals) -> Reals:
-    """Benjamini and Hochberg's, over all that are not NaN."""
-    found, tested = np.full_like(p_values, np.nan), ~np.isnan(p_values)
+    """Adjusts p-values for the false-discovery rate, after Benjamini and Hochberg.
+
+    All values of the array are one family of tests. A NaN is no test, and stays NaN.
+    """
+    adjusted = np.full_like(p_values, np.nan)
+    tested = ~np.isnan(p_values)
     if tested.any():
-        found[tested] = stats.false_discovery_control(p_values[tested])
-    return found
+        adjusted[tested] = stats.false_discovery_control(p_values[tested])
+    return adjusted
 
 
-def _estimable(contrasts: Reals, projection: Reals) -> Mask:
-    return np.asarray(np.abs(contrasts @ projection - contrasts).max(axis=1, initial=0) < 1e-6)
+def _is_estimable(contrasts: Reals, projection: Reals) -> Mask:
+    """Tells which contrasts have the same value under all coefficients that fit best."""
+    change = np.abs(contrasts @ projection - contrasts)
+    return np.asarray(change.max(axis=1, initial=0) < 1e-6)
 
 
-class _Sums:
-    """An estimate is the sum of the notes' outcomes, each times its `weight` for that contrast."""
+def _batches_of_whole_patients(patients: Ints) -> Iterator[tuple[slice, Ints]]:
+    """Cuts the notes, once sorted by patient, into batches that divide no patient.
+
+    Yields a batch's notes, and how many notes each of its patients has.
+    """
+    _, patient_sizes = np.unique(patients, return_counts=True)
+    patient_starts = starts_of(patient_sizes)
+    wanted_cuts = [*range(0, len(patients), _NOTES_AT_ONCE), len(patients)]
+    cuts = np.unique(np.searchsorted(patient_starts, wanted_cuts))  # each at the next patient
+    for first, end in pairwise(cuts):
+        yield slice(patient_starts[first], patient_starts[end]), patient_sizes[first:end]
+
+
+class _VarianceSums:
+    """The sums over notes and patients from which the variances and ν are worked out."""
 
     def __init__(self, contrasts: int, outcomes: int) -> None:
-        self.clustered = np.zeros((contrasts, outcomes))
-        self._by_note, self._by_patient, self._shares, self._fourths = np.zeros((4, contrasts))
-        self._squares, self._products = np.zeros((2, outcomes))  # of one patient's errors
-        self._notes = self._pairs = 0
+        self.clustered = np.zeros((contrasts, outcomes))  # Σ_g (Σ_{i in g} w_i e_i)²
 
-    def add(self, weights: Reals, errors: Reals, sizes: Ints) -> None:
-        """Weights [n, C] and errors [n, K] of whole patients, who have `sizes` notes."""
-        starts, alone = starts_of(sizes), np.repeat(sizes == 1, sizes)
-        self.clustered += (weights[alone] ** 2).T @ errors[alone] ** 2
-        for patient in np.flatnonzero(sizes > 1):
-            own = slice(starts[patient], starts[patient + 1])
-            self.clustered += (weights[own].T @ errors[own]) ** 2
-        by_patient, squares = np.add.reduceat(weights, starts[:-1]) ** 2, (errors**2).sum(axis=0)
-        self._by_note += (weights**2).sum(axis=0)
-        self._by_patient += by_patient.sum(axis=0)
-        # A patient's weights cancel where the patient is on both sides of a contrast.
-        shares = np.maximum(by_patient, np.add.reduceat(weights**2, starts[:-1]))
+        self._squared_note_weights = np.zeros(contrasts)  # Σ_i w_i²
+        self._squared_patient_weights = np.zeros(contrasts)  # Σ_g (Σ_{i in g} w_i)²
+        self._shares = np.zeros(contrasts)  # Σ_g s_g
+        self._squared_shares = np.zeros(contrasts)  # Σ_g s_g²
+
+        self._squared_residuals = np.zeros(outcomes)  # Σ_i e_i²
+        self._residual_products = np.zeros(outcomes)  # Σ e_i e_j, over the pairs
+        self._notes = 0
+        self._pairs = 0  # of two different notes of one patient, in either order
+
+    def add(self, weights: Reals, residuals: Reals, patient_sizes: Ints) -> None:
+        """Adds the weights [notes, C] and residuals [notes, K] of some whole patients."""
+        starts = starts_of(patient_sizes)
+
+        def sum_by_patient(values: Reals) -> Reals:
+            return np.add.reduceat(values, starts[:-1])
+
+        # Most patients often have a single note, and one product serves all of those.
+        single = np.repeat(patient_sizes == 1, patient_sizes)
+        self.clustered += (weights[single] ** 2).T @ residuals[single] ** 2
+        for patient in np.flatnonzero(patient_sizes > 1):
+            notes = slice(starts[patient], starts[patient + 1])
+            self.clustered += (weights[notes].T @ residuals[notes]) ** 2
+
+        squared_note_weights = weights**2
+        squared_patient_weights = sum_by_patient(weights) ** 2
+        self._squared_note_weights += squared_note_weights.sum(axis=0)
+        self._squared_patient_weights += squared_patient_weights.sum(axis=0)
+
+        # The weights of a patient who is on both sides of a contrast cancel. The maximum makes
+        # such a patient count all the same.
+        shares = np.maximum(squared_patient_weights, sum_by_patient(squared_note_weights))
         self._shares += shares.sum(axis=0)
-        self._fourths += (shares**2).sum(axis=0)
-        self._squares += squares
-        self._products += (np.add.reduceat(errors, starts[:-1]) ** 2).sum(axis=0) - squares
-        self._notes, self._pairs = self._notes + len(errors), self._pairs + int(sizes @ (sizes - 1))
+        self._squared_shares += (shares**2).sum(axis=0)
+
+        # Within a patient, (Σ e_i)² is the sum of the squares and of the pairs' products.
+        squared_residuals = (residuals**2).sum(axis=0)
+        self._squared_residuals += squared_residuals
+        self._residual_products += (sum_by_patient(residuals) ** 2).sum(axis=0) - squared_residuals
+        self._notes += len(residuals)
+        self._pairs += int(patient_sizes @ (patient_sizes - 1))
 
     def pooled(self) -> Reals:
-        """The variance if all notes have one spread, and one correlation within a patient."""
-        total = self._squares / self._notes
-        shared = (self._products / max(self._pairs, 1)).clip(0, total)
-        return np.asarray(
-            self._by_patient[:, None] * shared + self._by_note[:, None] * (total - shared)
-        )
+        """Returns the pooled variance [C, K]."""
+        variance = self._squared_residuals / self._notes  # σ²
+        covariance = (self._residual_products / max(self._pairs, 1)).clip(0, variance)  # γ
+        from_patients = self._squared_patient_weights[:, None] * covariance
+        from_notes = self._squared_note_weights[:, None] * (variance - covariance)
+        return np.asarray(from_patients + from_notes)
 
     def effective_patients(self) -> Reals:
-        """About as many as the smaller of two groups has (Satterthwaite)."""
-        return np.asarray(self._shares**2 / self._fourths)
+        """Returns ν + 1 for each contrast."""
+        return np.asarray(self._shares**2 / self._squared_shares)

@@ -1,4 +1,14 @@
-"""The table `topic_trends`: each topic's mean proportion in each calendar period."""
+"""Computes the table `topic_trends`: each topic's mean proportion in each calendar period.
+
+A period is known by its first day, and the undated notes are the period None. Its status is:
+
+    shown     it has enough patients, and gets a mean and a 95% interval for each topic
+    too_few   it has notes, but of too few patients to say even how many
+    gap       it has no notes
+
+A few dates are often typing errors or dates of birth. The *bulk* is the span of the dates without
+the few at either end, and it decides the unit and the length of the calendar.
+"""
 
 from datetime import date, timedelta
 
@@ -9,88 +19,165 @@ from scipy import sparse
 from clintopics.models.analysis.regression import estimate, q_values
 from clintopics.models.notes import Ints, Mask, Reals
 
-_STEPS = {"week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
-_LONGEST_SPANS = {"week": 180, "month": 4 * 366, "quarter": 15 * 366}  # in days, for `auto`
-_STRAYS = 0.001  # of the dates at either end, which may be typing errors
-_BEFORE = 4  # periods that a rise is measured against
-_LEAST_RISE, _DISCOVERY_RATE = 1.25, 0.05
+Period = date | None
+
+_POLARS_INTERVALS = {"week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
+_LONGEST_BULK_IN_DAYS = {"week": 180, "month": 4 * 366, "quarter": 15 * 366}
+_OUTLYING_SHARE = 0.001  # of the dates, at either end
+_CALENDAR_MARGIN = timedelta(days=366)  # beyond the bulk
+
+# A topic rises in a period if it is this many times as prevalent as in the periods before it,
+# and the difference is a discovery at this false-discovery rate among the topics.
+_LEAST_RISE = 1.25
+_BASELINE_PERIODS = 4
+_FALSE_DISCOVERY_RATE = 0.05
 
 
 def unit_for(dates: pl.Series, *, min_patients: int) -> str:
-    span = _bulk(dates, min_patients)
-    days = (span[1] - span[0]).days if span else 0
-    return next((unit for unit, longest in _LONGEST_SPANS.items() if days <= longest), "year")
+    """Chooses the unit of the periods: "week", "month", "quarter" or "year".
+
+    It is the finest one that suits the length of the bulk. A year of notes gets months.
+    """
+    days = 0
+    bulk = _bulk(dates, min_patients)
+    if bulk:
+        first, last = bulk
+        days = (last - first).days
+    for unit, longest in _LONGEST_BULK_IN_DAYS.items():
+        if days <= longest:
+            return unit
+    return "year"
 
 
 def topic_trends(
     dates: pl.Series, theta: Reals, patients: Ints, *, unit: str, min_patients: int
 ) -> pl.DataFrame:
-    """Its column `topic` counts among θ's. The undated notes are the period null."""
-    periods = dates.dt.truncate(_STEPS[unit])
+    """Estimates each topic's prevalence in each period, and marks where it rises.
+
+    `dates` and `patients` have an item for each note, and `theta` [notes, K] holds the topics'
+    proportions. Returns a row for each period and topic, in the calendar's order and with the
+    undated notes last. The column `topic` is the topic's column in `theta`.
+    """
+    period_of_note = dates.dt.truncate(_POLARS_INTERVALS[unit])
     sizes = (
-        pl.DataFrame({"period": periods, "patient": patients})
+        pl.DataFrame({"period": period_of_note, "patient": patients})
         .group_by("period")
-        .agg(notes=pl.len(), enough=pl.col("patient").n_unique() >= min_patients)
+        .agg(notes=pl.len(), patients=pl.col("patient").n_unique())
     )
-    counts, enough = dict(sizes["period", "notes"].rows()), set(sizes.filter("enough")["period"])
-    dated = sorted({*_calendar(periods, _STEPS[unit], min_patients), *enough} - {None})
-    listed = dated + [None] * bool(dates.null_count())
-    shown = {period: periods.eq_missing(period).to_numpy() for period in listed if period in enough}
-    intervals, before = _intervals(theta, patients, shown), list[Mask]()
+    note_counts = dict(sizes.select("period", "notes").rows())
+    shown = set(sizes.filter(pl.col("patients") >= min_patients)["period"])
+
+    # A period with enough patients is listed even if it lies far from the bulk.
+    calendar = _calendar(period_of_note, unit, min_patients)
+    periods: list[Period] = sorted({*calendar, *shown} - {None})
+    if dates.has_nulls():
+        periods.append(None)
+
+    notes_by_period = {
+        period: period_of_note.eq_missing(period).to_numpy()
+        for period in periods
+        if period in shown
+    }
+    figures_by_period = _figures(theta, patients, notes_by_period)
+
     frames = []
-    for period in listed:
-        status = "shown" if period in shown else "too_few" if period in counts else "gap"
-        prevalence = low = high = np.full(theta.shape[1], np.nan)
-        rising = np.zeros(theta.shape[1], bool)
+    for period in periods:
         if period in shown:
-            prevalence, (low, high) = theta[shown[period]].mean(axis=0), intervals[period]
-            if before and period:
-                rising = _rising(theta, patients, shown[period], np.any(before[-_BEFORE:], axis=0))
-            before.append(shown[period])
-        values = {"prevalence": prevalence, "low": low.clip(0), "high": high.clip(max=1)}
-        frames.append(
-            pl.DataFrame(values | {"rising": rising}, nan_to_null=True)
-            .with_row_index("topic")
-            .with_columns(
-                period=pl.lit(period, pl.Date),
-                unit=pl.lit(unit),
-                status=pl.lit(status),
-                notes=pl.lit(None if status == "too_few" else counts.get(period, 0), pl.Int64),
-            )
+            status = "shown"
+            note_count = note_counts[period]
+            figures = figures_by_period[period]
+        elif period in note_counts:
+            status = "too_few"
+            note_count = None
+            figures = _no_figures(theta.shape[1])
+        else:
+            status = "gap"
+            note_count = 0
+            figures = _no_figures(theta.shape[1])
+        frame = figures.with_row_index("topic").with_columns(
+            period=pl.lit(period, pl.Date),
+            unit=pl.lit(unit),
+            status=pl.lit(status),
+            notes=pl.lit(note_count, pl.Int64),
         )
+        frames.append(frame)
     return pl.concat(frames)
 
 
-def _intervals(
-    theta: Reals, patients: Ints, periods: dict[date | None, Mask]
-) -> dict[date | None, tuple[Reals, Reals]]:
-    """Of all periods at once, since a thin one's own notes often have no spread at all."""
-    if not periods:
+def _figures(
+    theta: Reals, patients: Ints, notes_by_period: dict[Period, Mask]
+) -> dict[Period, pl.DataFrame]:
+    """Returns for each shown period a row for each topic: its mean, interval and `rising`.
+
+    The intervals come from one regression with a column for each period. A thin period's own notes
+    often have no spread at all, and this way it borrows the spread of the other periods.
+    """
+    if not notes_by_period:
         return {}
-    design = sparse.hstack([sparse.csr_array(n[:, None]) for n in periods.values()], "csr")
-    used = design.sum(axis=1) > 0
-    found = estimate(design[used], theta[used], np.eye(len(periods)), patients[used])
-    return dict(zip(periods, zip(found.low, found.high, strict=True), strict=True))
+    columns = [sparse.csr_array(notes[:, None]) for notes in notes_by_period.values()]
+    design = sparse.hstack(columns, "csr")
+    is_shown = design.sum(axis=1) > 0
+    means = estimate(design[is_shown], theta[is_shown], np.eye(len(columns)), patients[is_shown])
+
+    figures = {}
+    earlier: list[Mask] = []
+    for number, (period, notes) in enumerate(notes_by_period.items()):
+        rising = np.zeros(theta.shape[1], bool)
+        if period is not None and earlier:
+            baseline = np.any(earlier[-_BASELINE_PERIODS:], axis=0)
+            rising = _is_rising(theta, patients, notes, baseline)
+        earlier.append(notes)
+        figures[period] = pl.DataFrame(
+            {
+                "prevalence": theta[notes].mean(axis=0),
+                "low": means.low[number].clip(min=0),
+                "high": means.high[number].clip(max=1),
+                "rising": rising,
+            },
+            nan_to_null=True,
+        )
+    return figures
+
+
+def _no_figures(topics: int) -> pl.DataFrame:
+    """Returns the rows of a period that is not shown."""
+    nulls = pl.Series([None] * topics, dtype=pl.Float64)
+    rising = np.zeros(topics, bool)
+    return pl.DataFrame({"prevalence": nulls, "low": nulls, "high": nulls, "rising": rising})
+
+
+def _is_rising(theta: Reals, patients: Ints, notes: Mask, baseline: Mask) -> Mask:
+    """Tells which topics are much more prevalent in `notes` than in `baseline`, beyond chance."""
+    compared = notes | baseline
+    design = sparse.csr_array(np.column_stack([notes[compared], baseline[compared]]).astype(float))
+    difference = estimate(design, theta[compared], np.array([[1.0, -1.0]]), patients[compared])
+    is_discovery = q_values(difference.p_value[0]) <= _FALSE_DISCOVERY_RATE
+    is_large = theta[notes].mean(axis=0) >= _LEAST_RISE * theta[baseline].mean(axis=0)
+    return np.asarray(is_large & is_discovery)
 
 
 def _bulk(dates: pl.Series, min_patients: int) -> tuple[date, date] | None:
+    """Returns the first and the last date of the bulk, or None if there are no dates.
+
+    At least `min_patients` − 1 dates are left out at either end, but the middle one always stays.
+    """
     known = dates.drop_nulls().sort()
-    strays = min(max(int(_STRAYS * len(known)), min_patients - 1), (len(known) - 1) // 2)
-    return (known[strays], known[-1 - strays]) if len(known) else None
+    if known.is_empty():
+        return None
+    outlying = max(int(_OUTLYING_SHARE * len(known)), min_patients - 1)
+    outlying = min(outlying, (len(known) - 1) // 2)
+    return known[outlying], known[-1 - outlying]
 
 
-def _calendar(periods: pl.Series, step: str, min_patients: int) -> list[date]:
-    """The bulk and the year either side, with their gaps. A date beyond may be one of birth."""
-    if (bulk := _bulk(periods, min_patients)) is None:
+def _calendar(period_of_note: pl.Series, unit: str, min_patients: int) -> list[date]:
+    """Lists every period from the first to the last that has notes within a year of the bulk."""
+    bulk = _bulk(period_of_note, min_patients)
+    if bulk is None:
         return []
-    known = periods.drop_nulls().unique().sort()
-    near = [day for day in known if max(bulk[0] - day, day - bulk[1]) <= timedelta(366)]
-    return list(pl.date_range(near[0], near[-1], step, eager=True))
-
-
-def _rising(theta: Reals, patients: Ints, now: Mask, before: Mask) -> Mask:
-    both = now | before
-    design = sparse.csr_array(np.column_stack([now[both], before[both]]).astype(float))
-    found = estimate(design, theta[both], np.array([[1.0, -1.0]]), patients[both])
-    larger = theta[now].mean(axis=0) >= _LEAST_RISE * theta[before].mean(axis=0)
-    return np.asarray(larger & (q_values(found.p_value[0]) <= _DISCOVERY_RATE))
+    first, last = bulk
+    near = [
+        period
+        for period in period_of_note.drop_nulls().unique().sort()
+        if first - period <= _CALENDAR_MARGIN and period - last <= _CALENDAR_MARGIN
+    ]
+    return list(pl.date_range(near[0], near[-1], _POLARS_INTERVALS[unit], eager=True))

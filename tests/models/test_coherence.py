@@ -16,20 +16,28 @@ TOPICS = [[0, 1, 2, 3], [3, 5, 7]]
 
 
 def npmi(a, b, windows):
-    both = sum(a in w and b in w for w in windows)
-    if both in (0, len(windows)):
-        return 1.0 if both else -1.0
-    joint, first, second = (
-        n / len(windows) for n in (both, *(sum(t in w for w in windows) for t in (a, b)))
-    )
-    return math.log(joint / (first * second)) / -math.log(joint)
+    """The definition, over a list of each window's terms."""
+    together = sum(a in window and b in window for window in windows)
+    if together == 0:
+        return -1.0
+    if together == len(windows):
+        return 1.0
+    p_both = together / len(windows)
+    p_a = sum(a in window for window in windows) / len(windows)
+    p_b = sum(b in window for window in windows) / len(windows)
+    return math.log(p_both / (p_a * p_b)) / -math.log(p_both)
 
 
 def all_windows(notes, size):
-    return [set(n[i : i + size]) for n in notes if n for i in range(max(1, len(n) - size + 1))]
+    windows = []
+    for note in filter(None, notes):
+        for start in range(max(1, len(note) - size + 1)):
+            windows.append(set(note[start : start + size]))
+    return windows
 
 
 def counted(counter, notes):
+    """Adds the notes to the counter in two shards."""
     for shard in (notes[:2], notes[2:]):
         words = np.array([word for note in shard for word in note], np.int32)
         counter.add(words, starts_of(np.array([len(note) for note in shard], np.int64)))
@@ -45,7 +53,8 @@ def test_npmi(notes, size):
 
 @given(corpora, st.sampled_from([3, 110]))
 def test_c_v(notes, size):
-    windows, expected = all_windows(notes, size), []
+    windows = all_windows(notes, size)
+    expected = []
     for topic in TOPICS:
         vectors = np.array([[npmi(a, b, windows) for b in topic] for a in topic])
         whole = vectors.sum(axis=0)
@@ -58,8 +67,13 @@ def test_c_v(notes, size):
 
 @given(st.lists(st.lists(st.integers(0, 2), max_size=12), min_size=1, max_size=8))
 def test_phrase_npmi_leaves_out_nested_pairs(notes):
-    short, long, other = (0, 1), (0, 1, 2), (2, 2)
-    windows = [{tuple(n[i : i + k]) for k in (2, 3) for i in range(len(n))} for n in notes if n]
+    short = (0, 1)
+    long = (0, 1, 2)
+    other = (2, 2)
+    windows = [
+        {tuple(note[start : start + length]) for length in (2, 3) for start in range(len(note))}
+        for note in filter(None, notes)
+    ]
     expected = (npmi(short, other, windows) + npmi(long, other, windows)) / 2
     scores = counted(PhraseWindows([[short, long, other], [short, long]]), notes).npmi()
     assert scores == [pytest.approx(expected), None]

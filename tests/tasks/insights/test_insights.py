@@ -1,9 +1,12 @@
+"""The tables `topic_effects`, `topic_trends` and `topic_examples`."""
+
 from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
 import pytest
-from scipy import sparse
+import statsmodels.api as sm
+from scipy import sparse, stats
 
 from clintopics import example
 from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
@@ -28,19 +31,21 @@ def effects(encoding, x, theta, patients):
     return topic_effects(encoding, x, theta, patients, min_patients=5)
 
 
+def planted_share(note, topic):
+    """The share of a note's sentences that the example gives to one of the note's topics."""
+    if note.topics == [topic]:
+        return 1
+    return 0.65 if note.topics[0] == topic else 0.35
+
+
+@pytest.mark.slow
 def test_each_planted_effect_is_found_with_its_sign_and_rough_size(example_run):
     assert set(example_run.topic_effects["model"]) == {"tpm"}
     notes = example.generate()
     found = example_run.topic_effects.filter(field="services")
     for service in example.planted()["topics"]:
-        # Two topics share a note's sentences 65 to 35.
-        planted = np.mean(
-            [
-                1 if n.topics == [service] else (0.65, 0.35)[n.topics.index(service)]
-                for n in notes
-                if service in n.topics
-            ]
-        )
+        with_service = [note for note in notes if service in note.topics]
+        planted = np.mean([planted_share(note, service) for note in with_service])
         best = found.filter(value=service).sort("effect").row(-1, named=True)
         assert best["q_value"] < 1e-6
         assert 0.4 * planted < best["effect"] < 1.1 * planted
@@ -78,8 +83,12 @@ def categorical_effects(theta, patients=None, **columns):
 
 @pytest.mark.parametrize("unpaired", [0, 1, 2])
 def test_an_effect_within_patients_is_found(unpaired):
-    generator, notes = np.random.default_rng(0), np.arange(1000 + unpaired)
-    patients, later = np.where(notes < 1000, notes // 2, notes), notes % 2 * (notes < 1000)
+    """500 patients have an earlier and a later note, and `unpaired` more have only one."""
+    generator = np.random.default_rng(0)
+    notes = np.arange(1000 + unpaired)
+    is_paired = notes < 1000
+    patients = np.where(is_paired, notes // 2, notes)
+    later = np.where(is_paired, notes % 2, 0)
     theta = generator.random(len(notes) + 1)[patients] / 2 + generator.random(len(notes)) / 10
     found = categorical_effects(theta + 0.1 * later, patients, kind=later)["kind1"]
     assert found["effect"] == pytest.approx(0.1, abs=0.01)
@@ -87,7 +96,8 @@ def test_an_effect_within_patients_is_found(unpaired):
 
 
 def test_what_two_fields_share_is_credited_to_both():
-    generator, ward = np.random.default_rng(0), np.arange(4000) % 4
+    generator = np.random.default_rng(0)
+    ward = np.arange(4000) % 4
     sex = (generator.random(4000) < 0.2 + 0.2 * ward) * 1
     theta = np.array([0.1, 0.2, 0.3, 0.6])[ward] + 0.05 * sex + generator.random(4000) / 100
     found = categorical_effects(theta, ward=ward, hospital=ward // 2, sex=sex)
@@ -112,40 +122,49 @@ def test_no_effect_rests_on_too_few_patients_on_the_other_side():
     assert len(categorical_effects(theta, test=(np.arange(1000) < 5) * 1)) == 2
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_populations_difference(population):
+    """The example's patients are the population, and samples of 400 are drawn from them."""
     encoding, x, theta, patients = population
-    truth, generator, covered = effects(*population), np.random.default_rng(0), []
-    notes_of = [np.flatnonzero(patients == patient) for patient in np.unique(patients)]
+    truth = effects(encoding, x, theta, patients).rename({"effect": "truth"})
+    truth = truth.select("field", "value", "topic", "truth")
+    notes_by_patient = [np.flatnonzero(patients == patient) for patient in np.unique(patients)]
+    generator = np.random.default_rng(0)
+    coverages = []
     for _ in range(60):
-        drawn = [notes_of[n] for n in generator.integers(len(notes_of), size=400)]
-        notes, owners = np.concatenate(drawn), np.repeat(np.arange(400), list(map(len, drawn)))
-        both = effects(encoding, x[notes], theta[notes], owners).join(
-            truth, on=["field", "value", "topic"]
-        )
-        covered.append(both["effect_right"].is_between(both["low"], both["high"]).mean())
-    assert 0.9 <= np.mean(covered) <= 0.99
+        drawn = [notes_by_patient[n] for n in generator.integers(len(notes_by_patient), size=400)]
+        notes = np.concatenate(drawn)
+        drawn_patients = np.repeat(np.arange(400), [len(own) for own in drawn])
+        found = effects(encoding, x[notes], theta[notes], drawn_patients)
+        found = found.join(truth, on=["field", "value", "topic"])
+        coverages.append(found["truth"].is_between(found["low"], found["high"]).mean())
+    assert 0.9 <= np.mean(coverages) <= 0.99
 
 
+@pytest.mark.slow
 def test_shuffled_metadata_yields_discoveries_no_more_often_than_stated(population):
     """With values as rare as five patients', where the clustered variance alone fails."""
     _, _, theta, patients = population
-    owners, generator = np.unique(patients, return_inverse=True)[1], np.random.default_rng(0)
+    distinct_patients, patient_of_note = np.unique(patients, return_inverse=True)
     field = FieldEncoding(name="unit", kind="categorical", levels=list("abcdefghijkl"))
-    units = np.minimum(np.sqrt(np.arange(owners.max() + 1) / 5).astype(int), 11)
-    with_discoveries = [
-        (found["q_value"] <= 0.05).any()
-        for _ in range(200)
-        for x in [sparse.csr_array(np.eye(14)[generator.permutation(units)[owners]])]
-        for found in [effects(MetadataEncoding(fields=[field]), x, theta, patients)]
-    ]
-    assert np.mean(with_discoveries) <= 0.05
+    encoding = MetadataEncoding(fields=[field])
+    # The units have 5, 15, 25, ... patients, and the last has the rest.
+    units = np.minimum(np.sqrt(np.arange(len(distinct_patients)) / 5).astype(int), 11)
+    generator = np.random.default_rng(0)
+    has_discovery = []
+    for _ in range(200):
+        unit_of_note = generator.permutation(units)[patient_of_note]
+        x = sparse.csr_array(np.eye(field.width)[unit_of_note])
+        found = effects(encoding, x, theta, patients)
+        has_discovery.append((found["q_value"] <= 0.05).any())
+    assert np.mean(has_discovery) <= 0.05
 
 
 def test_trends_show_gaps_thin_periods_undated_notes_and_a_rise():
     months = [1, 2, 3, 6] * 100 + [5] * 4
     dates = pl.Series([date(2024, month, 9) for month in months] + [None] * 20)
     theta = np.random.default_rng(0).dirichlet([2, 2, 6], len(dates))
-    theta[:400][3::4, 0] += 0.15
+    theta[np.flatnonzero(np.array(months) == 6), 0] += 0.15
     found = topic_trends(dates, theta, np.arange(len(dates)), unit="month", min_patients=5)
     first = found.filter(topic=0)
     assert first["status"].to_list() == [*["shown"] * 3, "gap", "too_few", "shown", "shown"]
@@ -153,9 +172,29 @@ def test_trends_show_gaps_thin_periods_undated_notes_and_a_rise():
     assert first["prevalence"].is_null().to_list() == [False] * 3 + [True] * 2 + [False] * 2
     assert first["period"][-1] is None
     assert found.filter("rising").select("topic", "period").rows() == [(0, date(2024, 6, 1))]
-    january = theta[:400:4, 0]
-    assert first["prevalence"][0] == pytest.approx(january.mean())
-    assert first["high"][0] - january.mean() == pytest.approx(0.198 * january.std(ddof=1), rel=0.15)
+    assert first["prevalence"][0] == pytest.approx(theta[:400:4, 0].mean())
+
+
+def test_a_trends_interval_is_the_wider_of_its_periods_own_and_the_pooled_one():
+    """With one note for each patient, both are Student's intervals that statsmodels gives."""
+    sizes = np.array([40, 8, 100])
+    months = np.repeat([1, 2, 3], sizes)
+    spreads = np.repeat([0.1, 0.01, 0.05], sizes)
+    proportions = np.random.default_rng(0).normal(0.5, spreads)
+    dates = pl.Series([date(2024, month, 9) for month in months])
+    patients = np.arange(len(dates))
+
+    found = topic_trends(dates, proportions[:, None], patients, unit="month", min_patients=5)
+
+    fit = sm.OLS(proportions, np.eye(3)[months - 1]).fit()
+    own_errors = fit.HC1_se * np.sqrt(sizes / (sizes - 1))
+    pooled_errors = fit.bse
+    assert (own_errors > pooled_errors).tolist() == [True, False, False]
+    errors = np.maximum(own_errors, pooled_errors)
+    low, high = stats.t.interval(0.95, sizes - 1, fit.params, errors)
+    np.testing.assert_allclose(found["prevalence"], fit.params, rtol=1e-10)
+    np.testing.assert_allclose(found["low"], low, rtol=1e-10)
+    np.testing.assert_allclose(found["high"], high, rtol=1e-10)
 
 
 @pytest.mark.parametrize("notes", [400, 3000])
@@ -172,22 +211,24 @@ def test_a_thin_periods_interval_covers_a_topic_that_most_notes_lack(size):
     dates = pl.Series([date(2020 + n // 12, 1 + n % 12, 1) for n in range(36)] * size)
     theta = np.random.default_rng(0).dirichlet([0.02] * 50, len(dates))
     found = topic_trends(dates, theta, np.arange(len(dates)), unit="month", min_patients=5)
-    assert found.select(pl.lit(0.02).is_between("low", "high").mean()).item() > 0.93
+    coverage = found.select(pl.lit(0.02).is_between("low", "high").mean()).item()
+    assert coverage > 0.93
 
 
+@pytest.mark.slow
 def test_shifted_dates_get_a_warning_and_no_trends(night, rows):
     run = night(rows[:150], {"insights.shifted_dates": True})
     assert run.topic_trends.is_empty()
     assert "shifted" in run.manifest["warnings"][-1]
 
 
+@pytest.mark.slow
 def test_examples_are_a_topics_heaviest_notes_one_for_a_patient(example_run, cli):
     topic = example_run.topics.filter(model="tpm")["topic_id"][0]
     examples = example_run.examples(topic)
     weights = example_run.note_topics.filter(model="tpm", topic_id=topic).sort("weight")
-    assert examples.select("note_id", "weight").row(0) == weights.select("note_id", "weight").row(
-        -1
-    )
+    heaviest = weights.select("note_id", "weight").row(-1)
+    assert examples.select("note_id", "weight").row(0) == heaviest
     assert examples["patient_id"].n_unique() == len(examples) == 10
     printed = cli("topics", "-w", example_run.path.parents[1], "-t", topic, "--examples").stdout
     assert all(note_id in printed for note_id in examples["note_id"])
