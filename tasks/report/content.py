@@ -1,4 +1,34 @@
-"""The data that the report's script shows. A topic is known by its place in the model's list."""
+"""Builds the data that is embedded in the report, and that the scripts in data/ draw.
+
+To keep the page small, things refer to each other by their index in a list. Below, `term` is an
+index into `labels`, `topic` one into a model's `topics`, `value` one into its `values`, and
+`period` one into its `periods`. Trends and effects are in percent.
+
+    labels        how each term is shown: first the words, and then the phrases
+    words         how many of the terms are words
+    groups        a string with a digit for each term, which is its index into GROUPS
+    aliases       [written form, term], for the search
+    listLength    how many terms each of a topic's lists shows
+    vocabularies  [field, value's name, model's name, the words that the value makes likelier]
+    curves        each model's [step, validation perplexity]; stage.py adds these
+    models        for each model with topics:
+      name
+      homes       for each term, [topic, percentage, topic, percentage, ...]
+      unit        of the periods, such as "month"
+      periods     [first day, status, notes]
+      values      [field, value's name, notes]
+      effects     [topic, value, effect, low, high]
+      topics      for each topic:
+        id, label, npmi   as in the table `topics`
+        name              the one that a user gave it, or null
+        share             its prevalence, from 0 to 1
+        new               whether it is new while other topics were kept from the previous run
+        place             [x, y] on the map
+        terms             [term, uses in this topic, uses in all topics]
+        continuations     [beginning, [[ending, uses], ...]]
+        trend             for each period, [prevalence, low, high]
+        rising            the periods in which it rises
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,110 +40,142 @@ from clintopics.models.notes import Reals
 from clintopics.tasks.report.terms import Listing, Terms
 from clintopics.tasks.workspace.run_folder import RunFolder
 
-DISCOVERY_RATE = 0.05
+_FALSE_DISCOVERY_RATE = 0.05  # data/metadata.js states it to the reader
 
 
 @dataclass(frozen=True)
 class Detail:
-    """How much the report holds. Every word of the vocabulary can always be searched for."""
+    """The most that the report holds of each thing. Every word can always be searched for."""
 
     models: int
     phrases: int  # that can be searched for, and as many written forms
     terms: int  # in each list
-    effects: int  # for each topic, and for each value
-    periods: int
+    effects: int  # of either sign, for each topic and for each value
+    periods: int  # the latest are kept
 
 
 @dataclass(frozen=True)
 class Topics:
-    name: str
-    names: dict[int, str]  # the user's
+    """What the report needs of one model's topics, beyond the run's tables."""
+
+    name: str  # the model's
+    names: dict[int, str]  # that users gave to topics, by topic id
     listing: Listing
-    places: Reals
+    places: Reals  # [topics, 2], on the map
 
 
 def content(run: RunFolder, terms: Terms, models: list[Topics], detail: Detail) -> dict[str, Any]:
-    shown = [_model(run, model, detail) for model in models[: detail.models]]
-    commonest = terms.words + np.argsort(-terms.counts[terms.words :], kind="stable")
-    listed = {entry[0] for model in shown for topic in model["topics"] for entry in topic["terms"]}
-    kept = sorted({*range(terms.words), *commonest[: detail.phrases].tolist(), *listed})
-    places = {term: place for place, term in enumerate(kept)}
-    for model in shown:
-        model["homes"] = [model["homes"][term] for term in kept]
-        for entry in (entry for topic in model["topics"] for entry in topic["terms"]):
-            entry[0] = places[entry[0]]
-    aliases = [(form, places[term]) for form, term in terms.aliases if term in places]
+    """Builds the page's data, ready for `json.dumps`, with no more in it than `detail` allows."""
+    model_data = [_model_data(run, model, detail) for model in models[: detail.models]]
+
+    # The page may hold only some of the terms, so it numbers them anew.
+    kept_terms = _terms_to_keep(terms, model_data, detail)
+    new_number = {term: number for number, term in enumerate(kept_terms)}
+    for model in model_data:
+        model["homes"] = [model["homes"][term] for term in kept_terms]
+        for topic in model["topics"]:
+            topic["terms"] = [(new_number[term], *uses) for term, *uses in topic["terms"]]
+    aliases = [(form, new_number[term]) for form, term in terms.aliases if term in new_number]
+
     return {
-        "labels": [terms.labels[term] for term in kept],
-        "groups": "".join(str(terms.groups[term]) for term in kept),
+        "labels": [terms.labels[term] for term in kept_terms],
+        "groups": "".join(str(terms.groups[term]) for term in kept_terms),
         "words": terms.words,
         "aliases": aliases[: detail.phrases],
         "listLength": detail.terms,
-        "models": shown,
+        "models": model_data,
         "vocabularies": _vocabularies(run, detail),
     }
 
 
-def _model(run: RunFolder, model: Topics, detail: Detail) -> dict[str, Any]:
-    name, listing = model.name, model.listing
-    rows = run.read("topics", name)
-    places = rows.select("topic_id").with_row_index("topic")
-    lineage = dict(run.read("topic_lineage", name, ["topic_id", "status"]).iter_rows())
-    trends = run.read("topic_trends", name)
+def _terms_to_keep(terms: Terms, model_data: list[dict[str, Any]], detail: Detail) -> list[int]:
+    """Lists, in order, all words, the commonest phrases, and every phrase that a topic lists."""
+    kept = set(range(terms.words))
+    phrase_counts = terms.counts[terms.words :]
+    commonest_phrases = terms.words + np.argsort(-phrase_counts, kind="stable")[: detail.phrases]
+    kept.update(commonest_phrases.tolist())
+    for model in model_data:
+        for topic in model["topics"]:
+            kept.update(term for term, _, _ in topic["terms"])
+    return sorted(kept)
+
+
+def _model_data(run: RunFolder, model: Topics, detail: Detail) -> dict[str, Any]:
+    """Builds one item of `models`. Its terms still have the numbers of `Terms`."""
+    topics = run.read("topics", model.name)
+    statuses = dict(run.read("topic_lineage", model.name, ["topic_id", "status"]).iter_rows())
+    any_topic_kept = "kept" in statuses.values()
+
+    trends = run.read("topic_trends", model.name)
     periods = trends.unique("period", maintain_order=True).tail(detail.periods)
     trends = trends.join(periods, on="period", how="semi", nulls_equal=True, maintain_order="left")
-    topics = [
-        {
-            "id": row["topic_id"],
-            "label": row["label"],
-            "name": model.names.get(row["topic_id"]),
-            "share": round(row["prevalence"], 5),
-            "npmi": row["npmi"] and round(row["npmi"], 2),
-            "new": lineage[row["topic_id"]] == "new" and "kept" in lineage.values(),
-            "place": model.places[k].round(2).tolist(),
-            "terms": listing.candidates(k, detail.terms),
-            "continuations": listing.continuations(k) if name == "tpm" else [],
-            "trend": _percent(trends.filter(topic_id=row["topic_id"]), "prevalence", "low", "high"),
-            "rising": trends.filter(topic_id=row["topic_id"])["rising"].arg_true().to_list(),
-        }
-        for k, row in enumerate(rows.iter_rows(named=True))
-    ]
+
+    topic_data = []
+    for index, topic in enumerate(topics.iter_rows(named=True)):
+        topic_id = topic["topic_id"]
+        trend = trends.filter(topic_id=topic_id)
+        continuations = model.listing.continuations(index) if model.name == "tpm" else []
+        topic_data.append(
+            {
+                "id": topic_id,
+                "label": topic["label"],
+                "name": model.names.get(topic_id),
+                "share": round(topic["prevalence"], 5),
+                "npmi": None if topic["npmi"] is None else round(topic["npmi"], 2),
+                "new": any_topic_kept and statuses[topic_id] == "new",
+                "place": model.places[index].round(2).tolist(),
+                "terms": model.listing.candidates(index, detail.terms),
+                "continuations": continuations,
+                "trend": trend.select(_as_percent("prevalence", "low", "high")).rows(),
+                "rising": trend["rising"].arg_true().to_list(),
+            }
+        )
+
+    topic_indexes = topics.select("topic_id").with_row_index("topic")
+    effects = run.read("topic_effects", model.name)
+    effects = effects.join(topic_indexes, on="topic_id", maintain_order="left")
+    values = effects.select("field", "value", "notes").unique(maintain_order=True)
     return {
-        "name": name,
-        "topics": topics,
-        "homes": listing.homes(),
+        "name": model.name,
+        "topics": topic_data,
+        "homes": model.listing.homes(),
         "unit": periods["unit"].first(),
         "periods": periods.select(pl.col("period").cast(pl.String), "status", "notes").rows(),
-        **_effects(
-            run.read("topic_effects", name).join(places, on="topic_id", maintain_order="left"),
-            detail,
-        ),
+        "values": values.rows(),
+        "effects": _strongest_effects(effects, values, detail.effects),
     }
 
 
-def _effects(effects: pl.DataFrame, detail: Detail) -> dict[str, Any]:
-    """The discoveries that are surest to be large, of each topic and of each value."""
-    values = effects.select("field", "value", "notes").unique(maintain_order=True).with_row_index()
-    found = effects.filter(pl.col("q_value") <= DISCOVERY_RATE).join(values, on=["field", "value"])
-    rank = pl.min_horizontal(pl.col("low", "high").abs()).rank("ordinal", descending=True)
-    sign = pl.col("effect") > 0
-    found = found.sort("index", "topic").filter(
-        (rank.over("topic", sign) <= detail.effects) | (rank.over("index", sign) <= detail.effects)
+def _strongest_effects(effects: pl.DataFrame, values: pl.DataFrame, count: int) -> list[Any]:
+    """Keeps, for each topic and each value, the `count` strongest discoveries of either sign.
+
+    An effect is the stronger, the further its interval stays from 0.
+    """
+    discoveries = (
+        effects.filter(pl.col("q_value") <= _FALSE_DISCOVERY_RATE)
+        .join(values.with_row_index("value_index"), on=["field", "value"])
+        .sort("value_index", "topic")
     )
-    keys, numbers = found.select("topic", "index").rows(), _percent(found, "effect", "low", "high")
-    return {
-        "values": values.drop("index").rows(),
-        "effects": [[*key, *sizes] for key, sizes in zip(keys, numbers, strict=True)],
-    }
+    strength = pl.min_horizontal(pl.col("low", "high").abs())
+    rank = strength.rank("ordinal", descending=True)
+    sign = pl.col("effect") > 0
+    is_strong_for_topic = rank.over("topic", sign) <= count
+    is_strong_for_value = rank.over("value_index", sign) <= count
+    strongest = discoveries.filter(is_strong_for_topic | is_strong_for_value)
+    return strongest.select("topic", "value_index", _as_percent("effect", "low", "high")).rows()
 
 
 def _vocabularies(run: RunFolder, detail: Detail) -> list[Any]:
-    """[field, value, model, terms], of the first model that has them."""
+    """Lists the words that each metadata value makes likelier, in the first model that has any."""
     terms = run.scan("metadata_terms").filter(pl.col("rank") <= 2 * detail.terms).collect()
-    first = next((name for name in run.draft_manifest().models if name in terms["model"]), None)
-    ranked = terms.filter(model=first or "")
-    return ranked.group_by("field", "value", "model", maintain_order=True).agg("term").rows()
+    for name in run.draft_manifest().models:
+        model_terms = terms.filter(model=name)
+        if not model_terms.is_empty():
+            by_value = model_terms.group_by("field", "value", "model", maintain_order=True)
+            return by_value.agg("term").rows()
+    return []
 
 
-def _percent(frame: pl.DataFrame, *columns: str) -> list[Any]:
-    return frame.select((pl.col(columns) * 100).round_sig_figs(3).round(3)).rows()
+def _as_percent(*columns: str) -> pl.Expr:
+    """Turns proportions into percentages with few digits, which keeps the page small."""
+    return (pl.col(columns) * 100).round_sig_figs(3).round(3)

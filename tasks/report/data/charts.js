@@ -1,66 +1,143 @@
-const CHART = { width: 440, height: 190, left: 46, right: 18, top: 14, bottom: 24 };
+// The two kinds of chart: a line with a band, and a forest plot of effects.
 
+/** A line chart's size, and the margins that hold its labels. */
+const CHART = { width: 440, height: 190, left: 46, right: 18, top: 14, bottom: 24 };
+const MOST_X_LABELS = 6;
+
+/** Returns a few round numbers, evenly spaced, that reach from `low` or less to `high` or more. */
 function ticks(low, high) {
-  const rough = (high - low || Math.abs(high) || 1) / 3;
-  const unit = 10 ** Math.floor(Math.log10(rough));
-  const step = [1, 2, 5, 10].map((factor) => factor * unit).find((size) => size >= rough);
+  const range = high - low || Math.abs(high) || 1;
+  const roughStep = range / 3;
+  const powerOfTen = 10 ** Math.floor(Math.log10(roughStep));
+  const roundSteps = [1, 2, 5, 10].map((factor) => factor * powerOfTen);
+  const step = roundSteps.find((size) => size >= roughStep);
+
   const first = Math.floor(low / step);
-  const count = Math.max(Math.ceil(high / step) - first, 1) + 1;
-  return Array.from({ length: count }, (_, n) => Number(((first + n) * step).toPrecision(6)));
+  const last = Math.max(Math.ceil(high / step), first + 1);
+  const levels = [];
+  for (let multiple = first; multiple <= last; multiple++) {
+    levels.push(Number((multiple * step).toPrecision(6))); // 0.3, and not 0.30000000000000004
+  }
+  return levels;
 }
 
-// A point is { x, label, y, low, high, marked }. One without a y breaks the line.
+/** Cuts a list of points at those without a y, which are left out. */
+function unbrokenStretches(points) {
+  const stretches = [[]];
+  for (const point of points) {
+    if (point.y === null) {
+      stretches.push([]);
+    } else {
+      stretches.at(-1).push(point);
+    }
+  }
+  return stretches;
+}
+
+/**
+ * Draws a line through points of the form { x, label, y, low, high, marked }.
+ *
+ * A y of null breaks the line. `low` and `high`, if given, bound a band around it. A marked point
+ * is a triangle. `title` is for screen readers, and `suffix` follows each y that is written.
+ */
 function lineChart(points, { title, suffix = "", fromZero = false }) {
   const { width, height, left, right, top, bottom } = CHART;
   const known = points.filter((point) => point.y !== null);
-  const values = known.map((point) => point.y);
-  // A thin period's wide interval must not flatten the line, so its band runs off the top.
-  const levels = ticks(fromZero ? 0 : Math.min(...values), Math.max(...values) * (fromZero ? 1.1 : 1));
-  const [first, last] = [points[0].x, points.at(-1).x];
-  const x = (at) => left + (width - left - right) * (last > first ? (at - first) / (last - first) : 0.5);
-  const y = (at) => top + (height - top - bottom) * ((levels.at(-1) - at) / (levels.at(-1) - levels[0]));
-  const path = (some, key) => some.map((point) => `${x(point.x)},${y(point[key] ?? point.y)}`).join(" ");
-  const runs = [[]];
-  for (const point of points) point.y === null ? runs.push([]) : runs.at(-1).push(point);
-  const every = Math.ceil(points.length / 6);
+
+  // The scale ignores the band, which may run off the top. Otherwise a thin period's wide interval
+  // would flatten the line.
+  const lowest = Math.min(...known.map((point) => point.y));
+  const highest = Math.max(...known.map((point) => point.y));
+  const levels = fromZero ? ticks(0, highest * 1.1) : ticks(lowest, highest);
+
+  function pixelX(x) {
+    const first = points[0].x;
+    const last = points.at(-1).x;
+    const fraction = last > first ? (x - first) / (last - first) : 0.5;
+    return left + (width - left - right) * fraction;
+  }
+
+  function pixelY(y) {
+    const fraction = (levels.at(-1) - y) / (levels.at(-1) - levels[0]);
+    return top + (height - top - bottom) * fraction;
+  }
+
+  function coordinates(stretch, key) {
+    return stretch.map((point) => `${pixelX(point.x)},${pixelY(point[key] ?? point.y)}`).join(" ");
+  }
+
+  function drawLevel(level) {
+    const y = pixelY(level);
+    return [
+      svg("line", { class: "grid", x1: left, x2: width - right, y1: y, y2: y }),
+      svg("text", { x: left - 6, y: y + 4, "text-anchor": "end" }, formatNumber(level) + suffix),
+    ];
+  }
+
+  function drawLabel(point) {
+    const x = pixelX(point.x);
+    const anchor = x > width - 35 ? "end" : "middle";
+    return svg("text", { x, y: height - 6, "text-anchor": anchor }, point.label);
+  }
+
+  function drawStretch(stretch) {
+    const upperEdge = coordinates(stretch, "high");
+    const lowerEdge = coordinates([...stretch].reverse(), "low");
+    return [
+      svg("polygon", { class: "band", points: `${upperEdge} ${lowerEdge}` }),
+      svg("polyline", { class: "line", points: coordinates(stretch, "y") }),
+    ];
+  }
+
+  function drawPoint(point) {
+    const x = pixelX(point.x);
+    const y = pixelY(point.y);
+    const tooltip = svg("title", {}, `${point.label}: ${formatNumber(point.y)}${suffix}`);
+    if (point.marked) {
+      return svg("path", { class: "mark", d: `M${x},${y - 6}l6,10h-12z` }, tooltip);
+    }
+    return svg("circle", { class: "dot", cx: x, cy: y, r: 2.5 }, tooltip);
+  }
+
+  const labelEvery = Math.ceil(points.length / MOST_X_LABELS);
+  const labelled = points.filter((_, index) => index % labelEvery === 0);
   return svg(
-    "svg", { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title },
-    levels.map((level) => [
-      svg("line", { class: "grid", x1: left, x2: width - right, y1: y(level), y2: y(level) }),
-      svg("text", { x: left - 6, y: y(level) + 4, "text-anchor": "end" }, whole(level) + suffix),
-    ]),
-    points.filter((_, n) => n % every === 0).map((point) => {
-      const anchor = x(point.x) > width - 35 ? "end" : "middle";
-      return svg("text", { x: x(point.x), y: height - 6, "text-anchor": anchor }, point.label);
-    }),
-    runs.map((run) => [
-      svg("polygon", { class: "band", points: `${path(run, "high")} ${path([...run].reverse(), "low")}` }),
-      svg("polyline", { class: "line", points: path(run, "y") }),
-    ]),
-    known.map((point) => {
-      const tip = svg("title", {}, `${point.label}: ${whole(point.y)}${suffix}`);
-      return point.marked
-        ? svg("path", { class: "mark", d: `M${x(point.x)},${y(point.y) - 6}l6,10h-12z` }, tip)
-        : svg("circle", { class: "dot", cx: x(point.x), cy: y(point.y), r: 2.5 }, tip);
-    }),
+    "svg",
+    { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title },
+    levels.map(drawLevel),
+    labelled.map(drawLabel),
+    unbrokenStretches(points).map(drawStretch),
+    known.map(drawPoint),
   );
 }
 
-// A row is { head, effect, low, high }.
-function forest(rows) {
-  const least = Math.min(0, ...rows.map((row) => row.low));
-  const most = Math.max(0, ...rows.map((row) => row.high));
-  const x = (at) => 4 + (112 * (at - least)) / (most - least || 1);
-  const drawn = (row) => svg(
-    "svg", { viewBox: "0 0 120 16", "aria-hidden": "true" },
-    svg("line", { class: "zero", x1: x(0), x2: x(0), y1: 0, y2: 16 }),
-    svg("line", { class: "line", x1: x(row.low), x2: x(row.high), y1: 8, y2: 8 }),
-    svg("circle", { class: "dot", cx: x(row.effect), cy: 8, r: 3 }),
-  );
-  return html("table", { class: "forest" }, rows.map((row) => html(
-    "tr", {},
-    html("th", { scope: "row" }, row.head),
-    html("td", {}, drawn(row)),
-    html("td", {}, signed(row.effect), html("span", { class: "quiet small" }, ` (${signed(row.low)} to ${signed(row.high)})`)),
-  )));
+/** Draws a table of effects with their intervals. A row is { heading, effect, low, high }. */
+function forestPlot(rows) {
+  const lowest = Math.min(0, ...rows.map((row) => row.low));
+  const highest = Math.max(0, ...rows.map((row) => row.high));
+
+  // Each picture is 120 wide, with a margin of 4 on either side.
+  function pixelX(effect) {
+    return 4 + (112 * (effect - lowest)) / (highest - lowest || 1);
+  }
+
+  function drawRow({ heading, effect, low, high }) {
+    const picture = svg(
+      "svg",
+      { viewBox: "0 0 120 16", "aria-hidden": "true" },
+      svg("line", { class: "zero", x1: pixelX(0), x2: pixelX(0), y1: 0, y2: 16 }),
+      svg("line", { class: "line", x1: pixelX(low), x2: pixelX(high), y1: 8, y2: 8 }),
+      svg("circle", { class: "dot", cx: pixelX(effect), cy: 8, r: 3 }),
+    );
+    const interval = ` (${formatSigned(low)} to ${formatSigned(high)})`;
+    return html(
+      "tr",
+      {},
+      html("th", { scope: "row" }, heading),
+      html("td", {}, picture),
+      html("td", {}, formatSigned(effect), html("span", { class: "quiet small" }, interval)),
+    );
+  }
+
+  return html("table", { class: "forest" }, rows.map(drawRow));
 }

@@ -1,186 +1,394 @@
-const GROUPS = ["Disorders", "Findings", "Drugs", "Procedures", "Other"];
-const MATCHES = 8;
-const RISING = 4;
-const state = { model: data.models[0], topic: 0 };
+// The section "Topics": the map and the list, the chosen topic, and the search.
+//
+// A topic is passed around as its `index` in its model's list. Only its `id` is shown, which is
+// the id that the tables have.
 
-const titleOf = (topic) => topic.name ?? topic.label;
-const topicLink = (model, place, more = "") =>
-  link(`${model.topics[place].id} ${titleOf(model.topics[place])}${more}`, () => visit(model, place));
+const GROUP_TITLES = ["Disorders", "Findings", "Drugs", "Procedures", "Other"]; // as in groups.py
+const MOST_MATCHES = 8;
+const MOST_RISING = 4;
+const MAP_WIDTH = 350;
 
-function periodName(day, unit) {
-  if (day === null) return "No date";
-  const quarter = `${day.slice(0, 4)} Q${Math.ceil(day.slice(5, 7) / 3)}`;
-  return { week: day, month: day.slice(0, 7), quarter, year: day.slice(0, 4) }[unit];
-}
+/** What the reader has chosen. There is no model if none of the run's models has topics. */
+const chosen = { model: data.models[0], index: 0 };
 
-const lastPeriod = (model) => model.periods.findLastIndex(([day, status]) => day && status === "shown");
-const isRising = (model, topic) => topic.rising.includes(lastPeriod(model));
+// ---- Choosing a model and a topic
 
-function visit(model, place) {
-  if (model !== state.model) showModel(model);
-  showTopic(place);
-  byId("topic").focus({ preventScroll: true });
-  byId("topic-title").scrollIntoView({ block: "nearest" });
-}
-
+/** Shows a model's map and list, and opens its commonest topic. */
 function showModel(model) {
-  state.model = model;
+  chosen.model = model;
   byId("model").value = model.name;
-  const order = [...model.topics.keys()].sort((a, b) => model.topics[b].share - model.topics[a].share);
-  show("list", order.map((place) => listItem(model.topics[place], place)));
+  const commonestFirst = [...model.topics.keys()];
+  commonestFirst.sort((a, b) => model.topics[b].share - model.topics[a].share);
+  show("list", commonestFirst.map((index) => listItem(model, index)));
   show("map", topicMap(model));
-  show("rising", risingIn(model));
-  showTopic(order[0]);
+  show("rising", risingTopics(model));
+  showTopic(commonestFirst[0]);
   showMatches();
 }
 
-// Those that gained most on the period before.
-function risingIn(model) {
-  const last = lastPeriod(model);
-  const gain = (place) => model.topics[place].trend[last][0] - (model.topics[place].trend[last - 1]?.[0] ?? 0);
-  const rising = [...model.topics.keys()].filter((place) => isRising(model, model.topics[place])).sort((a, b) => gain(b) - gain(a));
-  return rising.length ? [
-    html("strong", {}, `Rising in ${periodName(model.periods[last][0], model.unit)}:`),
-    rising.slice(0, RISING).map((place) => topicLink(model, place)),
-    rising.length > RISING && html("span", { class: "quiet" }, `and ${rising.length - RISING} more, marked ▲`),
-  ] : [];
+/** Opens a topic of the chosen model. */
+function showTopic(index) {
+  chosen.index = index;
+  const topic = chosen.model.topics[index];
+  highlightTopic(index);
+  show("topic-title", `${topic.id} · ${titleOf(topic)}`);
+  show("topic-facts", summaryOf(topic));
+  showTerms();
+  show("trend", trendOf(chosen.model, topic));
+  show("effects", effectsOnTopic(chosen.model, index));
+  show("continuations", continuationsOf(topic));
 }
 
-function listItem(topic, place) {
-  const flags = `${isRising(state.model, topic) ? "\u00a0▲" : ""}${topic.new ? " (new)" : ""}`;
+/** Marks a topic on the map and in the list, and scrolls the list to it if it is out of sight. */
+function highlightTopic(index) {
+  for (const circle of byId("map").querySelectorAll("g")) {
+    circle.classList.toggle("chosen", circle.dataset.index === String(index));
+  }
+  const list = byId("list");
+  for (const item of list.children) {
+    const isChosen = item.dataset.index === String(index);
+    item.setAttribute("aria-selected", isChosen);
+    item.tabIndex = isChosen ? 0 : -1;
+    if (isChosen) {
+      const offset = item.getBoundingClientRect().top - list.getBoundingClientRect().top;
+      if (offset < 0 || offset > list.clientHeight - 30) {
+        list.scrollTop += offset - 60;
+      }
+    }
+  }
+}
+
+/** Makes a link that opens a topic of any model, and moves the focus to it. */
+function topicLink(model, index, suffix = "") {
+  const topic = model.topics[index];
+  return link(`${topic.id} ${titleOf(topic)}${suffix}`, () => {
+    if (model !== chosen.model) {
+      showModel(model);
+    }
+    showTopic(index);
+    byId("topic").focus({ preventScroll: true });
+    byId("topic-title").scrollIntoView({ block: "nearest" });
+  });
+}
+
+/** Returns the name that a user gave the topic, or else its label of top terms. */
+function titleOf(topic) {
+  return topic.name ?? topic.label;
+}
+
+/** Returns the line under a topic's title. */
+function summaryOf(topic) {
+  const parts = [];
+  if (topic.name && topic.label) {
+    parts.push(topic.label);
+  }
+  parts.push(`${formatPercent(100 * topic.share)} of the average note`);
+  if (topic.npmi !== null) {
+    parts.push(`coherence ${topic.npmi}`);
+  }
+  return parts.join(" · ");
+}
+
+// ---- The list and the map
+
+/** Makes a topic's line in the list. */
+function listItem(model, index) {
+  const topic = model.topics[index];
+  const risingMark = isRising(model, topic) ? "\u00a0▲" : "";
+  const newMark = topic.new ? " (new)" : "";
   return html(
-    "div", { role: "option", "data-place": place, onclick: () => showTopic(place) },
+    "div",
+    { role: "option", "data-index": index, onclick: () => showTopic(index) },
     html("span", { class: "quiet" }, String(topic.id)),
-    html("span", {}, titleOf(topic) + flags),
-    html("span", { class: "quiet" }, percent(100 * topic.share)),
+    html("span", {}, titleOf(topic) + risingMark + newMark),
+    html("span", { class: "quiet" }, formatPercent(100 * topic.share)),
   );
 }
 
+/** Lets the arrow keys, Home and End move through the list. */
 function moveInList(event) {
-  const [item, list] = [event.target, byId("list")];
-  const moves = { ArrowDown: item.nextElementSibling, ArrowUp: item.previousElementSibling, Home: list.firstChild, End: list.lastChild };
-  if (!(event.key in moves)) return;
-  event.preventDefault();
-  moves[event.key]?.click();
-  moves[event.key]?.focus();
+  const itemByKey = {
+    ArrowDown: event.target.nextElementSibling,
+    ArrowUp: event.target.previousElementSibling,
+    Home: byId("list").firstChild,
+    End: byId("list").lastChild,
+  };
+  if (event.key in itemByKey) {
+    event.preventDefault();
+    itemByKey[event.key]?.click();
+    itemByKey[event.key]?.focus();
+  }
 }
 
-// The list does the same for the keyboard and for screen readers.
+/** Draws a circle for each topic. Screen readers skip it, since the list offers the same. */
 function topicMap(model) {
-  const extent = (axis) => Math.max(...model.topics.map((topic) => topic.place[axis])) + 1;
-  const cell = Math.min(350 / extent(0), 64);
-  const largest = Math.max(...model.topics.map((topic) => topic.share));
-  const box = `${(cell * extent(0) - 350) / 2} 0 350 ${cell * extent(1)}`;
-  return svg("svg", { viewBox: box, "aria-hidden": "true" }, model.topics.map((topic, place) => {
-    const [x, y] = topic.place.map((at) => (at + 0.5) * cell);
-    const radius = cell * (0.26 + 0.21 * Math.sqrt(topic.share / largest));
+  const columns = Math.max(...model.topics.map((topic) => topic.place[0])) + 1;
+  const rows = Math.max(...model.topics.map((topic) => topic.place[1])) + 1;
+  const spacing = Math.min(MAP_WIDTH / columns, 64);
+  const fontSize = Math.min(spacing * 0.36, 14);
+  const largestShare = Math.max(...model.topics.map((topic) => topic.share));
+
+  function drawTopic(topic, index) {
+    const [x, y] = topic.place.map((coordinate) => (coordinate + 0.5) * spacing);
+    // Even the smallest circle holds its id, and the largest does not touch its neighbours.
+    const radius = spacing * (0.26 + 0.21 * Math.sqrt(topic.share / largestShare));
+    const text = { x, y, dy: "0.35em", "text-anchor": "middle", style: `font-size:${fontSize}px` };
     return svg(
-      "g", { "data-place": place, class: isRising(model, topic) ? "rising" : "", onclick: () => showTopic(place) },
+      "g",
+      {
+        "data-index": index,
+        class: isRising(model, topic) ? "rising" : "",
+        onclick: () => showTopic(index),
+      },
       svg("title", {}, titleOf(topic)),
       svg("circle", { cx: x, cy: y, r: radius }),
-      svg("text", { x, y, dy: "0.35em", "text-anchor": "middle", style: `font-size:${Math.min(cell * 0.36, 14)}px` }, String(topic.id)),
+      svg("text", text, String(topic.id)),
     );
-  }));
-}
-
-function showTopic(place) {
-  const topic = state.model.topics[(state.topic = place)];
-  for (const node of byId("map").querySelectorAll("g")) node.classList.toggle("chosen", node.dataset.place === String(place));
-  for (const item of byId("list").children) {
-    const chosen = item.dataset.place === String(place);
-    item.setAttribute("aria-selected", chosen);
-    item.tabIndex = chosen ? 0 : -1;
-    const above = item.getBoundingClientRect().top - byId("list").getBoundingClientRect().top;
-    if (chosen && (above < 0 || above > byId("list").clientHeight - 30)) byId("list").scrollTop += above - 60;
   }
-  show("topic-title", `${topic.id} · ${titleOf(topic)}`);
-  const facts = [topic.name && topic.label, `${percent(100 * topic.share)} of the average note`, topic.npmi !== null && `coherence ${topic.npmi}`];
-  show("topic-facts", facts.filter(Boolean).join(" · "));
-  showTerms();
-  show("trend", trendOf(state.model, topic));
-  show("effects", effectsOfTopic(state.model, place));
-  show("continuations", topic.continuations.length ? continuationsOf(topic) : []);
+
+  const left = (spacing * columns - MAP_WIDTH) / 2; // centres a map that is narrower than its box
+  const viewBox = `${left} 0 ${MAP_WIDTH} ${spacing * rows}`;
+  return svg("svg", { viewBox, "aria-hidden": "true" }, model.topics.map(drawTopic));
 }
 
+// ---- A topic's terms
+
+/** Lists the chosen topic's phrases and words by group, ranked as the slider says. */
 function showTerms() {
-  const weight = Number(byId("relevance").value);
-  const relevance = ([, uses, total]) => Math.log(uses) - (1 - weight) * Math.log(total);
-  const ranked = [...state.model.topics[state.topic].terms].sort((a, b) => relevance(b) - relevance(a) || b[1] - a[1]);
-  const lists = [true, false].map((phrases) => ranked.filter(([term]) => term >= data.words === phrases));
-  const columns = GROUPS.map((title, group) => {
-    const own = lists.map((list) => {
-      const most = Math.max(...list.map(([, uses]) => uses));
-      const some = list.filter(([term]) => Number(data.groups[term]) === group).slice(0, data.listLength);
-      return some.length > 0 && html("ul", { class: "terms" }, some.map(([term, uses]) =>
-        html("li", { style: `--size:${(100 * uses) / most}%` }, data.labels[term], html("span", {}, whole(uses)))));
-    });
-    return own.some(Boolean) && html("div", {}, html("h4", {}, title), own);
+  const lambda = Number(byId("relevance").value);
+  const ranked = chosen.model.topics[chosen.index].terms.map(([term, uses, totalUses]) => {
+    const relevance = Math.log(uses) - (1 - lambda) * Math.log(totalUses);
+    return { term, uses, relevance };
   });
-  show("terms", columns.some(Boolean) ? columns : aside("No term is common enough in this topic to be shown."));
+  ranked.sort((a, b) => b.relevance - a.relevance || b.uses - a.uses);
+  const phrases = ranked.filter(({ term }) => term >= data.words);
+  const words = ranked.filter(({ term }) => term < data.words);
+
+  const columns = [];
+  for (const [group, title] of GROUP_TITLES.entries()) {
+    const phraseList = termList(phrases, group);
+    const wordList = termList(words, group);
+    if (phraseList || wordList) {
+      columns.push(html("div", {}, html("h4", {}, title), phraseList, wordList));
+    }
+  }
+  if (columns.length > 0) {
+    show("terms", columns);
+  } else {
+    show("terms", smallPrint("No term is common enough in this topic to be shown."));
+  }
 }
 
+/** Lists the first ranked terms of one group, each on a bar. Returns null if there are none. */
+function termList(ranked, group) {
+  const inGroup = ranked.filter(({ term }) => Number(data.groups[term]) === group);
+  if (inGroup.length === 0) {
+    return null;
+  }
+  const mostUses = Math.max(...ranked.map(({ uses }) => uses)); // all groups share one scale
+  const items = inGroup.slice(0, data.listLength).map(({ term, uses }) => {
+    const style = `--size:${(100 * uses) / mostUses}%`;
+    return html("li", { style }, data.labels[term], html("span", {}, formatNumber(uses)));
+  });
+  return html("ul", { class: "terms" }, items);
+}
+
+/** Says how the topic's phrases go on, as in "coronary artery: disease 120, bypass 45". */
 function continuationsOf(topic) {
-  return [html("h4", {}, "How its phrases go on"), topic.continuations.map(([start, endings]) =>
-    html("p", {}, html("strong", {}, `${start}: `), endings.map(([ending, uses], n) =>
-      [n ? ", " : "", ending, html("span", { class: "quiet small" }, `\u00a0${whole(uses)}`)])))];
+  if (topic.continuations.length === 0) {
+    return [];
+  }
+  const paragraphs = topic.continuations.map(([beginning, endings]) => {
+    const items = endings.map(([ending, uses], position) => [
+      position > 0 && ", ",
+      ending,
+      html("span", { class: "quiet small" }, `\u00a0${formatNumber(uses)}`),
+    ]);
+    return html("p", {}, html("strong", {}, `${beginning}: `), items);
+  });
+  return [html("h4", {}, "How its phrases go on"), paragraphs];
 }
 
-function trendOf(model, topic) {
-  const all = model.periods.map(([day, status, notes], n) => {
-    const [y, low, high] = topic.trend[n];
-    return { x: n, day, status, notes, label: periodName(day, model.unit), y, low, high, marked: topic.rising.includes(n) };
-  });
-  const shown = all.filter((point) => point.day && point.y !== null);
-  const heading = html("h4", {}, "Over time");
-  if (!shown.length) return [];
-  const peak = shown.reduce((best, point) => ((point.low ?? 0) > (best.low ?? 0) ? point : best));
-  const summary = `Its clearest peak is in ${peak.label}, at ${percent(peak.y)}.`;
-  const dated = all.slice(shown[0].x, shown.at(-1).x + 1);
-  const share = (point) => (point.y === null ? { gap: "no notes", too_few: "too few patients" }[point.status] : percent(point.y));
-  const undated = all.filter((point) => !point.day).map((point) => ` Undated notes: ${share(point)}.`);
-  const gaps = dated.length > shown.length ? " The line breaks where a period has too few patients or none." : "";
-  const rows = all.map((point) => html(
-    "tr", {},
-    html("th", { scope: "row" }, point.label + (point.marked ? " ▲" : "")),
-    html("td", {}, point.notes ? `${whole(point.notes)} notes` : ""),
-    html("td", {}, share(point)),
-    html("td", {}, point.low === null ? "" : `${percent(point.low)} to ${percent(point.high)}`),
-  ));
+// ---- Trends
+
+/** Names a period by its first day: "2024-04-01" is "2024 Q2" if the unit is a quarter. */
+function periodName(day, unit) {
+  if (day === null) {
+    return "No date";
+  }
+  const [year, month] = day.split("-");
+  const nameByUnit = {
+    week: day,
+    month: `${year}-${month}`,
+    quarter: `${year} Q${Math.ceil(Number(month) / 3)}`,
+    year,
+  };
+  return nameByUnit[unit];
+}
+
+/** Returns the index of the latest dated period that has figures, or -1. */
+function latestPeriod(model) {
+  return model.periods.findLastIndex(([day, status]) => day && status === "shown");
+}
+
+/** Tells whether a topic rises in the latest period. */
+function isRising(model, topic) {
+  return topic.rising.includes(latestPeriod(model));
+}
+
+/** Links to the topics that rise in the latest period, those that gained most first. */
+function risingTopics(model) {
+  const rising = [...model.topics.keys()].filter((index) => isRising(model, model.topics[index]));
+  if (rising.length === 0) {
+    return [];
+  }
+  const latest = latestPeriod(model);
+
+  function gain(index) {
+    const prevalences = model.topics[index].trend.map(([prevalence]) => prevalence);
+    return prevalences[latest] - (prevalences[latest - 1] ?? 0);
+  }
+
+  rising.sort((a, b) => gain(b) - gain(a));
+  const [day] = model.periods[latest];
+  const unlisted = rising.length - MOST_RISING;
   return [
-    heading,
-    lineChart(dated, { title: summary, suffix: "%", fromZero: true }),
-    aside(`${summary} The band is a 95% interval, and ▲ marks a rise.${gaps}${undated}`),
-    html("details", {}, html("summary", {}, "As a table"), html("table", {}, rows)),
+    html("strong", {}, `Rising in ${periodName(day, model.unit)}:`),
+    rising.slice(0, MOST_RISING).map((index) => topicLink(model, index)),
+    unlisted > 0 && html("span", { class: "quiet" }, `and ${unlisted} more, marked ▲`),
   ];
 }
 
-const SOUGHT = [...data.labels.map((label, term) => [label.toLowerCase(), term]), ...data.aliases];
-
-// A label is one spelling of its word, so "seizures" must find "seizure".
-const base = (text) => text.replace(/(?<=\p{L}{3})(?:ies|es|s|ed|ing|e|y)$/u, "");
-
-// Whole matches first, then other forms, then those at the start of a word. Labels come the commonest first.
-function matchesOf(query) {
-  const [found, stem] = [[[], [], [], []], base(query)];
-  for (const [label, term] of SOUGHT) {
-    if (!label.includes(stem) || !state.model.homes[term].length) continue;
-    const words = label.split(" ").map(base).join(" ");
-    const fits = [label === query, base(label) === stem, ` ${label}`.includes(` ${query}`) || ` ${words} `.includes(` ${stem} `), label.includes(query)];
-    found[fits.indexOf(true)]?.push(term);
+/** Shows a topic's prevalence over time, as a chart with a caption and as a table. */
+function trendOf(model, topic) {
+  const points = model.periods.map(([day, status, notes], period) => {
+    const [prevalence, low, high] = topic.trend[period];
+    const label = periodName(day, model.unit);
+    const marked = topic.rising.includes(period);
+    return { x: period, y: prevalence, low, high, label, marked, day, status, notes };
+  });
+  const drawn = points.filter((point) => point.day && point.y !== null);
+  if (drawn.length === 0) {
+    return [];
   }
-  return [...new Set(found.flat())];
+  const drawnWithGaps = points.slice(drawn[0].x, drawn.at(-1).x + 1);
+
+  // The peak is where the interval's lower end is highest, so a thin period's chance high is none.
+  let peak = drawn[0];
+  for (const point of drawn) {
+    if ((point.low ?? 0) > (peak.low ?? 0)) {
+      peak = point;
+    }
+  }
+  const summary = `Its clearest peak is in ${peak.label}, at ${formatPercent(peak.y)}.`;
+
+  const caption = [summary, "The band is a 95% interval, and ▲ marks a rise."];
+  if (drawnWithGaps.length > drawn.length) {
+    caption.push("The line breaks where a period has too few patients or none.");
+  }
+  const undated = points.find((point) => !point.day);
+  if (undated) {
+    caption.push(`Undated notes: ${prevalenceText(undated)}.`);
+  }
+
+  const table = html("table", {}, points.map(trendRow));
+  return [
+    html("h4", {}, "Over time"),
+    lineChart(drawnWithGaps, { title: summary, suffix: "%", fromZero: true }),
+    smallPrint(caption.join(" ")),
+    html("details", {}, html("summary", {}, "As a table"), table),
+  ];
 }
 
+/** Writes a period's prevalence, or why it has none. */
+function prevalenceText(point) {
+  if (point.y !== null) {
+    return formatPercent(point.y);
+  }
+  return point.status === "gap" ? "no notes" : "too few patients";
+}
+
+/** Makes a period's row in the table under the trend. */
+function trendRow(point) {
+  const { low, high } = point;
+  const mark = point.marked ? " ▲" : "";
+  const notes = point.notes ? `${formatNumber(point.notes)} notes` : "";
+  const interval = low === null ? "" : `${formatPercent(low)} to ${formatPercent(high)}`;
+  return html(
+    "tr",
+    {},
+    html("th", { scope: "row" }, point.label + mark),
+    html("td", {}, notes),
+    html("td", {}, prevalenceText(point)),
+    html("td", {}, interval),
+  );
+}
+
+// ---- The search
+
+/** Each text that can be searched for, with its term: the labels, and then the written forms. */
+const SEARCHABLE = [
+  ...data.labels.map((label, term) => [label.toLowerCase(), term]),
+  ...data.aliases,
+];
+
+/** Drops a common ending. A label is one spelling of its word, and "seizures" must find it too. */
+function stem(text) {
+  return text.replace(/(?<=\p{L}{3})(?:ies|es|s|ed|ing|e|y)$/u, "");
+}
+
+/** Returns the terms of the chosen model that match a lower-case query, the best matches first. */
+function matchesOf(query) {
+  const queryStem = stem(query);
+  const exact = [];
+  const otherForms = [];
+  const atWordStart = [];
+  const insideWord = [];
+  for (const [text, term] of SEARCHABLE) {
+    if (!text.includes(queryStem) || chosen.model.homes[term].length === 0) {
+      continue;
+    }
+    const stems = text.split(" ").map(stem).join(" ");
+    if (text === query) {
+      exact.push(term);
+    } else if (stem(text) === queryStem) {
+      otherForms.push(term);
+    } else if (` ${text}`.includes(` ${query}`) || ` ${stems} `.includes(` ${queryStem} `)) {
+      atWordStart.push(term);
+    } else if (text.includes(query)) {
+      insideWord.push(term);
+    }
+  }
+  return [...new Set([...exact, ...otherForms, ...atWordStart, ...insideWord])];
+}
+
+/** Lists the terms that match the search box, and opens the main topic of the first. */
 function showMatches() {
   const query = byId("search").value.trim().toLowerCase().replace(/\s+/g, " ");
-  if (!query) return show("found");
-  const found = matchesOf(query);
-  const rows = found.slice(0, MATCHES).map((term) => {
-    const homes = state.model.homes[term];
-    const places = homes.flatMap((place, n) => (n % 2 ? [] : [topicLink(state.model, place, ` (${homes[n + 1]}%)`)]));
-    return html("p", {}, html("strong", {}, data.labels[term]), places);
-  });
-  const rest = found.length > MATCHES ? `, and ${whole(found.length - MATCHES)} more terms match` : "";
-  show("found", rows, aside(found.length ? `Percentages are of the term's uses${rest}.` : "No term matches. It may be too rare to be modelled, or spelt otherwise."));
-  if (found.length) showTopic(state.model.homes[found[0]][0]);
+  if (!query) {
+    show("found");
+    return;
+  }
+  const terms = matchesOf(query);
+  if (terms.length === 0) {
+    const advice = "No term matches. It may be too rare to be modelled, or spelt otherwise.";
+    show("found", smallPrint(advice));
+    return;
+  }
+  const unlisted = terms.length - MOST_MATCHES;
+  const more = unlisted > 0 ? `, and ${formatNumber(unlisted)} more terms match` : "";
+  const lines = terms.slice(0, MOST_MATCHES).map(matchLine);
+  show("found", lines, smallPrint(`Percentages are of the term's uses${more}.`));
+  const [mainTopic] = chosen.model.homes[terms[0]];
+  showTopic(mainTopic);
+}
+
+/** Makes a line with a term, and links to the topics that use it most. */
+function matchLine(term) {
+  const homes = chosen.model.homes[term]; // topic, percentage, topic, percentage, ...
+  const links = [];
+  for (let position = 0; position < homes.length; position += 2) {
+    links.push(topicLink(chosen.model, homes[position], ` (${homes[position + 1]}%)`));
+  }
+  return html("p", {}, html("strong", {}, data.labels[term]), links);
 }

@@ -17,7 +17,8 @@ HOSTILE = "</script><img src=x onerror=alert(1)><b>bold</b>"
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (program := shutil.which("chromium")):
+    program = shutil.which("chromium")
+    if not program:
         pytest.skip("Chromium is not installed; on Debian: apt-get install chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
@@ -25,11 +26,15 @@ def browser():
 
 @pytest.fixture
 def opened(browser):
-    """No page may ask for anything, or complain of anything."""
-    page, trouble = browser.new_page(offline=True), []
-    page.on(
-        "request", lambda request: request.is_navigation_request() or trouble.append(request.url)
-    )
+    """Opens a run's report. The test fails if the page fetches anything, or logs or alerts."""
+    page = browser.new_page(offline=True)
+    trouble = []
+
+    def record_request(request):
+        if not request.is_navigation_request():
+            trouble.append(request.url)
+
+    page.on("request", record_request)
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda what: trouble.append(str(what)))
 
@@ -63,7 +68,8 @@ def test_the_search_leads_to_a_terms_topic_under_its_id_in_the_tables(opened, ex
 def test_the_search_knows_how_enough_patients_notes_write_a_term(opened, night, rows):
     ends = [" Took Benadryl."] * 30 + [" Took Tylenol."] * 30 + [" Took paracetamol."]
     some = [row | {"text": row["text"] + end} for row, end in zip(rows, ends, strict=False)]
-    page = opened(run := night(some + rows[61:200]))
+    run = night(some + rows[61:200])
+    page = opened(run)
     page.fill("#search", "Benadryl")
     assert page.inner_text("#found strong >> nth=0") == "diphenhydramine"
     assert "paracetamol" not in run.report.read_text()
@@ -74,6 +80,7 @@ def test_every_word_can_be_found_even_with_the_least_detail(opened, night, rows,
     run = night(rows[:200])
     page = opened(run)
     words = run.vocabulary.filter("shown", pl.col("count") > 0)["label"].to_list()
+    assert len(words) > 100
     assert page.evaluate("words => words.filter(word => !matchesOf(word).length)", words) == []
     assert "To stay small" in page.inner_text("footer")
 
@@ -90,7 +97,9 @@ def test_the_list_and_the_slider_work_by_keyboard(opened, example_run):
         page.keyboard.press(key)
         orders.append(page.locator("#terms li").all_inner_texts())
     assert orders[0] != orders[1]
-    for listing in page.locator("#terms ul").all():
+    listings = page.locator("#terms ul").all()
+    assert listings
+    for listing in listings:
         counts = [int(n.replace(",", "")) for n in listing.locator("span").all_inner_texts()]
         assert counts == sorted(counts, reverse=True)
         assert min(counts) >= 5
@@ -116,7 +125,8 @@ def test_html_in_a_name_or_a_value_stays_text_and_no_note_is_there(opened, night
     night(some[:150])
     name_topic(Workspace(tmp_path / "workspace"), "tpm", 0, HOSTILE)
     own = {"gate.enabled": False, "input.metadata": ["setting", HOSTILE]}
-    page = opened(run := night([row | {HOSTILE: "constant"} for row in some], own))
+    run = night([row | {HOSTILE: "constant"} for row in some], own)
+    page = opened(run)
     assert f"{HOSTILE}' is constant" in page.inner_text("#overview")
     page.select_option("#field", "setting")
     page.select_option("#value", HOSTILE)
