@@ -20,14 +20,14 @@ from corpora import mtsamples
 from mallet import Mallet
 from trials import Result, print_table, results
 
-from clintopics.models.baselines.bigrams import Smoothing
 from clintopics.models.baselines.lda import Lda
-from clintopics.models.baselines.tng import TngChain, state_of
+from clintopics.models.baselines.tng import TngChain, tng_state
+from clintopics.models.baselines.tng_gibbs import TngPriors
 from clintopics.models.hyperparameters import LdaHyperparameters
 from clintopics.models.interface import Model, Runtime
 from clintopics.models.notes import Notes
-from clintopics.models.tpm.counts import Priors
-from clintopics.models.tpm.sampler import CpuSampler, Phrases
+from clintopics.models.tpm.counts import PhraseCorpus, Priors
+from clintopics.models.tpm.sampler import NumbaSampler
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms
@@ -35,7 +35,7 @@ from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 TOPICS, LDA_SWEEPS, TNG_SWEEPS, SEEDS = 50, 500, 200, 2
-TNG_PRIORS = Smoothing(np.full(TOPICS, 50 / TOPICS), 0.01, 0.01, np.array([0.2, 1000.0]))
+TNG_PRIORS = TngPriors(np.full(TOPICS, 50 / TOPICS), 0.01, 0.01, np.array([0.2, 1000.0]))
 
 Fitted = tuple[Model, float]  # and α's sum in LDA, or the share of bigrams in TNG
 
@@ -67,25 +67,30 @@ def lda(home: Path | None, train: Notes, valid: Notes, seed: int) -> Fitted:
         home, train, "TopicTrainer", f"{options} --optimize-interval 50 --optimize-burn-in 49"
     )
     alpha, beta = (np.array(line.split()[2:], float) for line in lines[1:3])
-    priors, corpus = (
-        Priors(alpha, np.zeros(1), beta * train.vocabulary_size),
-        Phrases.of_words(train),
+    priors = Priors(alpha, np.zeros(1), beta * train.vocabulary_size)
+    corpus = PhraseCorpus.from_words(train)
+    topics = column(lines, -1, train)
+    counts = NumbaSampler(corpus, topics, priors, np.random.default_rng(0)).counts()
+    model = Lda(
+        corpus.ngrams,
+        counts,
+        priors,
+        phrase_words=np.zeros(0, np.int32),
+        phrase_starts=np.zeros(1, np.int64),
     )
-    counts = CpuSampler(corpus, column(lines, -1, train), priors, np.random.default_rng(0)).counts()
-    none: dict[str, Any] = {"phrase_words": np.zeros(0, int), "phrase_starts": np.zeros(1, int)}
-    return Lda(corpus.ngrams, counts, priors, **none), alpha.sum()
+    return model, alpha.sum()
 
 
 def tng(home: Path | None, train: Notes, valid: Notes, seed: int) -> Fitted:
     chain, generator = TngChain(train), np.random.default_rng(seed)
     if home is None:
-        chain.open(state := chain.first(TNG_PRIORS, generator), generator)
+        chain.start(state := chain.initial_state(TNG_PRIORS, generator), generator)
         for _ in range(TNG_SWEEPS):
             chain.sweep()
     else:
         options = f"--use-ngrams true --num-iterations {TNG_SWEEPS} --random-seed {seed + 1}"
         lines = mallets_state(home, train, "Vectors2Topics", f"--input bigrams {options}")
-        state = state_of(
+        state = tng_state(
             column(lines, -2, train), column(lines, -1, train).astype(np.int8), TNG_PRIORS
         )
     return chain.model(state), state["continues"].mean()

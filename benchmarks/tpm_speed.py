@@ -19,33 +19,33 @@ from measuring import in_turns
 
 from clintopics.models.interface import Runtime
 from clintopics.models.notes import Notes
-from clintopics.models.tpm.families import first_priors
-from clintopics.models.tpm.pitman_yor import resample_priors
-from clintopics.models.tpm.sampler import CpuSampler, Phrases
-from clintopics.models.tpm.start import word_lda
+from clintopics.models.tpm.counts import PhraseCorpus
+from clintopics.models.tpm.priors import pitman_yor_priors, resample_pitman_yor
+from clintopics.models.tpm.sampler import NumbaSampler
+from clintopics.models.tpm.training import word_lda
 from clintopics.tasks.workspace.arrays import Corpus
 
 BURN_IN, SWEEPS, ROUNDS = 100, 5, 30
 
 
-def tpm_sampler(train: Notes, topics: int, threads: int) -> CpuSampler:
+def tpm_sampler(train: Notes, topics: int, threads: int) -> NumbaSampler:
     generator = np.random.default_rng(0)
     lda = word_lda(train, topics, BURN_IN, Runtime(threads=2), None)
-    first, corpus = lda.topics[train.phrase_starts[:-1]], Phrases.of(train)
-    sampler = CpuSampler(corpus, first, first_priors(lda.priors.alpha), generator, threads)
+    first, corpus = lda.topics[train.phrase_starts[:-1]], PhraseCorpus.from_phrases(train)
+    sampler = NumbaSampler(corpus, first, pitman_yor_priors(lda.priors.alpha), generator, threads)
     sweep(sampler, BURN_IN // 4)
     sampler.set_priors(
-        resample_priors(corpus.ngrams.tree, sampler.counts(), sampler.priors, generator)
+        resample_pitman_yor(corpus.ngrams.tree, sampler.counts(), sampler.priors, generator)
     )
     return sampler
 
 
-def sweep(sampler: CpuSampler, count: int) -> None:
+def sweep(sampler: NumbaSampler, count: int) -> None:
     for _ in range(count):
         sampler.sweep()
 
 
-def side_by_side(samplers: list[CpuSampler]) -> None:
+def side_by_side(samplers: list[NumbaSampler]) -> None:
     """They share nothing and never wait, so they show what a second core is worth."""
     with ThreadPoolExecutor(len(samplers)) as pool:
         list(pool.map(sweep, samplers, [SWEEPS] * len(samplers)))

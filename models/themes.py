@@ -1,37 +1,60 @@
-"""Lets a theme that arrives in new notes win a topic from a warm start."""
+"""Lets a theme that arrives in new notes win a topic after a warm start.
+
+A warm start keeps the earlier topics, and training seldom moves a whole topic to a new theme by
+itself. So TPM and MeTRNN build a candidate topic from the words that are `bursting` in the new
+notes, and make room for it by the `cheapest_merge` of two topics.
+"""
 
 import numpy as np
 from scipy.special import bdtrc, xlogy
 
 from clintopics.models.notes import Mask, Notes, Reals
 
-_LEAST_LIFT = 3.0
-_MOST_CHANCE = 1e-5
+_MIN_LIFT = 3.0
+_MAX_P_VALUE = 1e-5
 # A theme that has only begun to arrive is small, so it counts as if it were this much larger.
 _HEAD_START = 4.0
 
 
 def bursting(notes: Notes, fresh: Mask) -> Mask:
-    """[all the notes' words]: those in fresh notes that these use far more than the others do."""
-    is_fresh = np.repeat(fresh, np.diff(notes.word_starts))
-    uses, share = notes.word_counts(), is_fresh.mean()
-    new = np.bincount(notes.words[is_fresh], minlength=notes.vocabulary_size)
-    lifted = new * (1 - share) > _LEAST_LIFT * (uses - new) * share
-    burst = lifted & (bdtrc(np.maximum(new - 1, 0), uses, share) < _MOST_CHANCE)
-    return np.asarray(burst[notes.words] & is_fresh)
+    """Marks the places in `notes.words` where a fresh note uses a bursting word.
+
+    A word bursts if its rate in the fresh notes is more than `_MIN_LIFT` times its rate in the
+    others, and a binomial test rules out chance.
+    """
+    in_fresh_note = np.repeat(fresh, np.diff(notes.word_starts))  # [words]
+    fresh_share = in_fresh_note.mean()
+    counts = notes.word_counts()  # [V]
+    fresh_counts = np.bincount(notes.words[in_fresh_note], minlength=notes.vocabulary_size)  # [V]
+    other_counts = counts - fresh_counts
+
+    is_lifted = fresh_counts * (1 - fresh_share) > _MIN_LIFT * other_counts * fresh_share
+    p_values = bdtrc(np.maximum(fresh_counts - 1, 0), counts, fresh_share)
+    bursts = is_lifted & (p_values < _MAX_P_VALUE)  # [V]
+    return np.asarray(bursts[notes.words] & in_fresh_note)
 
 
-def cheapest_merge(counts: Reals, newcomers: Mask) -> tuple[int, int]:
-    """The two topics of counts [K, V] that lose least likelihood as one; the one to keep first."""
+def cheapest_merge(counts: Reals, is_new: Mask) -> tuple[int, int]:
+    """Finds the two topics that lose the least likelihood by becoming one.
 
-    def likelihood(rows: Reals) -> Reals:
-        totals = rows.sum(axis=-1)
-        return np.asarray(xlogy(rows, rows).sum(axis=-1) - xlogy(totals, totals))
+    `counts` [K, V] are the topics' words, and `is_new` [K] marks the candidates for a new theme.
+    Returns the topic to keep and the topic to merge into it. An old topic is kept rather than a
+    new one, and otherwise the larger.
+    """
+    counts = counts * np.where(is_new, _HEAD_START, 1)[:, None]
+    topic_count = len(counts)
+    apart = _log_likelihood(counts)  # [K]
+    losses = np.full((topic_count, topic_count), np.inf)
+    for k in range(1, topic_count):
+        together = _log_likelihood(counts[k] + counts[:k])  # [k]
+        losses[k, :k] = apart[k] + apart[:k] - together
 
-    counts = counts * np.where(newcomers, _HEAD_START, 1)[:, None]
-    alone, losses = likelihood(counts), np.full((len(counts), len(counts)), np.inf)
-    for k in range(1, len(counts)):
-        losses[k, :k] = alone[k] + alone[:k] - likelihood(counts[k] + counts[:k])
-    pair = np.unravel_index(losses.argmin(), losses.shape)
-    kept, merged = sorted(map(int, pair), key=lambda k: (newcomers[k], -counts[k].sum()))
+    pair = divmod(int(losses.argmin()), topic_count)
+    kept, merged = sorted(pair, key=lambda k: (is_new[k], -counts[k].sum()))
     return kept, merged
+
+
+def _log_likelihood(counts: Reals) -> Reals:
+    """Computes the log-likelihood of each row's words under that row's own frequencies."""
+    totals = counts.sum(axis=-1)
+    return np.asarray(xlogy(counts, counts).sum(axis=-1) - xlogy(totals, totals))

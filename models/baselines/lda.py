@@ -1,10 +1,13 @@
-"""LDA (Blei et al. 2003) on words, or on whole phrases that each count as one word."""
+"""LDA (Blei et al. 2003) on words, or on whole phrases that each count as one word.
+
+It is TPM in which every phrase is one unit and the discount is 0, so it runs on TPM's samplers.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -12,78 +15,110 @@ from clintopics.models.analysis.ranking import tilted_phrases
 from clintopics.models.hyperparameters import LdaHyperparameters
 from clintopics.models.interface import History, PhraseWeights, Runtime
 from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals, spans, starts_of
-from clintopics.models.tpm.counts import Counts, Priors
-from clintopics.models.tpm.families import DIRICHLET
-from clintopics.models.tpm.inference import Predictions, predict
+from clintopics.models.tpm.counts import Counts, Ngrams, Priors
+from clintopics.models.tpm.inference import Predictions
 from clintopics.models.tpm.model import Tpm
-from clintopics.models.tpm.training import Fitting
-from clintopics.models.tpm.tree import Ngrams
+from clintopics.models.tpm.priors import DIRICHLET
+from clintopics.models.tpm.training import Trainer
 
 
 class Lda(Tpm):
-    """Its units are the corpus's words, and after them any phrases that it takes whole."""
+    """A trained LDA. Its units are the V words, and after them any phrases that it takes whole."""
 
     name = "lda"
 
-    def __init__(self, ngrams: Ngrams, counts: Counts, priors: Priors, **own: Any) -> None:
-        super().__init__(ngrams, counts, priors, **own)
-        words, starts = own["phrase_words"].tolist(), own["phrase_starts"]
-        self._phrases = [tuple(words[start:end]) for start, end in pairwise(starts)]
-        self._words = ngrams.tree.words - len(self._phrases)
-        self._units = _units(self._words, self._phrases)
+    def __init__(
+        self,
+        ngrams: Ngrams,
+        counts: Counts,
+        priors: Priors,
+        *,
+        phrase_words: Ids,
+        phrase_starts: Ints,
+    ) -> None:
+        """Builds the model from the counts of its units, and its whole phrases end to end."""
+        super().__init__(
+            ngrams, counts, priors, phrase_words=phrase_words, phrase_starts=phrase_starts
+        )
+        words = phrase_words.tolist()
+        self._phrases = [tuple(words[start:end]) for start, end in pairwise(phrase_starts)]
+        self._vocabulary_size = ngrams.tree.vocabulary_size - len(self._phrases)
+        self._units = _number_units(self._vocabulary_size, self._phrases)
         self.protocol = "completion-of-whole-phrases" if self._phrases else "completion-of-words"
 
     @classmethod
     def fit(
         cls, train: Notes, valid: Notes, hyperparameters: LdaHyperparameters, runtime: Runtime
     ) -> tuple[Self, History]:
-        words, topics = len(train.words), hyperparameters.topic_count(len(train.words))
-        cut = train.cut_at(np.arange(words)) if hyperparameters.unit == "word" else train
-        distinct, numbers = cut.distinct_phrases()
+        """Trains on notes in which each unit has been replaced by its number."""
+        word_count = len(train.words)
+        if hyperparameters.unit == "word":
+            train = train.cut_at(np.arange(word_count))
+        distinct, phrase_ids = train.distinct_phrases()
         phrases = [phrase for phrase in distinct if len(phrase) > 1]
-        units = _units(train.vocabulary_size, phrases)
-        tokens = np.array([units[phrase] for phrase in distinct], np.int32)[numbers]
-        starts = np.arange(len(tokens) + 1)
-        notes = replace(cut, words=tokens, phrase_starts=starts, vocabulary_size=len(units))
-        flat = Notes.from_phrases([phrases], vocabulary_size=0)
-        build = partial(cls, phrase_words=flat.words, phrase_starts=flat.phrase_starts)
-        chosen = replace(hyperparameters, topics=topics)
-        model, history = Fitting(build, DIRICHLET, notes, valid, chosen, runtime).cold()
-        history.words_per_second *= words / len(tokens)
+        units = _number_units(train.vocabulary_size, phrases)
+        tokens = np.array([units[phrase] for phrase in distinct], np.int32)[phrase_ids]
+        as_units = replace(
+            train,
+            words=tokens,
+            phrase_starts=np.arange(len(tokens) + 1),
+            vocabulary_size=len(units),
+        )
+
+        build_model = partial(
+            cls,
+            phrase_words=np.array([word for phrase in phrases for word in phrase], np.int32),
+            phrase_starts=starts_of(np.array([len(phrase) for phrase in phrases], np.int64)),
+        )
+        # The default number of topics and the speed both go by words, not by units.
+        hyperparameters = replace(hyperparameters, topics=hyperparameters.topic_count(word_count))
+        trainer = Trainer(build_model, DIRICHLET, as_units, valid, hyperparameters, runtime)
+        model, history = trainer.fit_cold()
+        history.words_per_second *= word_count / len(tokens)
         return model, history
 
-    def cut(self, notes: Notes) -> Notes:
-        """A phrase that is no unit falls into its words."""
-        phrases, numbers = notes.distinct_phrases()
-        unknown = np.array([phrase not in self._units for phrase in phrases], bool)[numbers]
+    def segment(self, notes: Notes) -> Notes:
+        """Cuts every phrase that is not a unit into its words."""
+        phrases, phrase_ids = notes.distinct_phrases()
+        is_unknown = np.array([phrase not in self._units for phrase in phrases], bool)[phrase_ids]
         starts = notes.phrase_starts
-        return notes.cut_at(np.append(starts, spans(starts[:-1][unknown], starts[1:][unknown])))
+        words_of_unknown = spans(starts[:-1][is_unknown], starts[1:][is_unknown])
+        return notes.cut_at(np.append(starts, words_of_unknown))
 
     def word_weights(self) -> Reals:
-        by_unit = super().word_weights()
-        weights = by_unit[:, : self._words].copy()
-        for unit, phrase in enumerate(self._phrases, self._words):
-            np.add.at(weights.T, list(phrase), by_unit[:, unit])
+        """Returns [K, V]: each word's share in each topic, its uses inside phrases included."""
+        by_unit = super().word_weights()  # [K, units]
+        weights = by_unit[:, : self._vocabulary_size].copy()
+        for unit, phrase in enumerate(self._phrases, start=self._vocabulary_size):
+            for word in phrase:
+                weights[:, word] += by_unit[:, unit]
         return np.asarray(weights / weights.sum())
 
     def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> PhraseWeights:
-        uses = self._word_uses().toarray().T
+        """Returns phrases and their counts [K, phrases].
+
+        LDA on phrases has counted its own. LDA on words shares the corpus's counts among the
+        topics by the probabilities of each phrase's words.
+        """
+        unit_counts = self._word_customers().toarray().T  # [K, units]
         if self._phrases:
-            return self._phrases, uses[:, self._words :]
-        smooth = uses + self.priors.concentration[0] / self._words
-        logits, prevalence = np.log(smooth / smooth.sum(axis=1)[:, None]), smooth.sum(axis=1)
-        return phrases, tilted_phrases(logits, prevalence / prevalence.sum(), phrases, counts)
+            return self._phrases, unit_counts[:, self._vocabulary_size :]
+        beta = self.priors.concentration[0] / self._vocabulary_size
+        smoothed = unit_counts + beta
+        topic_sizes = smoothed.sum(axis=1)  # [K]
+        log_probabilities = np.log(smoothed / topic_sizes[:, None])
+        prevalence = topic_sizes / topic_sizes.sum()
+        return phrases, tilted_phrases(log_probabilities, prevalence, phrases, counts)
 
-    def _predictions(self, notes: Notes) -> tuple[Predictions, Ids]:
-        """A unit's first word bears its whole probability."""
-        phrases, numbers = notes.distinct_phrases()
-        units, topics = [(self._units[phrase],) for phrase in phrases], len(self.priors.alpha)
+    def _predict_segments(self, phrases: Sequence[Phrase]) -> Predictions:
+        """Gives each unit's whole probability to its first word, and 1 to its other words."""
+        units = [(self._units[phrase],) for phrase in phrases]
         starts = starts_of(np.array([len(phrase) for phrase in phrases], np.int64))
-        rows = np.ones((starts[-1], topics), np.float32)
-        rows[starts[:-1]] = predict(self._seating, self.ngrams, units, topics).probabilities
-        return Predictions(rows, starts), numbers
+        probabilities = np.ones((starts[-1], self.priors.topic_count), np.float32)
+        probabilities[starts[:-1]] = self._predict(units).probabilities
+        return Predictions(probabilities, starts)
 
 
-def _units(words: int, phrases: list[Phrase]) -> dict[Phrase, int]:
-    lone: list[Phrase] = [(word,) for word in range(words)]
-    return {unit: number for number, unit in enumerate(lone + phrases)}
+def _number_units(vocabulary_size: int, phrases: list[Phrase]) -> dict[Phrase, int]:
+    lone_words: list[Phrase] = [(word,) for word in range(vocabulary_size)]
+    return {unit: number for number, unit in enumerate(lone_words + phrases)}

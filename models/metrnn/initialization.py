@@ -24,7 +24,7 @@ from clintopics.models.metrnn.model import (
 from clintopics.models.notes import Ints, Mask, Notes, Reals
 from clintopics.models.themes import bursting, cheapest_merge
 from clintopics.models.tpm.sampler import sampling_device
-from clintopics.models.tpm.start import word_lda
+from clintopics.models.tpm.training import word_lda
 
 _UNKNOWN_WORD = 0  # the id of <unk>
 _MIN_LIFT = 0.02  # a topic starts with at least this share of each word's usual frequency

@@ -1,158 +1,162 @@
-"""What every sampler offers, and the one for the CPU."""
+"""What every sampler offers, the numba sampler, and the choice between it and the torch one."""
 
-from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 
-from clintopics.models.notes import Ids, Ints, Notes
+from clintopics.models.compiled import new_random_state
+from clintopics.models.notes import Ids
 from clintopics.models.tpm import gibbs
-from clintopics.models.tpm.counts import NO_COUNTS, Counts, Priors
-from clintopics.models.tpm.draws import new_state
-from clintopics.models.tpm.parallel import ThreadedSweep
-from clintopics.models.tpm.restaurants import counts_of, new_seating
-from clintopics.models.tpm.stirling import Closing, closing_for
-from clintopics.models.tpm.tree import Ngrams
+from clintopics.models.tpm.counts import NO_COUNTS, Counts, PhraseCorpus, Priors
+from clintopics.models.tpm.parallel import ParallelSweep
+from clintopics.models.tpm.restaurants import CUSTOMERS, TABLES, new_seating, seating_counts
+from clintopics.models.tpm.stirling import StirlingRatios, stirling_ratios_with_room
 from clintopics.models.tpm.weights import new_scratch
 
-_FEWEST_WORDS_A_THREAD = 50_000  # with fewer, waiting costs more than threads save
-_FEWEST_WORDS_FOR_A_GPU = 5_000_000
-_MOST_THREADS = 24  # their lists of moves grow with the square of this
-_SWEEPS_BETWEEN_CHECKS = 10
-
-
-@dataclass(frozen=True)
-class Phrases:
-    """A corpus as a sampler reads it."""
-
-    ngrams: Ngrams
-    dishes: Ids  # [phrases]: the dish of each phrase's last word, which names the whole phrase
-    note_starts: Ints  # into those
-    word_starts: Ints
-
-    @classmethod
-    def of(cls, notes: Notes) -> Self:
-        phrases, numbers = notes.distinct_phrases()
-        ngrams = Ngrams(phrases, notes.vocabulary_size)
-        dishes = np.array([ngrams.dishes[phrase] for phrase in phrases], np.int32)[numbers]
-        return cls(ngrams, dishes, notes.note_starts, notes.word_starts)
-
-    @classmethod
-    def of_words(cls, notes: Notes) -> Self:
-        starts = notes.word_starts
-        return cls(Ngrams([], notes.vocabulary_size), notes.words, starts, starts)
-
-    def log_normaliser(self, priors: Priors) -> float:
-        """What the log of each phrase's summed weights exceeds its log-likelihood by, summed."""
-        sizes = np.diff(self.note_starts)
-        return float(sizes[sizes > 0] @ np.log(sizes[sizes > 0] - 1 + priors.alpha.sum()))
+_MIN_WORDS_PER_THREAD = 50_000  # with fewer, waiting costs more than threads save
+_MIN_WORDS_FOR_GPU = 5_000_000
+_MAX_THREADS = 24  # their lists of moves grow with the square of this
+_SWEEPS_BETWEEN_CHECKS = 10  # of whether a dish has outgrown the Stirling ratios
 
 
 class Sampler(Protocol):
+    """Holds a corpus's topics and seating, and resamples them."""
+
     priors: Priors
 
     @property
     def topics(self) -> Ids:
-        """Of each phrase."""
+        """The topic of each phrase."""
 
     def sweep(self) -> float:
-        """Returns the log-likelihood of each phrase given all the others, summed."""
+        """Resamples every phrase, and sums the log-likelihood of each given all the others."""
 
-    def counts(self) -> Counts: ...
+    def counts(self) -> Counts:
+        """Lists the current seating."""
 
-    def set_priors(self, priors: Priors) -> None: ...
+    def set_priors(self, priors: Priors) -> None:
+        """Replaces the priors, and keeps the seating."""
 
-    def reseed(self, generator: np.random.Generator) -> None: ...
+    def reseed(self, generator: np.random.Generator) -> None:
+        """Takes the random numbers of the coming sweeps from this generator."""
 
 
-class CpuSampler:
-    """Exact on one thread."""
+class NumbaSampler:
+    """The sampler for the CPU: `gibbs.py` on one thread, and `parallel.py` on several."""
 
-    _closing: Closing
-    _sweeps: int
+    _ratios: StirlingRatios
+    _sweeps_since_priors: int
 
     def __init__(
         self,
-        corpus: Phrases,
+        corpus: PhraseCorpus,
         topics: Ids,
         priors: Priors,
         generator: np.random.Generator,
         threads: int = 1,
         counts: Counts = NO_COUNTS,
     ) -> None:
-        """`topics` holds each phrase's first topic, and may be changed in place. Without the
-        `counts` that go with them, the phrases are seated."""
-        self._corpus, tree = corpus, corpus.ngrams.tree
-        self._tokens = gibbs.Tokens(corpus.dishes, topics, corpus.note_starts)
-        self._state = new_state(generator)
-        threads = max(
-            1, min(threads, _MOST_THREADS, int(corpus.word_starts[-1]) // _FEWEST_WORDS_A_THREAD)
-        )
+        """Starts from each phrase's `topics`, an array that it may change in place.
+
+        `counts` is the seating that goes with those topics. Without it, a seating is drawn.
+        """
+        self._corpus = corpus
+        self._assignments = gibbs.Assignments(corpus.dishes, topics, corpus.note_starts)
+        self._state = new_random_state(generator)
+
+        ngrams = corpus.ngrams
+        threads = min(threads, _MAX_THREADS, corpus.word_count // _MIN_WORDS_PER_THREAD)
+        threads = max(threads, 1)
         self._scratches = [
-            new_scratch(len(priors.alpha), corpus.ngrams.longest) for _ in range(threads)
+            new_scratch(priors.topic_count, ngrams.max_length) for _ in range(threads)
         ]
-        self._threaded = None
+        self._parallel = None
         if threads > 1:
-            self._threaded = ThreadedSweep(self._tokens, corpus.ngrams, self._scratches, generator)
-        self._uses = corpus.ngrams.uses(corpus.dishes)
-        self.seating = new_seating(tree, counts, priors, self._uses)
-        if not len(counts.node):
-            gibbs.seat_all(self.seating, self._tokens, self._scratches[0], self._state)
+            self._parallel = ParallelSweep(self._assignments, ngrams, self._scratches, generator)
+
+        self._occurrences = ngrams.occurrences(corpus.dishes)
+        self.seating = new_seating(ngrams.tree, counts, priors, self._occurrences)
+        if len(counts.node) == 0:
+            gibbs.seat_all(self.seating, self._assignments, self._scratches[0], self._state)
         self.set_priors(priors)
 
     @property
     def topics(self) -> Ids:
-        return self._threaded.topics() if self._threaded else self._tokens.topics
+        """The topic of each phrase."""
+        return self._parallel.topics() if self._parallel else self._assignments.topics
 
     def sweep(self) -> float:
-        self._sweeps += 1
-        if self._sweeps % _SWEEPS_BETWEEN_CHECKS == 0 and not self._closing.covers(
-            *self._largest()
-        ):
-            self._closing = closing_for(self.priors.discount, *self._largest())
-        if self._threaded:
-            log_weight = self._threaded(self.seating, self._closing)
+        """Resamples every phrase, and sums the log-likelihood of each given all the others."""
+        self._sweeps_since_priors += 1
+        if self._sweeps_since_priors % _SWEEPS_BETWEEN_CHECKS == 0:
+            customers, tables = self._largest_counts()
+            if not self._ratios.covers(customers, tables):
+                self._ratios = stirling_ratios_with_room(self.priors.discount, customers, tables)
+
+        if self._parallel:
+            log_weight = self._parallel.sweep(self.seating, self._ratios)
         else:
-            whole = self._tokens, self._tokens.note_starts, 1
-            own = self._scratches[0], self._state
-            log_weight = gibbs.sweep(self.seating, self._closing, *whole, *own)
-        return log_weight - self._normaliser
+            log_weight = gibbs.sweep(
+                self.seating,
+                self._ratios,
+                self._assignments,
+                self._assignments.note_starts,
+                1,
+                self._scratches[0],
+                self._state,
+            )
+        return log_weight - self._log_normaliser
 
     def counts(self) -> Counts:
-        return counts_of(self.seating)
+        """Lists the current seating."""
+        return seating_counts(self.seating)
 
     def set_priors(self, priors: Priors) -> None:
-        self.priors, self._normaliser = priors, self._corpus.log_normaliser(priors)
-        self._sweeps = 0
-        self.seating = new_seating(self.seating.tree, self.counts(), priors, self._uses)
-        self._closing = closing_for(priors.discount, *self._largest())
+        """Replaces the priors, and computes again everything that depends on them."""
+        self.priors = priors
+        self._log_normaliser = self._corpus.log_normaliser(priors)
+        self._sweeps_since_priors = 0
+        self.seating = new_seating(self.seating.tree, self.counts(), priors, self._occurrences)
+        self._ratios = stirling_ratios_with_room(priors.discount, *self._largest_counts())
         for scratch in self._scratches:
-            scratch.alpha[: len(priors.alpha)] = priors.alpha
+            scratch.alpha[: priors.topic_count] = priors.alpha
 
     def reseed(self, generator: np.random.Generator) -> None:
-        for state in self._threaded.states if self._threaded else [self._state]:
-            state[:] = new_state(generator)
+        """Takes the random numbers of the coming sweeps from this generator."""
+        states = self._parallel.states if self._parallel else [self._state]
+        for state in states:
+            state[:] = new_random_state(generator)
 
-    def _largest(self) -> tuple[int, int]:
-        """The most customers and tables of any dish."""
-        root, deep = self.seating.root.counts, self.seating.dishes.entries
-        customers, tables = (max(root[..., i].max(), deep[:, i + 1].max(initial=0)) for i in (0, 1))
+    def _largest_counts(self) -> tuple[int, int]:
+        """Returns the most customers, and the most tables, that any dish has in a topic."""
+        at_root = self.seating.root.counts
+        below_root = self.seating.dishes.entries
+        customers = max(at_root[..., CUSTOMERS].max(), below_root[:, CUSTOMERS].max(initial=0))
+        tables = max(at_root[..., TABLES].max(), below_root[:, TABLES].max(initial=0))
         return int(customers), int(tables)
 
 
 def sampling_device(backend: str, device: str, words: int) -> str | None:
-    """torch's device for a corpus of this size, or None for the compiled sampler."""
-    small = device == "cpu" or (device == "auto" and words < _FEWEST_WORDS_FOR_A_GPU)
-    if backend == "numba" or (backend == "auto" and small):
+    """Chooses the sampler from the settings `backend` and `device` and the corpus's size.
+
+    Returns the device of the torch sampler, or None for the numba sampler.
+    """
+    if backend == "numba":
         return None
-    from clintopics.models.devices import choose_device  # imports torch
+    stays_on_cpu = device == "cpu" or (device == "auto" and words < _MIN_WORDS_FOR_GPU)
+    if backend == "auto" and stays_on_cpu:
+        return None
+
+    from clintopics.models.devices import choose_device  # imports torch, which takes seconds
 
     chosen = choose_device(device)
-    return str(chosen) if backend == "torch" or chosen.type == "cuda" else None
+    if backend == "torch" or chosen.type == "cuda":
+        return str(chosen)
+    return None
 
 
 def new_sampler(
-    corpus: Phrases,
+    corpus: PhraseCorpus,
     topics: Ids,
     priors: Priors,
     generator: np.random.Generator,
@@ -161,13 +165,14 @@ def new_sampler(
     device: str | None,
     counts: Counts = NO_COUNTS,
 ) -> Sampler:
-    """`device` is torch's; None is the compiled sampler."""
+    """Builds the torch sampler on `device`, or the numba sampler if that is None."""
     if device is None:
-        return CpuSampler(corpus, topics, priors, generator, threads, counts)
+        return NumbaSampler(corpus, topics, priors, generator, threads, counts)
+
     from clintopics.models.tpm.torch_sampler import TorchSampler  # imports torch
 
-    if not len(counts.node):
-        counts = CpuSampler(corpus, topics, priors, generator).counts()
+    if len(counts.node) == 0:  # only the numba sampler can draw a first seating
+        counts = NumbaSampler(corpus, topics, priors, generator).counts()
     sampler = TorchSampler(corpus, topics, priors, counts, threads=threads, device=device)
     sampler.reseed(generator)
     return sampler

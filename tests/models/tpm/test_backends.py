@@ -1,5 +1,9 @@
 """The threaded and the torch sampler, beside the exact one."""
 
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
 import pytest
 import torch
@@ -8,28 +12,29 @@ from clintopics.models.checkpoints import Checkpoint
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.notes import Notes
-from clintopics.models.tpm import parallel
+from clintopics.models.tpm import parallel, training
 from clintopics.models.tpm import sampler as samplers
-from clintopics.models.tpm.families import first_priors
+from clintopics.models.tpm.counts import PhraseCorpus
 from clintopics.models.tpm.model import Tpm
-from clintopics.models.tpm.pitman_yor import resample_priors
-from clintopics.models.tpm.restaurants import new_seating
-from clintopics.models.tpm.sparse import rows_of
+from clintopics.models.tpm.priors import pitman_yor_priors, resample_pitman_yor
+from clintopics.models.tpm.restaurants import new_seating, sparse_counts
 
-V, K = 120, 19  # more topics than one block of a vector
+V = 120
+K = 19  # more topics than one block of a vector
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 GPU = pytest.param(1, "cuda", marks=[needs_gpu, pytest.mark.gpu])
 
 
 @pytest.fixture(autouse=True)
 def threads_on_small_corpora(monkeypatch):
-    monkeypatch.setattr(samplers, "_FEWEST_WORDS_A_THREAD", 1)
-    monkeypatch.setattr(parallel, "_FEWEST_WORDS_A_THREAD", 1)
+    monkeypatch.setattr(samplers, "_MIN_WORDS_PER_THREAD", 1)
+    monkeypatch.setattr(parallel, "_MIN_BATCH_WORDS", 1)
 
 
 def draw(count, seed):
     """Six themes, each with its own phrases over shared words."""
-    fixed, generator = np.random.default_rng(0), np.random.default_rng(seed)
+    fixed = np.random.default_rng(0)
+    generator = np.random.default_rng(seed)
     sizes = [1] * 30 + [2] * 10 + [3] * 4 + [6]
     themes = [[tuple(fixed.integers(V, size=size)) for size in sizes] for _ in range(6)]
     return [
@@ -43,11 +48,13 @@ def draw(count, seed):
     ]
 
 
+@cache
 def swept(threads, device):
-    corpus = samplers.Phrases.of(Notes.from_phrases(draw(60, 1), vocabulary_size=V))
+    """Returns the n-grams and the sampler after 20 sweeps and one change of the priors."""
+    corpus = PhraseCorpus.from_phrases(Notes.from_phrases(draw(60, 1), vocabulary_size=V))
     generator = np.random.default_rng(0)
     topics = generator.integers(K, size=len(corpus.dishes), dtype=np.int32)
-    priors = first_priors(np.full(K, 0.5))
+    priors = pitman_yor_priors(np.full(K, 0.5))
     sampler = samplers.new_sampler(
         corpus, topics, priors, generator, threads=threads, device=device
     )
@@ -55,7 +62,7 @@ def swept(threads, device):
         sampler.sweep()
         if sweep == 12:
             sampler.set_priors(
-                resample_priors(corpus.ngrams.tree, sampler.counts(), priors, generator)
+                resample_pitman_yor(corpus.ngrams.tree, sampler.counts(), priors, generator)
             )
     return corpus.ngrams, sampler
 
@@ -63,7 +70,8 @@ def swept(threads, device):
 @pytest.mark.parametrize(("threads", "device"), [(1, None), (2, None), (3, None), (1, "cpu"), GPU])
 def test_counts_stay_consistent_and_restaurants_sum_to_one(threads, device):
     ngrams, sampler = swept(threads, device)
-    tree, counts = ngrams.tree, sampler.counts()
+    tree = ngrams.tree
+    counts = sampler.counts()
     customers, tables, expected = np.zeros((3, len(tree.word), K), int)
     customers[counts.node, counts.topic] = counts.customers
     tables[counts.node, counts.topic] = counts.tables
@@ -75,8 +83,12 @@ def test_counts_stay_consistent_and_restaurants_sum_to_one(threads, device):
     assert ((counts.tables > 0) & (counts.tables <= counts.customers)).all()
 
     if device is None:
-        kept, fresh = sampler.seating, new_seating(tree, counts, sampler.priors)
-        np.testing.assert_array_equal(rows_of(kept.restaurants), rows_of(fresh.restaurants))
+        kept = sampler.seating
+        fresh = new_seating(tree, counts, sampler.priors)
+        np.testing.assert_equal(
+            sparse_counts(kept.restaurants).to_arrays(),
+            sparse_counts(fresh.restaurants).to_arrays(),
+        )
         for ours, rebuilt in zip(kept.root, fresh.root, strict=True):
             np.testing.assert_allclose(ours, rebuilt, rtol=1e-5)
     model = Tpm(ngrams, counts, sampler.priors)
@@ -85,35 +97,44 @@ def test_counts_stay_consistent_and_restaurants_sum_to_one(threads, device):
         np.testing.assert_allclose(total, 1, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("threads", "device"), [(3, None), (1, "cpu")])
+@pytest.mark.parametrize(
+    ("threads", "device"), [(3, None), pytest.param(1, "cpu", marks=pytest.mark.slow)]
+)
 def test_a_seed_and_a_thread_count_fix_the_result(threads, device):
-    first, second = (swept(threads, device)[1] for _ in range(2))
+    _, first = swept(threads, device)
+    _, second = swept.__wrapped__(threads, device)  # not from the cache
     np.testing.assert_array_equal(first.topics, second.topics)
     np.testing.assert_array_equal(first.counts().tables, second.counts().tables)
     assert (first.topics != swept(1, None)[1].topics).any()
 
 
+@cache
+def fitted(threads, device):
+    """Returns a saved and reloaded model's perplexity, and its last training log-likelihood."""
+    train = Notes.from_phrases(draw(400, 400), vocabulary_size=V)
+    valid = Notes.from_phrases(draw(100, 100), vocabulary_size=V)
+    backend = "torch" if device else "numba"
+    settings = TpmHyperparameters(topics=8, iterations=50, start_iterations=50, backend=backend)
+    runtime = Runtime(threads=threads, device=device or "cpu")
+    model, history = Tpm.fit(train, valid, settings, runtime)
+    with TemporaryDirectory() as folder:
+        model.save(Path(folder))
+        perplexity = Tpm.load(Path(folder), Runtime()).log_probabilities(valid).perplexity()
+    return perplexity, history.curves["train_log_likelihood"][-1][1]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("threads", "device"), [(2, None), (1, "cpu"), GPU])
-def test_each_fits_as_well_as_the_exact_sampler(threads, device, tmp_path):
-    train, valid = (Notes.from_phrases(draw(n, n), vocabulary_size=V) for n in (400, 100))
-
-    def fitted(threads, device):
-        backend = "torch" if device else "numba"
-        settings = TpmHyperparameters(topics=8, iterations=50, start_iterations=50, backend=backend)
-        model, history = Tpm.fit(
-            train, valid, settings, Runtime(threads=threads, device=device or "cpu")
-        )
-        model.save(tmp_path)
-        perplexity = Tpm.load(tmp_path, Runtime()).log_probabilities(valid).perplexity()
-        return perplexity, history.curves["train_log_likelihood"][-1][1]
-
+def test_each_fits_as_well_as_the_exact_sampler(threads, device):
     assert fitted(threads, device) == pytest.approx(fitted(1, None), rel=0.03)
 
 
-@pytest.mark.parametrize(("threads", "backend"), [(3, "numba"), (1, "torch")])
-def test_each_resumes_as_if_it_had_not_stopped(threads, backend, tmp_path):
+@pytest.mark.parametrize(
+    ("threads", "backend"), [(3, "numba"), pytest.param(1, "torch", marks=pytest.mark.slow)]
+)
+def test_each_resumes_as_if_it_had_not_stopped(threads, backend, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "SWEEPS_PER_ROUND", 12)
     train = Notes.from_phrases(draw(40, 1), vocabulary_size=V)
-
     remarks = []
 
     def tables(sweeps, folder):
@@ -125,10 +146,10 @@ def test_each_resumes_as_if_it_had_not_stopped(threads, backend, tmp_path):
         )
         return Tpm.fit(train, train, settings, runtime)[0].counts.tables.tolist()
 
-    tables(50, tmp_path)
+    tables(12, tmp_path)
     remarks.clear()
-    assert tables(55, tmp_path) == tables(55, None)
-    assert remarks[0] == "sweep 51"
+    assert tables(17, tmp_path) == tables(17, None)
+    assert remarks[0] == "sweep 13"
 
 
 def test_auto_takes_a_gpu_only_for_a_large_corpus(monkeypatch):

@@ -1,3 +1,5 @@
+"""The plain forms of the equations, and what a trained TPM computes."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -6,8 +8,8 @@ import pytest
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.notes import Notes
-from clintopics.models.tpm.counts import NO_COUNTS
-from clintopics.models.tpm.model import Tpm
+from clintopics.models.tpm.counts import NO_COUNTS, Priors
+from clintopics.models.tpm.model import Restaurant, Tpm, predictive_probability, topic_weights
 
 SETTINGS = TpmHyperparameters(topics=2, iterations=60, start_iterations=30)
 
@@ -19,6 +21,25 @@ def model(train, valid):
 
 def notes_of(*notes):
     return Notes.from_phrases(notes, vocabulary_size=12)
+
+
+def test_the_plain_equations_give_an_example_worked_by_hand():
+    """One topic and two words. The paper's a and b are 0.5 and 1 at the root, 0.25 and 2 below."""
+    seating = {
+        (): Restaurant(customers=np.array([[3], [2]]), tables=np.array([[2], [1]])),
+        (0,): Restaurant(customers=np.array([[0], [3]]), tables=np.array([[0], [2]])),
+    }
+    priors = Priors(np.array([0.1]), np.array([0.5, 0.25]), np.array([1.0, 2.0]))
+    first_at_root = 2 / 6 + 2.5 / 6 / 2
+    second_at_root = 1.5 / 6 + 2.5 / 6 / 2
+    second_after_first = 2.5 / 5 + 2.5 / 5 * second_at_root
+
+    assert predictive_probability(seating, priors, (), 0) == pytest.approx(first_at_root)
+    assert predictive_probability(seating, priors, (1,), 1) == pytest.approx(second_at_root)
+    assert predictive_probability(seating, priors, (0,), 1) == pytest.approx(second_after_first)
+    assert predictive_probability(seating, priors, (1, 0), 1) == pytest.approx(second_after_first)
+    weights = topic_weights(seating, priors, np.array([4]), (0, 1))
+    assert weights == pytest.approx(4.1 * first_at_root * second_after_first)
 
 
 @pytest.mark.parametrize("context", [(), (0,), (0, 1), (5, 0, 1), (11, 11), (0, 1, 2, 3, 4)])
@@ -74,4 +95,5 @@ def test_training_stops_when_the_likelihood_levels_off(train, valid):
         settings = replace(SETTINGS, iterations=400, tolerance=tolerance)
         return Tpm.fit(train, valid, settings, Runtime())[1].curves["valid_perplexity"][-1][0]
 
-    assert sweeps(0.01) < sweeps(0) == 400
+    assert sweeps(0) == 400
+    assert sweeps(0.01) == 150  # the earliest that it may stop
