@@ -12,6 +12,7 @@ from clintopics.models.devices import choose_device
 from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.models.interface import Runtime
 from clintopics.models.metrnn.estimator import Metrnn
+from clintopics.models.metrnn.initialization import new_network
 from clintopics.models.metrnn.model import Network
 from clintopics.models.notes import Notes
 
@@ -155,8 +156,8 @@ def test_a_model_trained_on_a_gpu_scores_alike_on_the_cpu(train, valid, tmp_path
     assert on_cpu == pytest.approx(model.log_probabilities(valid).perplexity(), rel=1e-3)
 
 
-def test_what_is_shown_ignores_a_constant_on_all_words(train, valid):
-    metrnn, _ = Metrnn.fit(train, valid, settings(epochs=1), Runtime())
+def test_what_is_shown_ignores_a_constant_on_all_words(train):
+    metrnn = Metrnn(new_network(train, settings(), Runtime()))
     shifted = copy.deepcopy(metrnn)
     shifted.network.topic_words.data[:, 0] += 2
     shifted.network.metadata_words.data[:, 0] += 2
