@@ -99,7 +99,6 @@ def test_two_gloo_processes_train_as_one(train, valid, tmp_path):
     """With one topic and no dropout, no noise depends on the process."""
     loky = pytest.importorskip("loky")  # `make gpu` collects this file without it
     settings = replace(SMALL, topics=1, dropout=0, epochs=2)
-    train = train.chosen(np.arange(24))
     with loky.ProcessPoolExecutor(2, env={"GLOO_SOCKET_IFNAME": "lo"}) as pool:
         groups = [Group(rank, 2, f"file://{tmp_path}/meeting") for rank in range(2)]
         jobs = [pool.submit(Metrnn.fit, train, valid, settings, Runtime(group=g)) for g in groups]
