@@ -13,11 +13,9 @@ import numpy as np
 
 from clintopics.models.notes import Notes
 from clintopics.schemas.settings import CorpusSettings
-from clintopics.tasks.clean import clean
+from clintopics.tasks import stages
 from clintopics.tasks.config.loading import load_settings
-from clintopics.tasks.corpus.stage import build_corpus
-from clintopics.tasks.ingest.stage import ingest
-from clintopics.tasks.phrases.stage import find_phrases
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
 
@@ -34,11 +32,11 @@ def data(name: str) -> Path:
 def text_stages(folder: Path, overrides: dict[str, Any]) -> RunFolder:
     """Without Prefect. A folder that has been through them is used as it is."""
     run = RunFolder(folder.absolute())
-    if not (run.models / "metadata.json").exists():
+    if not run.encoding_file.exists():
         shutil.rmtree(run.path, ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
-        for stage in (ingest, clean, find_phrases, build_corpus):
-            stage(run, load_settings(None, overrides))
+        context = RunContext(load_settings(None, overrides), run)
+        stages.Runner().run_in_order([stages.INGEST, *stages.TEXT_STAGES], context)
     return run
 
 

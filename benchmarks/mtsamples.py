@@ -20,8 +20,8 @@ from clintopics.models.interface import Runtime
 from clintopics.models.metrnn.estimator import Metrnn
 from clintopics.models.tpm.model import Tpm
 from clintopics.tasks.workspace.arrays import Corpus
-from clintopics.tasks.workspace.layout import Workspace
 from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.workspace import Workspace
 
 
 def timed_run(folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""Prefect flows: the order of the stages, and nothing else."""
+"""The Prefect flows: retraining, scoring and comparing."""

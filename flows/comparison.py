@@ -1,13 +1,24 @@
-"""The flow `clintopics-compare`."""
+"""The flow `clintopics-compare`, which the deployment `compare-settings` runs.
 
+check ─┬─ corpus ─┬─ trial ─┬─ summarise ─ track
+       │          └─ trial ─┤
+       └─ corpus ─── trial ─┘
+"""
+
+from functools import partial
 from typing import Any
 
 from prefect import flow
 
-from clintopics.flows.parameters import settings_of
-from clintopics.tasks import prefect_tasks as tasks
-from clintopics.tasks.compare.cells import comparing, text_settings
-from clintopics.tasks.compare.grid import cells_of
+from clintopics.flows.parameters import load_flow_settings
+from clintopics.tasks.checks import check_settings
+from clintopics.tasks.compare.grid import plan_trials, share_corpora
+from clintopics.tasks.compare.summary import write_summary
+from clintopics.tasks.compare.trials import build_shared_corpus, comparison_folder, run_trial
+from clintopics.tasks.execution.runtime import can_train_side_by_side
+from clintopics.tasks.prefect_tasks import as_task
+from clintopics.tasks.tracking.comparisons import track_comparison
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 @flow(name="clintopics-compare", persist_result=False)
@@ -21,19 +32,27 @@ def compare(
         config: The absolute path of a settings file.
         overrides: Settings that win over the file's.
     """
-    cells = cells_of(grid, lambda choices: settings_of(config, (overrides or {}) | choices))
-    settings = cells[0].settings
-    tasks.check(settings, training=True)
+    base = overrides or {}
+    trials = plan_trials(grid, lambda choices: load_flow_settings(config, base | choices))
+    settings = trials[0].settings
+    check = as_task("check", partial(check_settings, training=True), settings)
+    corpus = as_task("corpus", build_shared_corpus, settings)
+    trial = as_task("trial", run_trial, settings, retried=True)
+    summarise = as_task("summarise", write_summary, settings, retried=True)
+    track = as_task("track", track_comparison, settings, retried=True)
 
-    with comparing(settings) as folder:
-        corpora = {
-            text: tasks.compared_corpus(folder, [c for c in cells if text_settings(c) == text])
-            for text in dict.fromkeys(map(text_settings, cells))
-        }
-        step = tasks.persistent(tasks.compared_model, settings)
-        jobs = [(folder, corpora[text_settings(cell)], cell) for cell in cells]
-        if settings.cluster and not any(cell.settings.trains_in_groups() for cell in cells):
-            outcomes = [future.result() for future in [step.submit(*job) for job in jobs]]
+    check(settings)
+    with comparison_folder(settings) as folder:
+        corpora: dict[str, RunFolder] = {}
+        for group in share_corpora(trials):
+            corpora |= dict.fromkeys([one.name for one in group], corpus(folder, group))
+
+        if all(can_train_side_by_side(one.settings) for one in trials):
+            futures = [trial.submit(folder, corpora[one.name], one) for one in trials]
+            results = [future.result() for future in futures]
         else:
-            outcomes = [step(*job) for job in jobs]
-        return str(tasks.persistent(tasks.comparison, settings)(folder, cells, outcomes))
+            results = [trial(folder, corpora[one.name], one) for one in trials]
+
+        summary = summarise(folder, trials, results)
+        track(summary, trials, results)
+        return str(summary)

@@ -1,26 +1,49 @@
 """Reads the parameters that all flows share."""
 
+import logging
+import os
 from pathlib import Path
 from typing import Any
 
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.config.loading import load_settings
-from clintopics.tasks.prefect_tasks import log_progress
+from clintopics.tasks.config.loading import (
+    PRIVATE_SETTINGS_VARIABLE,
+    load_settings,
+    read_file,
+    without_input,
+)
+from clintopics.tasks.config.options import flatten
+from clintopics.tasks.execution.progress import log
 
 
-def settings_of(
+def load_flow_settings(
     config: str | None, overrides: dict[str, Any] | None, *, new_notes: bool = False
 ) -> Settings:
-    """Nothing depends on the worker's directory."""
-    log_progress()
-    file = None if config is None else absolute("config", config)
+    """Loads the settings file and applies the overrides.
+
+    `config` must be absolute, because a Prefect worker runs in a directory of its own. Relative
+    paths in the overrides resolve against its folder. `new_notes` is as in `load_settings`.
+    """
+    log.setLevel(log.level or logging.INFO)  # Prefect gives our logger a handler, but no level
+    file = None if config is None else absolute_path("config", config)
+
+    # Prefect stores the overrides, so `clintopics serve` hands the private ones over in a file.
+    private_file = os.environ.get(PRIVATE_SETTINGS_VARIABLE)
+    private = read_file(Path(private_file)) if private_file else {}
+    if new_notes:
+        private = without_input(private)
+
     return load_settings(
-        file, overrides, overrides_folder=file and file.parent, new_notes=new_notes
+        file,
+        private | flatten(overrides or {}),
+        overrides_folder=file.parent if file else None,
+        new_notes=new_notes,
     )
 
 
-def absolute(parameter: str, path: str) -> Path:
+def absolute_path(parameter: str, path: str) -> Path:
+    """Returns the parameter's value as a path. Raises SettingsError if it is relative."""
     if not Path(path).is_absolute():
         raise SettingsError(f"The parameter {parameter} must be an absolute path, not {path!r}.")
     return Path(path)

@@ -1,22 +1,22 @@
-"""The flow `clintopics`.
+"""The flow `clintopics`, which the deployment `nightly-retrain` runs.
 
-ingest ─ clean ─ phrases ─ corpus ─┬─ train TPM ──── evaluate ─┬─ insights ─ gate ─ report ─ publish
-                                   └─ train MeTRNN ─ evaluate ─┘
+check ─ prepare ─ ingest ─ find-unchanged ─ clean ─ phrases ─ corpus ─ check-corpus ─┐
+┌────────────────────────────────────────────────────────────────────────────────────┘
+├─ train TPM ──── evaluate TPM ────┬─ insights ─ gate ─ report ─ publish ─ track
+└─ train MeTRNN ─ evaluate MeTRNN ─┘
 """
 
 from typing import Any
 
-from prefect import Task, flow
-from prefect.futures import wait
+from prefect import flow
 from prefect.states import Completed
 
-from clintopics.flows.parameters import settings_of
-from clintopics.schemas.settings import ModelName, Settings, TextStage
-from clintopics.tasks import prefect_tasks as tasks
+from clintopics.flows.parameters import load_flow_settings
+from clintopics.schemas.settings import Settings, TextStage
+from clintopics.tasks import stages
 from clintopics.tasks.checks import check_purge
-from clintopics.tasks.prefect_tasks import persistent
-from clintopics.tasks.workspace.layout import Workspace
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.context import RunContext, new_run
+from clintopics.tasks.prefect_tasks import PrefectRunner
 
 
 @flow(name="clintopics", persist_result=False)
@@ -37,47 +37,48 @@ def pipeline(
         purge: With cold, remove the runs and registered models that have seen deleted notes.
     """
     check_purge(until, cold=cold, purge=purge)
-    settings = settings_of(config, overrides)
-    tasks.check(settings, training=until is None)
-
-    with Workspace(settings.workspace).new_run() as run:
-        tasks.begin(run, settings, cold=cold, purge=purge)
-        for stage in (tasks.ingest, tasks.clean, tasks.phrases, tasks.corpus):
-            run = persistent(stage, settings)(run, settings)
-            if stage.name == until:
-                return _ended(tasks.publish(run, settings, partial=True), "partial")
-            if stage is tasks.ingest and not until and (last := tasks.same_as_last(run, settings)):
-                return _ended(persistent(tasks.track, settings)(last, settings), "unchanged")
-        tasks.support(run, settings)
-        run = tasks.insights(_evaluated_models(run, settings), settings)
-        for stage in (tasks.gate, tasks.report, tasks.publish):
-            run = stage(run, settings)
-        return _ended(persistent(tasks.track, settings)(run, settings), run.manifest().status)
+    settings = load_flow_settings(config, overrides)
+    context = retrain(PrefectRunner(), settings, until=until, cold=cold, purge=purge)
+    return _final_state(context)
 
 
-def _evaluated_models(run: RunFolder, settings: Settings) -> list[RunFolder]:
-    """On a cluster all at once; here in turn, as each uses every core."""
+def retrain(
+    runner: stages.Runner,
+    settings: Settings,
+    *,
+    until: TextStage | None = None,
+    cold: bool = False,
+    purge: bool = False,
+) -> RunContext:
+    """Makes one run. Tests call it with a plain `Runner`, and so need no Prefect server."""
+    with new_run(settings, until=until, cold=cold, purge=purge) as context:
+        context = runner.run(stages.CHECK, context)
+        context = runner.run(stages.PREPARE, context)
+        context = runner.run(stages.INGEST, context)
 
-    def step(stage: Task[..., RunFolder], model: ModelName) -> Task[..., RunFolder]:
-        return persistent(stage, settings, f"{stage.name}-{model}")
+        context = runner.run(stages.FIND_UNCHANGED, context)
+        if context.status == "unchanged":
+            return runner.run(stages.TRACK, context)  # MLflow may have missed that run
 
-    if not settings.cluster or settings.trains_in_groups():  # which need their workers free
-        return [
-            step(tasks.evaluate, m)(step(tasks.train, m)(run, settings, m), settings, m)
-            for m in settings.models
-        ]
-    trained = {m: step(tasks.train, m).submit(run, settings, m) for m in settings.models}
-    scored = [step(tasks.evaluate, m).submit(fit, settings, m) for m, fit in trained.items()]
-    wait(scored)
-    for fit in trained.values():
-        fit.result()  # raises the cause, and not that an earlier task failed
-    return [future.result() for future in scored]
+        context = runner.run_in_order(stages.text_stages(until), context)
+        if until:
+            return runner.run(stages.PUBLISH, context)
+
+        context = runner.run(stages.CHECK_CORPUS, context)
+        branches = runner.run_for_each_model(stages.MODEL_STAGES, context)
+        context = runner.run_in_order(stages.RESULT_STAGES, *branches)
+        context = runner.run(stages.PUBLISH, context)
+        return runner.run(stages.TRACK, context)
 
 
-def _ended(run: RunFolder, status: str) -> Any:
-    """Prefect shows the status as the name of the state."""
-    manifest = run.manifest()
-    reasons = manifest.objections if manifest.status == "held_back" else []
-    message = " ".join([f"Run {run.run_id}: {manifest.status}.", *reasons])
-    name = status.title().replace("_", "")
-    return Completed(name=name, message=message, data={"path": str(run.path), "status": status})
+def _final_state(context: RunContext) -> Any:
+    """Returns a state named by the run's status, such as HeldBack, with the gate's reasons."""
+    manifest = context.run.manifest()
+    sentences = [f"Run {manifest.run_id}: {manifest.status}."]
+    if manifest.status == "held_back":
+        sentences += manifest.objections
+    return Completed(
+        name=context.status.title().replace("_", ""),
+        message=" ".join(sentences),
+        data={"path": str(context.run.path), "status": context.status},
+    )

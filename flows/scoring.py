@@ -1,11 +1,12 @@
-"""The flow `clintopics-score`."""
+"""The flow `clintopics-score`, which the deployment `score-notes` runs."""
 
 from typing import Any
 
 from prefect import flow
 
-from clintopics.flows.parameters import absolute, settings_of
-from clintopics.tasks import prefect_tasks as tasks
+from clintopics.flows.parameters import absolute_path, load_flow_settings
+from clintopics.tasks.prefect_tasks import as_task
+from clintopics.tasks.scoring.output import score_to_folder
 
 
 @flow(name="clintopics-score", persist_result=False)
@@ -25,8 +26,13 @@ def score_notes(
         config: The absolute path of a settings file.
         overrides: Settings that win over the file's.
     """
-    settings = settings_of(config, (overrides or {}) | {"input.paths": inputs}, new_notes=True)
-    counts: dict[str, int] = tasks.persistent(tasks.score, settings)(
-        settings, absolute("output", output), audit
-    )
+    overrides = (overrides or {}) | {"input.paths": inputs}
+    settings = load_flow_settings(config, overrides, new_notes=True)
+    folder = absolute_path("output", output)
+
+    def count_scored() -> dict[str, int]:
+        """Returns the counts alone, since the audit holds note ids."""
+        return score_to_folder(settings, folder, audit).counts
+
+    counts: dict[str, int] = as_task("score", count_scored, settings, retried=True)()
     return counts

@@ -1,1 +1,1 @@
-"""What the stages agree on: settings, tables, the run folder and errors."""
+"""Declares the settings, tables, manifest, state and errors. Nothing here touches a file."""

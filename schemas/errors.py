@@ -8,7 +8,7 @@ class ClintopicsError(Exception):
     """A failure whose message is safe to print and to store."""
 
     exit_status = 1
-    passing = False  # whether trying again may help
+    transient = False  # whether trying again may help
 
 
 class SettingsError(ClintopicsError):
@@ -23,35 +23,27 @@ class InputError(ClintopicsError):
     exit_status = 2
 
 
-class StageError(ClintopicsError):
-    """A stage failed although its input and settings were sound."""
-
-
 class UnreachableError(InputError):
     """A database does not answer."""
 
-    passing = True
+    transient = True
+
+
+class StageError(ClintopicsError):
+    """A stage failed although its input and settings were sound."""
 
 
 class DivergedError(StageError):
     """A model's numbers are no longer finite."""
 
 
-class PassingError(StageError):
+class TransientError(StageError):
     """A connection broke, or a server does not answer."""
 
-    passing = True
-
-
-def check_format(what: str, found: int, known: int) -> None:
-    if found > known:
-        raise InputError(
-            f"{what} has format version {found}, and this clintopics reads up to {known}. "
-            "Upgrade clintopics."
-        )
+    transient = True
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or nothing if none is near."""
+    """Returns a sentence that offers the nearest known name, or nothing if none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -13,15 +13,19 @@ Status = Literal["promoted", "held_back", "partial"]
 
 
 class Fingerprint(BaseModel):
+    """One input, and the hash of its content."""
+
     path: str
     sha256: str
 
 
 class ModelSummary(BaseModel):
+    """How one model was trained, and how well it scored."""
+
     topics: int
     device: str
     metrics: dict[str, float] = {}
-    comparison_keys: dict[str, str] = {}  # by metric
+    comparison_keys: dict[str, str] = {}  # by metric; two scores compare if their keys are equal
     curves: dict[str, list[tuple[int, float]]] = {}  # by name: (sweep or epoch, value)
     start: Literal["cold", "warm"] = "cold"
     cold_since: datetime | None = None  # when the chain of warm starts began
@@ -31,49 +35,48 @@ class ModelSummary(BaseModel):
 
 
 class ManifestUpdate(BaseModel):
-    """What stages report. Each fills in its own part, and the parts are merged."""
+    """The part of a manifest that the stages write. Each sets its own fields.
 
+    Updates are merged in order: lists grow, dictionaries gain keys, and other values are replaced.
+    """
+
+    # Set before the stages
     parent_run_id: str | None = None  # the run that was current when this one began
     cold: bool | None = None  # whether a cold start was asked for
     purge: bool | None = None
     fingerprint: str | None = None  # of the notes and of all else that decides the tables
-    recipes: dict[str, str] = {}  # by text stage: a digest of its code, settings and resources
+    # Set by the text stages
+    recipes: dict[str, str] = {}  # each stage's key: a digest of its version, settings and files
     inputs: list[Fingerprint] = []
     exports: list[str] = []
     shifted_dates: bool | None = None
-    columns: dict[str, str | None] = {}
+    columns: dict[str, str | None] = {}  # by role, such as text or patient
     metadata: dict[str, FieldKind] = {}
     counts: dict[str, int] = {}
-    rejections: dict[str, int] = {}
-    resources: dict[str, str] = {}
+    rejections: dict[str, int] = {}  # by reason
+    resources: dict[str, str] = {}  # the version of each lexicon and pipeline
     suggested_stopwords: list[str] = []
     corpus_fingerprint: str | None = None
+    # Set by train and evaluate
     models: dict[str, ModelSummary] = {}
-    objections: list[str] = []  # why the gate held it back
+    # Set by the gate
+    objections: list[str] = []  # why it held the run back
     rolled_back: bool | None = None  # whether a rollback was among the reasons
-    remarks: list[str] = []  # what else the gate found or skipped
+    remarks: list[str] = []  # what else it found or skipped
     drift: dict[str, float] = {}
+    # Set by any stage
     seconds: dict[str, float] = {}
     warnings: list[str] = []
 
-    def merged(self, later: "ManifestUpdate") -> "ManifestUpdate":
-        values = dict(self)
-        for name, value in later:
-            if isinstance(value, dict):
-                values[name] = values[name] | value
-            elif isinstance(value, list):
-                values[name] = values[name] + value
-            elif value is not None:
-                values[name] = value
-        return ManifestUpdate(**values)
-
 
 class Manifest(ManifestUpdate):
+    """The content of manifest.json: all updates, and what publishing adds."""
+
     format_version: int = FORMAT_VERSION
     run_id: str
     status: Status
     synthetic: bool
     started: datetime
     finished: datetime
-    settings: dict[str, Any]
-    versions: dict[str, str]
+    settings: dict[str, Any]  # with the private ones masked
+    versions: dict[str, str]  # of Python and the main packages

@@ -1,62 +1,53 @@
-"""How metadata becomes the vector x. Fitted on the training split and saved with the models."""
+"""The layout of x, the vector that a note's metadata becomes for the models.
+
+It is fitted on the training split and saved with the models. A field `unit` with the levels
+cardiology and oncology, and a numeric field `age`, give these six columns:
+
+    unit=cardiology, unit=oncology, unit is another value, unit is missing, age, age is missing
+"""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from pydantic import BaseModel
 
 from clintopics.schemas.settings import FieldKind
 
-MISSING = "(missing)"
-OTHER = "(other)"
-
 
 class FieldEncoding(BaseModel):
-    """A field's columns of x: its levels and OTHER, or its scaled numbers; then MISSING."""
+    """One field's columns of x."""
 
     name: str
     kind: FieldKind
-    levels: list[str] = []
-    centre: list[float] = []
+    levels: list[str] = []  # the labels that have a column of their own
+    centre: list[float] = []  # one for each number of a numeric or vector field
     scale: list[float] = []
 
     @property
     def labelled(self) -> bool:
+        """Whether the field holds labels, and not numbers."""
         return self.kind in ("categorical", "multi-label")
 
     @property
     def width(self) -> int:
-        return (len(self.levels) + 1 if self.labelled else len(self.centre)) + 1
+        """The number of its columns."""
+        if self.labelled:
+            return len(self.levels) + 2  # "other" and "missing"
+        return len(self.centre) + 1  # "missing"
 
 
 class MetadataEncoding(BaseModel):
+    """All fields, in the order of their columns."""
+
     fields: list[FieldEncoding]
 
     @property
     def width(self) -> int:
+        """The length of x."""
         return sum(field.width for field in self.fields)
 
     def spans(self) -> Iterator[tuple[FieldEncoding, slice]]:
-        """Each field with its columns of x."""
+        """Yields each field with its columns of x."""
         first = 0
         for field in self.fields:
             yield field, slice(first, first + field.width)
             first += field.width
-
-    def columns(self) -> list[tuple[str, FieldKind, str | int]]:
-        """What each column of x stands for. Numbers stand for OTHER, MISSING and scaled values."""
-        found: list[tuple[str, FieldKind, str | int]] = []
-        for field in self.fields:
-            own: list[str | int] = (
-                [*field.levels, 0] if field.labelled else [*range(field.width - 1)]
-            )
-            found += [(field.name, field.kind, column) for column in [*own, -1]]
-        return found
-
-    def save(self, folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
-        (folder / "metadata.json").write_text(self.model_dump_json(indent=1), encoding="utf-8")
-
-    @classmethod
-    def load(cls, folder: Path) -> "MetadataEncoding":
-        return cls.model_validate_json((folder / "metadata.json").read_bytes())

@@ -1,6 +1,8 @@
-"""The tree of settings. docs/settings.md and `clintopics init` show these descriptions."""
+"""Declares every setting. docs/settings.md is generated from these descriptions.
 
-import os
+The models' own settings are in models/hyperparameters.py, and all affect training.
+"""
+
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -19,6 +21,7 @@ from pydantic import (
 )
 
 from clintopics.models import hyperparameters as hyper
+from clintopics.schemas.roles import Affects, setting
 
 ModelName = Literal["tpm", "metrnn", "lda", "topmine", "tng", "prodlda", "rnn", "crnn", "topicrnn"]
 TextStage = Literal["ingest", "clean", "phrases", "corpus"]
@@ -30,18 +33,22 @@ CONTEXTS: tuple[str, ...] = get_args(Context)
 BUILT_IN_STOP_LISTS = ("english", "clinical")
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
+    """Lets users give one item in place of a list."""
     return [value] if isinstance(value, str | dict) else value
 
 
-def _distinct(values: list[Any]) -> list[Any]:
+def _without_repeats(values: list[Any]) -> list[Any]:
     return list(dict.fromkeys(values))
 
 
-Names = Annotated[list[str], BeforeValidator(_listed), AfterValidator(_distinct)]
+Names = Annotated[list[str], BeforeValidator(_as_list), AfterValidator(_without_repeats)]
+Models = Annotated[list[ModelName], BeforeValidator(_as_list), AfterValidator(_without_repeats)]
 
 
 class Section(BaseModel):
+    """A table of the settings file. Unknown keys are refused."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
@@ -65,64 +72,128 @@ class Join(Section):
 
 
 class InputSettings(Section):
-    paths: Names = Field(
-        [], description="Files, folders, globs or postgresql://USER@HOST/DB: the whole corpus"
+    """Where the notes are, and how to read them."""
+
+    paths: Names = setting(
+        [],
+        "The files, folders, globs or postgresql://USER@HOST/DB that hold the whole corpus.",
+        affects=Affects.SOURCE,
+        private=True,
+        path=True,
     )
-    format: InputFormat | None = Field(None, description="By default told from the file's name")
-    query: str | None = Field(None, description="The SELECT statement that reads a database")
-    table: str | None = Field(
-        None, description="The sheet, database table or JSON key that holds the notes"
+    format: InputFormat | None = setting(
+        None, "The files' format. By default it is told from their names.", affects=Affects.SOURCE
     )
-    exports: bool = Field(True, description="Recognise known exports by their columns")
-    encoding: str | None = Field(None, description="By default UTF-8, UTF-16 or Windows-1252")
-    separator: str | None = Field(
-        None, min_length=1, max_length=1, description="Of CSV files; by default the header's"
+    query: str | None = setting(
+        None, "The SELECT statement that reads a database.", affects=Affects.SOURCE, private=True
     )
-    quoting: Literal["doubled", "backslash", "none"] = Field(
-        "doubled", description="How a CSV file writes a quote in a cell: doubled, backslash or none"
+    table: str | None = setting(
+        None, "The sheet, database table or JSON key that holds the notes.", affects=Affects.SOURCE
     )
-    decimal: Literal[".", ","] | None = Field(
-        None, description="The decimal mark; by default decided from the whole column"
+    exports: bool = setting(
+        True, "Recognise known hospital exports by their columns.", affects=Affects.RECORDS
     )
-    text: str | None = Field(None, description="Column of the note's text; detected by name")
-    id: str | None = Field(None, description='Column of note ids; detected by name, "" for none')
-    patient: str | None = Field(
-        None, description='Column of patient ids; detected by name, "" for none'
-    )
-    date: str | None = Field(None, description='Column of dates; detected by name, "" for none')
-    date_format: str | None = Field(
-        None, description="Such as %d/%m/%Y; by default decided from the whole column"
-    )
-    split: str | None = Field(None, description="Column that says train, valid or test")
-    line: str | None = Field(None, description="Column that numbers the rows of a cut note")
-    version: str | None = Field(None, description="Column whose highest value is a note's latest")
-    line_joiner: str = Field("", description="What goes between the rows of a cut note")
-    metadata: Names | None = Field(
-        None, description="Columns to condition on; by default those that suit a known export"
-    )
-    joins: Annotated[list[Join], BeforeValidator(_listed)] = Field(
-        [], description='Side tables: [{path = "dx.csv", on = "visit_id", columns = ["code"]}]'
-    )
-    kinds: dict[str, FieldKind] = Field(
-        {}, description="A metadata column's kind, where the detected one is wrong"
-    )
-    label_separators: str = Field("|;", description="Characters between the labels of one cell")
-    merge_labels: bool | None = Field(
-        None, description="Give identical texts all of each other's labels; on for MTSamples"
-    )
-    max_rejected: float | None = Field(
+    encoding: str | None = setting(
         None,
+        "The text encoding. By default UTF-8, UTF-16 and Windows-1252 are told apart.",
+        affects=Affects.SOURCE,
+    )
+    separator: str | None = setting(
+        None,
+        "The character between the cells of a CSV file. By default it is told from the header.",
+        affects=Affects.SOURCE,
+        min_length=1,
+        max_length=1,
+    )
+    quoting: Literal["doubled", "backslash", "none"] = setting(
+        "doubled",
+        "How a CSV file writes a quote inside a cell: doubled, backslash or none.",
+        affects=Affects.SOURCE,
+    )
+    decimal: Literal[".", ","] | None = setting(
+        None,
+        "The decimal mark. By default it is decided from the whole column.",
+        affects=Affects.RECORDS,
+    )
+    text: str | None = setting(
+        None,
+        "The column of the note's text. By default it is detected by name.",
+        affects=Affects.RECORDS,
+    )
+    id: str | None = setting(
+        None,
+        'The column of note ids, or "" for none. By default it is detected by name.',
+        affects=Affects.RECORDS,
+    )
+    patient: str | None = setting(
+        None,
+        'The column of patient ids, or "" for none. By default it is detected by name.',
+        affects=Affects.RECORDS,
+    )
+    date: str | None = setting(
+        None,
+        'The column of dates, or "" for none. By default it is detected by name.',
+        affects=Affects.RECORDS,
+    )
+    date_format: str | None = setting(
+        None,
+        "How dates are written, such as %d/%m/%Y. By default it is decided from the whole column.",
+        affects=Affects.RECORDS,
+    )
+    split: str | None = setting(
+        None, "A column that puts each note in train, valid or test.", affects=Affects.RECORDS
+    )
+    line: str | None = setting(
+        None,
+        "The column that numbers the rows of a note that was cut into several.",
+        affects=Affects.RECORDS,
+    )
+    version: str | None = setting(
+        None,
+        "The column whose highest value marks a note's latest version.",
+        affects=Affects.RECORDS,
+    )
+    line_joiner: str = setting(
+        "", "The text to put between the rows of a cut note.", affects=Affects.RECORDS
+    )
+    metadata: Names | None = setting(
+        None,
+        "The columns to use as metadata. By default a known export brings its usual ones.",
+        affects=Affects.RECORDS,
+    )
+    joins: Annotated[list[Join], BeforeValidator(_as_list)] = setting(
+        [],
+        'Side tables, such as [{path = "dx.csv", on = "visit_id", columns = ["code"]}].',
+        affects=Affects.SOURCE,
+        private=True,
+        path=True,
+    )
+    kinds: dict[str, FieldKind] = setting(
+        {},
+        "The kind of each metadata column for which the detected kind is wrong.",
+        affects=Affects.RECORDS,
+    )
+    label_separators: str = setting(
+        "|;", "The characters that separate the labels of one cell.", affects=Affects.RECORDS
+    )
+    merge_labels: bool | None = setting(
+        None,
+        "Give notes with the same text all of each other's labels. It is on for MTSamples.",
+        affects=Affects.RECORDS,
+    )
+    max_rejected: float | None = setting(
+        None,
+        "A run stops if more than this share of the records is unusable. By default the share is "
+        "0.2, and 10 records are always tolerated.",
+        affects=Affects.RECORDS,
         ge=0,
         le=1,
-        description="Share of unusable records that stops a run; by default 0.2, and at least 10",
     )
-    synthetic: bool = Field(False, description="Call the notes synthetic wherever they are shown")
-    # Taken out of a database's address on loading. No dump or repr has it.
+    synthetic: bool = setting(
+        False, "Call the notes synthetic wherever they are shown.", affects=Affects.RECORDS
+    )
+    # No setting of its own: loading takes it out of a database's address. No dump or repr has it.
     password: SecretStr | None = Field(None, exclude=True, repr=False)
-
-    def environment(self) -> dict[str, str]:
-        """How the password reaches a flow without being written anywhere."""
-        return {"PGPASSWORD": self.password.get_secret_value()} if self.password else {}
 
     @field_validator("encoding")
     @classmethod
@@ -135,168 +206,311 @@ class InputSettings(Section):
 
 
 class CleanSettings(Section):
-    stem: bool = Field(True, description="Model stems, shown by their commonest spelling")
-    stopwords: Names = Field(
-        list(BUILT_IN_STOP_LISTS),
-        description="Stop lists: english, clinical, or files of words",
+    """How a note's text becomes words."""
+
+    stem: bool = setting(
+        True,
+        "Model the stems of words. A stem is shown in its commonest spelling.",
+        affects=Affects.CLEAN,
     )
-    placeholders: Names = Field(
-        [], description="Regular expressions for de-identification marks beyond the built-in ones"
+    stopwords: Names = setting(
+        list(BUILT_IN_STOP_LISTS),
+        "The stop lists: english, clinical, or your own files of words.",
+        affects=Affects.CLEAN,
+        path=True,
+    )
+    placeholders: Names = setting(
+        [],
+        "Regular expressions for de-identification marks, beyond the built-in ones.",
+        affects=Affects.CLEAN | Affects.PHRASES,
+        private=True,
     )
 
     @field_validator("placeholders")
     @classmethod
     def _compilable(cls, patterns: list[str]) -> list[str]:
-        for pattern in patterns:
+        for number, pattern in enumerate(patterns, 1):
             try:
                 re.compile(pattern)
-            except re.error as error:
-                raise ValueError(f"not a regular expression ({error})") from None
+            except re.error as error:  # its message may quote the pattern, which is private
+                place = "" if error.pos is None else f" (see its character {error.pos + 1})"
+                raise ValueError(f"pattern {number} is not a regular expression{place}") from None
         return patterns
 
 
 class PhrasesSettings(Section):
-    enabled: bool = Field(True, description="Find medical phrases; without them all are words")
-    model: str | None = Field(
-        None, description="A scispaCy or spaCy pipeline, by name or path, whose entities are added"
+    """How medical phrases are found, and which of them are modelled."""
+
+    enabled: bool = setting(
+        True,
+        "Find medical phrases. If false, the models see single words alone.",
+        affects=Affects.PHRASES,
     )
-    lexicons: Names = Field([], description="Your own dictionaries; they win over the built-in one")
-    mark_negated: bool = Field(
-        True, description='A negated mention is a word of its own, shown as "no chest pain"'
+    model: str | None = setting(
+        None,
+        "The name or folder of a scispaCy or spaCy pipeline whose entities are added.",
+        affects=Affects.PHRASES,
+        path=True,
     )
-    skip_sections: Names = Field([], description="Sections whose words are not modelled")
-    skip_contexts: Annotated[list[Context], BeforeValidator(_listed)] = Field(
-        [], description="Leave out mentions that are negated, uncertain, historical or relative"
+    lexicons: Names = setting(
+        [],
+        "Your own dictionaries of terms. They win over the built-in one.",
+        affects=Affects.PHRASES,
+        path=True,
+    )
+    mark_negated: bool = setting(
+        True,
+        'Model a negated mention as a word of its own, shown as "no chest pain".',
+        affects=Affects.TERMS,
+    )
+    skip_sections: Names = setting(
+        [], "The sections of a note whose words are not modelled.", affects=Affects.TERMS
+    )
+    skip_contexts: Annotated[list[Context], BeforeValidator(_as_list)] = setting(
+        [],
+        "Leave out mentions in these contexts: negated, uncertain, historical or relative.",
+        affects=Affects.TERMS,
     )
 
 
 class CorpusSettings(Section):
-    max_words: int = Field(20_000, ge=2, description="Size of the vocabulary, <unk> included")
-    deduplicate: bool = Field(True, description="Model identical texts once")
-    drop_templates: bool = Field(True, description="Leave out wording that many patients share")
-    template_patients: int | None = Field(
+    """Which notes, passages, words and metadata values are modelled."""
+
+    max_words: int = setting(
+        20_000, "The most words in the vocabulary, <unk> included.", affects=Affects.CORPUS, ge=2
+    )
+    deduplicate: bool = setting(True, "Model identical texts once.", affects=Affects.CORPUS)
+    drop_templates: bool = setting(
+        True,
+        "Leave out templates, which are passages that many patients' notes share.",
+        affects=Affects.CORPUS | Affects.TERMS,
+    )
+    template_patients: int | None = setting(
         None,
+        "How many patients must share a passage for it to be a template. By default it is 1 in "
+        "1,000, and at least 20.",
+        affects=Affects.CORPUS | Affects.TERMS,
         ge=2,
-        description="Patients who make it a template; by default 1 in 1,000, at least 20",
     )
-    drop_copied: bool = Field(True, description="Leave out text from the patient's earlier notes")
-    max_levels: int = Field(
-        500, ge=1, description="A field's commonest values that are modelled; the rest are pooled"
+    drop_copied: bool = setting(
+        True,
+        "Leave out text that was copied from the same patient's earlier notes.",
+        affects=Affects.CORPUS | Affects.TERMS,
     )
-    min_patients: int = Field(
-        5,
+    max_levels: int = setting(
+        500,
+        "How many of a metadata field's commonest values are modelled. The rest are pooled.",
+        affects=Affects.CORPUS,
         ge=1,
-        description="Patients (else distinct notes) that a word, phrase or value must come from",
+    )
+    min_patients: int = setting(
+        5,
+        "The privacy threshold: a word, phrase or value must come from this many patients. "
+        "Without a patient column, distinct notes are counted.",
+        affects=Affects.CORPUS,
+        ge=1,
     )
 
 
 class EvaluateSettings(Section):
-    reference: str | None = Field(
+    """How the models are scored."""
+
+    reference: str | None = setting(
         None,
-        description="Parquet file or folder with a `words` column, for coherence; "
-        "by default the train and valid notes",
+        "A Parquet file or folder with a `words` column, on which coherence is measured. By "
+        "default the training and validation notes are used.",
+        affects=Affects.EVALUATE,
+        path=True,
     )
-    terms: int = Field(30, ge=10, description="Terms kept in each list of a topic or value")
+    terms: int = setting(
+        30,
+        "How many terms are kept in each list of a topic or a metadata value.",
+        affects=Affects.EVALUATE,
+        ge=10,
+    )
 
 
 class InsightsSettings(Section):
-    period: Literal["auto", "week", "month", "quarter", "year"] = Field(
-        "auto", description="Of topic_trends; auto suits the span of the dates"
+    """The tables of trends and examples."""
+
+    period: Literal["auto", "week", "month", "quarter", "year"] = setting(
+        "auto",
+        "The period of topic_trends: week, month, quarter, year, or auto to suit the dates' span.",
+        affects=Affects.PUBLISH,
     )
-    shifted_dates: bool | None = Field(
-        None, description="Dates are shifted by patient, so there are no trends; on for MIMIC"
+    shifted_dates: bool | None = setting(
+        None,
+        "Each patient's dates are shifted, so no trends are computed. It is on for MIMIC.",
+        affects=Affects.PUBLISH,
     )
-    examples: int = Field(10, ge=1, description="Notes of each topic in topic_examples")
+    examples: int = setting(
+        10, "How many notes of each topic topic_examples lists.", affects=Affects.PUBLISH, ge=1
+    )
 
 
 class NightlySettings(Section):
-    warm: bool = Field(True, description="Start each model from the current run's")
-    cold_days: float | None = Field(
-        30, gt=0, description="Days after which a model is trained from scratch again"
+    """How one run follows another. A change here does not by itself make a new run."""
+
+    warm: bool = setting(True, "Start each model from the current run's.", affects=Affects.NOTHING)
+    cold_days: float = setting(
+        30,
+        "After this many days a model is trained from scratch again. 0 means never.",
+        affects=Affects.NOTHING,
+        ge=0,
     )
-    same_topic: float = Field(
-        0.5, gt=0, le=1, description="Similarity from which a topic keeps an earlier one's id"
+    same_topic: float = setting(
+        0.5,
+        "A topic keeps an earlier topic's id if their similarity is at least this.",
+        affects=Affects.NOTHING,
+        gt=0,
+        le=1,
     )
-    keep_runs: int = Field(30, ge=0, description="Newest runs kept beside the current; 0 keeps all")
-    retry_seconds: list[Annotated[float, Field(ge=0)]] = Field(
-        [10, 60], max_length=50, description="The wait before each retry of a passing fault"
+    keep_runs: int = setting(
+        30,
+        "How many of the newest runs are kept beside the current one. 0 keeps all.",
+        affects=Affects.NOTHING,
+        ge=0,
     )
+    retry_seconds: list[Annotated[float, Field(ge=0)]] = setting(
+        [10, 60],
+        "The wait before each retry of a transient fault, such as a broken connection.",
+        affects=Affects.NOTHING,
+        max_length=50,
+    )
+
+    @field_validator("cold_days", mode="before")
+    @classmethod
+    def _none_is_never(cls, days: Any) -> Any:
+        """Settings travel to the flow as TOML, which has no None."""
+        return 0 if days is None else days
 
 
 class GateSettings(Section):
-    enabled: bool = Field(True, description="Hold back a run that fails a check below")
-    perplexity: float = Field(
-        0.05, ge=0, description="Most rise of validation perplexity, as a share"
+    """The limits beyond which a run is held back."""
+
+    enabled: bool = setting(
+        True, "Hold back a run that fails one of the gate's checks.", affects=Affects.PUBLISH
     )
-    npmi: float = Field(0.05, ge=0, description="Most fall of NPMI, weighted by prevalence")
-    diversity: float = Field(0.15, ge=0, description="Most fall of topic diversity")
-    lost_notes: float = Field(0.2, ge=0, le=1, description="Most fall of the notes, as a share")
-    surprise: float = Field(
-        2.0, ge=1, description="Most perplexity of the new notes, in multiples of the usual"
+    perplexity: float = setting(
+        0.05,
+        "A run is held back if its validation perplexity rises by more than this share.",
+        affects=Affects.PUBLISH,
+        ge=0,
     )
-    outliers: float = Field(
-        0.1,
+    npmi: float = setting(
+        0.05,
+        "A run is held back if its NPMI, weighted by prevalence, falls by more than this.",
+        affects=Affects.PUBLISH,
+        ge=0,
+    )
+    diversity: float = setting(
+        0.15,
+        "A run is held back if its topic diversity falls by more than this.",
+        affects=Affects.PUBLISH,
+        ge=0,
+    )
+    lost_notes: float = setting(
+        0.2,
+        "A run is held back if the number of notes falls by more than this share.",
+        affects=Affects.PUBLISH,
         ge=0,
         le=1,
-        description="Most share of new notes that far beyond the usual 95th percentile",
     )
-    unknown_words: float = Field(
-        0.5, ge=0, le=1, description="Most rise of the new notes' share of unknown words"
+    surprise: float = setting(
+        2.0,
+        "A run is held back if the new notes' median perplexity is more than this many times that "
+        "of the validation notes.",
+        affects=Affects.PUBLISH,
+        ge=1,
+    )
+    outliers: float = setting(
+        0.1,
+        "A new note is an outlier if its perplexity is more than `gate.surprise` times the 95th "
+        "percentile of the validation notes. A run is held back if more than this share of the "
+        "new notes are outliers.",
+        affects=Affects.PUBLISH,
+        ge=0,
+        le=1,
+    )
+    unknown_words: float = setting(
+        0.5,
+        "A run is held back if the new notes' share of unknown words exceeds that of the "
+        "validation notes by more than this.",
+        affects=Affects.PUBLISH,
+        ge=0,
+        le=1,
     )
 
 
 class TrackingSettings(Section):
-    experiment: str = Field(
-        "clintopics", min_length=1, description="The MLflow experiment and model"
-    )
-    send_weights: bool = Field(
-        False, description="Send a remote MLflow the weights, stop lists, lexicons and placeholders"
-    )
-    folder: Path = Field(
-        Path(), description="Where mlflow.db lies when MLFLOW_TRACKING_URI is not set"
-    )
+    """Where MLflow's records go."""
 
-    def uri(self) -> str:
-        """Absolute, since servers and workers have working directories of their own."""
-        given = os.environ.get("MLFLOW_TRACKING_URI")
-        if file := self.database():
-            return f"sqlite:///{file}"
-        assert given
-        return given if ":" in given or given == "databricks" else str(Path(given).absolute())
-
-    def database(self) -> Path | None:
-        """The store's file, if it is SQLite."""
-        given = os.environ.get("MLFLOW_TRACKING_URI")
-        if not given:
-            return self.folder / "mlflow.db"
-        return (
-            Path(given.removeprefix("sqlite:///")).absolute()
-            if given.startswith("sqlite:///")
-            else None
-        )
+    experiment: str = setting(
+        "clintopics",
+        "The name of the MLflow experiment and of the registered model.",
+        affects=Affects.NOTHING,
+        min_length=1,
+    )
+    send_weights: bool = setting(
+        False,
+        "Send a remote MLflow the weights, stop lists, lexicons and placeholders.",
+        affects=Affects.NOTHING,
+    )
+    folder: Path = setting(
+        Path(),
+        "The folder of mlflow.db, which is used when MLFLOW_TRACKING_URI is not set.",
+        affects=Affects.NOTHING,
+        path=True,
+    )
 
 
 class Settings(Section):
-    workspace: Path = Field(Path("workspace"), description="The folder that holds the runs")
-    models: Annotated[list[ModelName], BeforeValidator(_listed), AfterValidator(_distinct)] = Field(
+    """All settings."""
+
+    workspace: Path = setting(
+        Path("workspace"), "The folder that holds the runs.", affects=Affects.NOTHING, path=True
+    )
+    models: Models = setting(
         ["tpm", "metrnn"],
+        "The models to train: tpm, metrnn, and the baselines lda, topmine, tng, prodlda, rnn, crnn "
+        "and topicrnn.",
+        affects=Affects.PUBLISH,
         min_length=1,
-        description="tpm, metrnn; the baselines lda, topmine, tng, prodlda, rnn, crnn, topicrnn",
     )
-    device: str = Field(
+    device: str = setting(
         "auto",
-        description="cpu, cuda, cuda:N, or auto: a GPU if there is one, for TPM from 5M words",
+        "Where to train: cpu, cuda, cuda:N or auto. auto takes a GPU if there is one, but for TPM "
+        "only from 5 million words.",
+        affects=Affects.ROUNDING,
     )
-    threads: int | None = Field(None, ge=1, description="By default every core available")
-    cluster: str | None = Field(
-        None, description="A Dask scheduler's address, to spread shards and models over its workers"
+    threads: int | None = setting(
+        None,
+        "How many cores to use. By default it is all that the machine or container allows.",
+        affects=Affects.ROUNDING,
+        ge=1,
     )
-    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the models; splits do not depend on it")
-    share_tables: bool = Field(
-        False, description="Let the owner's group read the tables that hold no text"
+    cluster: str | None = setting(
+        None,
+        "The address of a Dask scheduler, over whose workers shards and models are spread.",
+        affects=Affects.NOTHING,
     )
-    shard_characters: int = Field(
-        2_000_000, ge=1, description="Text in one Parquet part, which bounds the stages' memory"
+    seed: int = setting(
+        0,
+        "The models' random seed. The splits do not depend on it.",
+        affects=Affects.TRAIN,
+        ge=0,
+        lt=2**32,
+    )
+    share_tables: bool = setting(
+        False,
+        "Let the workspace's Unix group read the tables that hold no text.",
+        affects=Affects.PUBLISH,
+    )
+    shard_characters: int = setting(
+        2_000_000,
+        "How much text one Parquet part holds. It bounds the stages' memory.",
+        affects=Affects.NOTHING,
+        ge=1,
     )
     input: InputSettings = InputSettings()
     clean: CleanSettings = CleanSettings()
@@ -317,6 +531,11 @@ class Settings(Section):
     gate: GateSettings = GateSettings()
     tracking: TrackingSettings = TrackingSettings()
 
+    def hyperparameters(self, model: ModelName) -> hyper.Hyperparameters:
+        """Returns the section of that model."""
+        section: hyper.Hyperparameters = getattr(self, model)
+        return section
+
     @field_validator("device")
     @classmethod
     def _known_device(cls, device: str) -> str:
@@ -326,24 +545,10 @@ class Settings(Section):
 
     @field_validator(*hyper.HYPERPARAMETERS, mode="before")
     @classmethod
-    def _fill_profile(cls, given: Any, field: ValidationInfo) -> Any:
+    def _apply_profile(cls, given: Any, field: ValidationInfo) -> Any:
         kind = hyper.HYPERPARAMETERS[str(field.field_name)]
         return kind.with_profile(given) if isinstance(given, dict) else given
 
     @field_serializer(*hyper.HYPERPARAMETERS)
-    def _used_only(self, chosen: hyper.Hyperparameters) -> dict[str, Any]:
-        return chosen.values()
-
-    def hyperparameters(self, model: ModelName) -> hyper.Hyperparameters:
-        chosen: hyper.Hyperparameters = getattr(self, model)
-        return chosen
-
-    def trains_in_groups(self) -> bool:
-        return any(getattr(self.hyperparameters(name), "processes", 1) > 1 for name in self.models)
-
-    def thread_count(self) -> int:
-        if self.threads:
-            return self.threads
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+    def _without_unused(self, section: hyper.Hyperparameters) -> dict[str, Any]:
+        return section.values()

@@ -8,11 +8,16 @@ FORMAT_VERSION = 1
 
 
 class State(BaseModel):
+    """The content of state.json."""
+
     format_version: int = FORMAT_VERSION
     rolled_back_to: str | None = None  # while it is set, no new run is promoted
     publishing: str | None = None  # a run whose last steps a kill may have cut short
-    purge_asked: datetime | None = None  # until one is done, every run is cold and purges
-    untracked: list[str] = []  # runs that MLflow does not have yet
-    removed: list[str] = []  # runs whose registered models are yet to be deleted
+    purge_asked: datetime | None = None  # until a purge is done, every run is cold and purges
+
+    # The MLflow outbox: what MLflow has yet to be told.
+    untracked: list[str] = []  # runs to record
+    removed: list[str] = []  # runs whose registered models are to be deleted
+
     next_topic_ids: dict[str, int] = {}  # by model
     topic_names: dict[str, dict[int, str]] = {}  # by model and topic id

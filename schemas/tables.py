@@ -1,4 +1,4 @@
-"""The Arrow schema of every table. docs/tables.md explains the columns."""
+"""Declares the Arrow schema of every table. docs/tables.md explains the columns."""
 
 from collections.abc import Mapping
 
@@ -13,150 +13,177 @@ BLANK = "\x1f"
 SPLITS = ("train", "valid", "test", "duplicate")
 GROUPS = ("disorder", "finding", "drug", "procedure", "anatomy", "device", "organism", "other")
 
-_TEXT, _SMALL, _COUNT, _REAL, _FLAG = pa.string(), pa.int32(), pa.int64(), pa.float64(), pa.bool_()
-_WORDS = pa.list_(_TEXT)
+_STRING = pa.string()
+_INT32 = pa.int32()
+_INT64 = pa.int64()
+_FLOAT = pa.float64()
+_BOOL = pa.bool_()
+_STRINGS = pa.list_(_STRING)
 
 METADATA_TYPES: dict[FieldKind, pa.DataType] = {
-    "categorical": _TEXT,
-    "multi-label": _WORDS,
-    "numeric": _REAL,
-    "vector": pa.list_(_REAL),
+    "categorical": _STRING,
+    "multi-label": _STRINGS,
+    "numeric": _FLOAT,
+    "vector": pa.list_(_FLOAT),
 }
 
 
-def _table(nullable: tuple[str, ...] = (), /, **columns: pa.DataType) -> pa.Schema:
-    columns["run_id"] = _TEXT
+def _table(*, nullable: tuple[str, ...] = (), **columns: pa.DataType) -> pa.Schema:
+    """Returns a schema of those columns and `run_id`. Only the `nullable` may hold nulls."""
+    columns["run_id"] = _STRING
     return pa.schema(pa.field(name, kind, name in nullable) for name, kind in columns.items())
 
 
 TABLES: dict[str, pa.Schema] = {
     "notes": _table(
-        ("patient_id", "date"),
-        note_id=_TEXT,
-        patient_id=_TEXT,
+        nullable=("patient_id", "date"),
+        note_id=_STRING,
+        patient_id=_STRING,
         date=pa.date32(),
-        text=_TEXT,
-        source=_TEXT,
-        record=_COUNT,
-        lines=_SMALL,
+        text=_STRING,
+        source=_STRING,
+        record=_INT64,
+        lines=_INT32,
     ),
-    "rejected": _table(("note_id",), source=_TEXT, record=_COUNT, note_id=_TEXT, reason=_TEXT),
+    "rejected": _table(
+        nullable=("note_id",), source=_STRING, record=_INT64, note_id=_STRING, reason=_STRING
+    ),
     "mentions": _table(
-        ("concept_id", "section"),
-        note_id=_TEXT,
-        start=_SMALL,
-        end=_SMALL,
-        text=_TEXT,
-        phrase=_TEXT,
-        concept_start=_SMALL,
-        concept_end=_SMALL,
-        concept_id=_TEXT,
-        group=_TEXT,
-        section=_TEXT,
-        negated=_FLAG,
-        uncertain=_FLAG,
-        historical=_FLAG,
-        relative=_FLAG,
+        nullable=("concept_id", "section"),
+        note_id=_STRING,
+        start=_INT32,
+        end=_INT32,
+        text=_STRING,
+        phrase=_STRING,
+        concept_start=_INT32,
+        concept_end=_INT32,
+        concept_id=_STRING,
+        group=_STRING,
+        section=_STRING,
+        negated=_BOOL,
+        uncertain=_BOOL,
+        historical=_BOOL,
+        relative=_BOOL,
     ),
-    "boilerplate": _table(note_id=_TEXT, start=_SMALL, end=_SMALL, kind=_TEXT, text=_TEXT),
-    "corpus": _table(note_id=_TEXT, split=_TEXT, words=_WORDS, phrase_lengths=pa.list_(_SMALL)),
+    "boilerplate": _table(note_id=_STRING, start=_INT32, end=_INT32, kind=_STRING, text=_STRING),
+    "corpus": _table(
+        note_id=_STRING, split=_STRING, words=_STRINGS, phrase_lengths=pa.list_(_INT32)
+    ),
     "vocabulary": _table(
-        word_id=_SMALL, word=_TEXT, label=_TEXT, count=_COUNT, patients=_COUNT, shown=_FLAG
+        word_id=_INT32, word=_STRING, label=_STRING, count=_INT64, patients=_INT64, shown=_BOOL
     ),
-    "phrases": _table(words=_WORDS, label=_TEXT, count=_COUNT, patients=_COUNT),
+    "phrases": _table(words=_STRINGS, label=_STRING, count=_INT64, patients=_INT64),
     "topics": _table(
-        ("npmi", "name"),
-        model=_TEXT,
-        topic_id=_SMALL,
-        label=_TEXT,
-        name=_TEXT,
-        prevalence=_REAL,
-        npmi=_REAL,
+        nullable=("npmi", "name"),
+        model=_STRING,
+        topic_id=_INT32,
+        label=_STRING,
+        name=_STRING,
+        prevalence=_FLOAT,
+        npmi=_FLOAT,
     ),
     "topic_lineage": _table(
-        ("similarity", "shared_words", "previous_run_id"),
-        model=_TEXT,
-        topic_id=_SMALL,
-        status=_TEXT,
-        label=_TEXT,
-        similarity=_REAL,
-        shared_words=_SMALL,
-        previous_run_id=_TEXT,
+        nullable=("similarity", "shared_words", "previous_run_id"),
+        model=_STRING,
+        topic_id=_INT32,
+        status=_STRING,
+        label=_STRING,
+        similarity=_FLOAT,
+        shared_words=_INT32,
+        previous_run_id=_STRING,
     ),
     "topic_terms": _table(
-        model=_TEXT,
-        topic_id=_SMALL,
-        kind=_TEXT,
-        rank=_SMALL,
-        term=_TEXT,
-        words=_WORDS,
-        weight=_REAL,
+        model=_STRING,
+        topic_id=_INT32,
+        kind=_STRING,
+        rank=_INT32,
+        term=_STRING,
+        words=_STRINGS,
+        weight=_FLOAT,
     ),
-    "note_topics": _table(note_id=_TEXT, model=_TEXT, topic_id=_SMALL, weight=_REAL),
+    "note_topics": _table(note_id=_STRING, model=_STRING, topic_id=_INT32, weight=_FLOAT),
     "note_scores": _table(
-        ("log_likelihood", "perplexity", "reason"),
-        note_id=_TEXT,
-        model=_TEXT,
-        words=_COUNT,
-        oov_words=_COUNT,
-        log_likelihood=_REAL,
-        perplexity=_REAL,
-        reason=_TEXT,
+        nullable=("log_likelihood", "perplexity", "reason"),
+        note_id=_STRING,
+        model=_STRING,
+        words=_INT64,
+        oov_words=_INT64,
+        log_likelihood=_FLOAT,
+        perplexity=_FLOAT,
+        reason=_STRING,
     ),
     "metadata_terms": _table(
-        model=_TEXT, field=_TEXT, value=_TEXT, rank=_SMALL, term=_TEXT, log_lift=_REAL
+        model=_STRING, field=_STRING, value=_STRING, rank=_INT32, term=_STRING, log_lift=_FLOAT
     ),
     "topic_effects": _table(
-        model=_TEXT,
-        topic_id=_SMALL,
-        field=_TEXT,
-        value=_TEXT,
-        effect=_REAL,
-        low=_REAL,
-        high=_REAL,
-        p_value=_REAL,
-        q_value=_REAL,
-        notes=_COUNT,
-        patients=_COUNT,
+        model=_STRING,
+        topic_id=_INT32,
+        field=_STRING,
+        value=_STRING,
+        effect=_FLOAT,
+        low=_FLOAT,
+        high=_FLOAT,
+        p_value=_FLOAT,
+        q_value=_FLOAT,
+        notes=_INT64,
+        patients=_INT64,
     ),
     "topic_trends": _table(
-        ("period", "notes", "prevalence", "low", "high"),
-        model=_TEXT,
-        topic_id=_SMALL,
+        nullable=("period", "notes", "prevalence", "low", "high"),
+        model=_STRING,
+        topic_id=_INT32,
         period=pa.date32(),
-        unit=_TEXT,
-        status=_TEXT,
-        notes=_COUNT,
-        prevalence=_REAL,
-        low=_REAL,
-        high=_REAL,
-        rising=_FLAG,
+        unit=_STRING,
+        status=_STRING,
+        notes=_INT64,
+        prevalence=_FLOAT,
+        low=_FLOAT,
+        high=_FLOAT,
+        rising=_BOOL,
     ),
     "topic_examples": _table(
-        model=_TEXT, topic_id=_SMALL, rank=_SMALL, note_id=_TEXT, weight=_REAL
+        model=_STRING, topic_id=_INT32, rank=_INT32, note_id=_STRING, weight=_FLOAT
     ),
     "metrics": _table(
-        ("comparison_key",), model=_TEXT, metric=_TEXT, value=_REAL, comparison_key=_TEXT
+        nullable=("comparison_key",),
+        model=_STRING,
+        metric=_STRING,
+        value=_FLOAT,
+        comparison_key=_STRING,
     ),
 }
 
 # Only `score --audit` writes it.
 AUDIT = _table(
-    note_id=_TEXT,
-    model=_TEXT,
-    field=_TEXT,
-    recorded=_TEXT,
-    alternative=_TEXT,
-    log_ratio=_REAL,
-    implausible=_FLAG,
+    note_id=_STRING,
+    model=_STRING,
+    field=_STRING,
+    recorded=_STRING,
+    alternative=_STRING,
+    log_ratio=_FLOAT,
+    implausible=_BOOL,
 )
 
-# Tables from which a note's wording can be read; they are never opened to the owner's group.
+# Tables from which a note's wording can be read; they are never opened to the Unix group.
 TEXT_TABLES = ("notes", "rejected", "mentions", "boilerplate", "corpus")
 
 
 def notes_schema(fields: Mapping[str, FieldKind]) -> pa.Schema:
-    """The schema of `notes` with a column for each metadata field."""
+    """Returns the schema of `notes` with a column for each metadata field."""
     *fixed, run_id = TABLES["notes"]
     extra = [pa.field(METADATA_PREFIX + name, METADATA_TYPES[k]) for name, k in fields.items()]
     return pa.schema([*fixed, *extra, run_id])
+
+
+# The note index: what later stages and later runs must know of each note, without its text.
+NOTE_INDEX = pa.schema(
+    {
+        "date": pa.date32(),
+        "note_id": _STRING,
+        "patient_id": _STRING,
+        "text_digest": _STRING,  # of the text, whatever its white space
+        "given_split": _STRING,  # by input.split
+        "content": _STRING,  # a digest of the text, to the character
+        "stamp": _STRING,  # a digest of all of the above and the metadata
+    }
+)

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from clintopics.tasks.config.loading import Option, options
+from clintopics.tasks.config.options import Option, options
 
 PAGE = Path(__file__).parents[1] / "docs/settings.md"
 RELATIVES = dict.fromkeys(["lda", "topmine", "tng"], "tpm") | dict.fromkeys(
@@ -21,7 +21,7 @@ def _repeats(option: Option, every: dict[str, Option]) -> bool:
 
 def table() -> str:
     """What a model shares with TPM or MeTRNN is listed there alone."""
-    every = {option.key: option for option in options()}
+    every = options()
     rows = [
         (f"`{o.key}`", "" if o.default is None else f"`{json.dumps(o.default)}`", o.description)
         for o in every.values()

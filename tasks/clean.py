@@ -1,35 +1,48 @@
-"""Writes each note's blanked text and its words, for the stages that follow."""
+"""The stage `clean`: blanks each note's placeholders, and finds its words. It deletes nothing.
+
+It writes the work tables `blanked` and `words`.
+"""
 
 from importlib.metadata import version
 from pathlib import Path
 
 import polars as pl
 
-from clintopics.schemas.settings import CleanSettings, Settings
+from clintopics.schemas.roles import Affects
+from clintopics.schemas.settings import Settings
 from clintopics.tasks import versions
-from clintopics.tasks.text import words
+from clintopics.tasks.config.options import section_json_affecting
+from clintopics.tasks.context import RunContext
+from clintopics.tasks.note_cache import compute_new_notes
 from clintopics.tasks.text.placeholders import Placeholders
+from clintopics.tasks.text.words import WordFinder
 from clintopics.tasks.workspace.digests import digest, file_digest
-from clintopics.tasks.workspace.note_cache import over_new_notes
-from clintopics.tasks.workspace.run_folder import RunFolder
 
 
-def clean(run: RunFolder, settings: Settings) -> None:
-    over_new_notes("clean", recipe(settings.clean), _clean, run, settings)
+def clean(context: RunContext) -> None:
+    """Cleans the notes that the cache does not have."""
+    compute_new_notes(context, "clean", clean_key(context.settings), _clean_notes)
 
 
-def recipe(settings: CleanSettings) -> str:
+def clean_key(settings: Settings) -> str:
+    """Returns a digest of all that decides a note's words."""
     stop_lists = [
-        versions.STOP_LISTS.get(name) or file_digest(Path(name)) for name in settings.stopwords
+        versions.STOP_LISTS.get(name) or file_digest(Path(name))
+        for name in settings.clean.stopwords
     ]
-    choices = settings.model_dump_json(exclude={"stopwords"})
-    return digest(choices, digest(*versions.CLEAN, *stop_lists), version("pystemmer"))
+    return digest(
+        section_json_affecting(settings.clean, Affects.CLEAN),
+        digest(*versions.CLEAN, *stop_lists),
+        version("pystemmer"),
+    )
 
 
-def _clean(
-    run: RunFolder, settings: Settings, part: str, notes: pl.Series
-) -> dict[str, pl.DataFrame]:
-    placeholders = Placeholders(settings.clean.placeholders)
-    texts = list(map(placeholders.blank, run.read("notes", part, ["text"])["text"].gather(notes)))
-    blanked = pl.DataFrame({"text": texts}).with_row_index("note")
-    return {"blanked": blanked, "words": words.WordFinder(settings.clean).table(texts)}
+def _clean_notes(context: RunContext, part: str, rows: pl.Series) -> dict[str, pl.DataFrame]:
+    settings = context.settings.clean
+    placeholders = Placeholders(settings.placeholders)
+    texts = context.run.read("notes", part, ["text"])["text"].gather(rows)
+    blanked = [placeholders.blank(text) for text in texts]
+    return {
+        "blanked": pl.DataFrame({"text": blanked}).with_row_index("note"),
+        "words": WordFinder(settings).table(blanked),
+    }

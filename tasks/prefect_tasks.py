@@ -1,195 +1,94 @@
-"""The thin Prefect tasks. Only paths and settings pass between them, never text.
+"""Turns plain functions into Prefect tasks. No other file under tasks/ knows Prefect.
 
-Each returns a new handle on the run's folder; Prefect draws its graph from who receives it.
+Only paths and settings pass between tasks, so no note reaches Prefect's database.
 """
 
-import logging
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from prefect import Task, task
+from prefect import Task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
+from prefect.futures import wait
 
-from clintopics.schemas.errors import ClintopicsError, StageError
-from clintopics.schemas.manifest import ManifestUpdate
-from clintopics.schemas.settings import ModelName, Settings
-from clintopics.tasks import checks, night, summaries
-from clintopics.tasks import clean as cleaning
-from clintopics.tasks.compare import cells as comparing
-from clintopics.tasks.compare.grid import Cell
-from clintopics.tasks.compare.summary import write_summary
-from clintopics.tasks.corpus.stage import build_corpus
-from clintopics.tasks.evaluate import stage as evaluation
-from clintopics.tasks.evaluate.coherence import open_reference
+from clintopics.schemas.errors import ClintopicsError
+from clintopics.schemas.settings import Settings
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.progress import log
 from clintopics.tasks.execution.redaction import redact_errors
-from clintopics.tasks.execution.workers import check_cluster
-from clintopics.tasks.gate.stage import judge
-from clintopics.tasks.ingest import stage as ingestion
-from clintopics.tasks.insights.stage import find_insights
-from clintopics.tasks.phrases.stage import find_phrases
-from clintopics.tasks.publish import stage as publishing
-from clintopics.tasks.report.stage import write_report
-from clintopics.tasks.scoring.batch import score_into
-from clintopics.tasks.tracking.comparisons import track_comparison
-from clintopics.tasks.tracking.runs import synchronise
-from clintopics.tasks.tracking.store import check_store
-from clintopics.tasks.train import stage as training
-from clintopics.tasks.train.support import check_support
-from clintopics.tasks.workspace.layout import Workspace
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.execution.runtime import can_train_side_by_side
+from clintopics.tasks.stages import PUBLISH, Runner, Stage
+from clintopics.tasks.summaries import describe_changes
 
-# Prefect's cache would hash a path, not the file behind it.
-_stage = task(cache_policy=NO_CACHE, persist_result=False)
+T = TypeVar("T")
 
 
-def persistent(
-    stage: Task[..., Any], settings: Settings, name: str | None = None
-) -> Task[..., Any]:
-    """The task, tried again after a passing fault and after no other."""
-    waits = settings.nightly.retry_seconds
-    return stage.with_options(
-        name=name, retries=len(waits), retry_delay_seconds=waits or 0, retry_condition_fn=_passes
+def as_task(
+    name: str, function: Callable[..., T], settings: Settings, *, retried: bool = False
+) -> Task[..., T]:
+    """Returns the function as a Prefect task whose errors are redacted.
+
+    If it is `retried`, it is tried again after a transient fault, and after no other.
+    """
+
+    def redacted(*arguments: Any) -> T:
+        return redact_errors(name, partial(function, *arguments), settings.workspace)
+
+    waits = settings.nightly.retry_seconds if retried else []
+    return Task(
+        redacted,
+        name=name.replace(" ", "-"),
+        cache_policy=NO_CACHE,  # Prefect's cache would hash a path, and not the file behind it
+        persist_result=False,
+        retries=len(waits),
+        retry_delay_seconds=waits or 0,
+        retry_condition_fn=_is_transient if waits else None,
     )
 
 
-def _passes(_: object, __: object, state: State) -> bool:
+class PrefectRunner(Runner):
+    """Runs each stage as a Prefect task."""
+
+    def run(self, stage: Stage, *contexts: RunContext) -> RunContext:
+        """Runs one stage, and waits for it."""
+        context: RunContext = _stage_task(stage, contexts[0].settings)(*contexts)
+        return context
+
+    def run_for_each_model(self, stages: Sequence[Stage], context: RunContext) -> list[RunContext]:
+        """Runs a branch for each model: all at once on a cluster, and else in turn."""
+        settings = context.settings
+        if not can_train_side_by_side(settings):
+            return super().run_for_each_model(stages, context)
+        futures = []
+        ends = []
+        for model in settings.models:
+            previous: Any = context
+            for stage in stages:
+                previous = _stage_task(stage.for_model(model), settings).submit(previous)
+                futures.append(previous)
+            ends.append(previous)
+        wait(futures)
+        for future in futures:
+            future.result()  # in order, so that a cause is raised before its consequences
+        return [future.result() for future in ends]
+
+
+def _stage_task(stage: Stage, settings: Settings) -> Task[..., RunContext]:
+    def run_stage(context: RunContext, *other_branches: RunContext) -> RunContext:
+        context = stage(context)
+        if stage is PUBLISH and context.status != "partial":
+            description = "The gate's verdict, and what has changed"
+            create_markdown_artifact(describe_changes(context.run), "drift", description)
+        return context
+
+    return as_task(stage.name, run_stage, settings, retried=stage.retried)
+
+
+def _is_transient(_task: object, _task_run: object, state: State) -> bool:
     error = state.data
-    if passing := isinstance(error, ClintopicsError) and error.passing:
+    transient = isinstance(error, ClintopicsError) and error.transient
+    if transient:
         log.warning("Warning: %s", error)
-    return passing
-
-
-def _timed(name: str, run: RunFolder, work: Callable[[], None]) -> RunFolder:
-    started = time.monotonic()
-    redact_errors(name, work)
-    seconds = ManifestUpdate(seconds={name: round(time.monotonic() - started, 2)})
-    redact_errors(name, partial(run.update_manifest, seconds))
-    return RunFolder(Path(run.path))  # Prefect tracks the fields of a result too
-
-
-def log_progress() -> None:
-    """Prefect gives an extra logger its handler, but no level."""
-    log.setLevel(log.level or logging.INFO)
-
-
-def check(settings: Settings, *, training: bool) -> None:
-    """A server that does not answer now gets another chance when it is needed."""
-    steps = [checks.check_quickly, check_cluster, *([check_store] if training else [])]
-    for step in steps:
-        try:
-            redact_errors("check", partial(step, settings))
-        except ClintopicsError as error:
-            if not error.passing:
-                raise
-            log.warning("Warning: %s", error)
-    if training and settings.evaluate.reference:
-        open_reference(settings.evaluate.reference)
-
-
-def begin(run: RunFolder, settings: Settings, *, cold: bool, purge: bool) -> None:
-    redact_errors("begin", partial(night.begin, run, settings, cold=cold, purge=purge))
-
-
-def same_as_last(run: RunFolder, settings: Settings) -> RunFolder | None:
-    return redact_errors("ingest", partial(night.same_as_last, run, settings))
-
-
-@_stage
-def ingest(run: RunFolder, settings: Settings) -> RunFolder:
-    return _timed("ingest", run, partial(ingestion.ingest, run, settings))
-
-
-@_stage
-def clean(run: RunFolder, settings: Settings) -> RunFolder:
-    return _timed("clean", run, partial(cleaning.clean, run, settings))
-
-
-@_stage
-def phrases(run: RunFolder, settings: Settings) -> RunFolder:
-    return _timed("phrases", run, partial(find_phrases, run, settings))
-
-
-@_stage
-def corpus(run: RunFolder, settings: Settings) -> RunFolder:
-    return _timed("corpus", run, partial(build_corpus, run, settings))
-
-
-def support(run: RunFolder, settings: Settings) -> None:
-    redact_errors("train", partial(check_support, run, settings))
-
-
-@_stage
-def train(run: RunFolder, settings: Settings, model: ModelName) -> RunFolder:
-    return _timed(f"train {model}", run, partial(training.train, run, settings, model))
-
-
-@_stage
-def evaluate(run: RunFolder, settings: Settings, model: ModelName) -> RunFolder:
-    return _timed(f"evaluate {model}", run, partial(evaluation.evaluate, run, settings, model))
-
-
-@_stage
-def insights(evaluated: list[RunFolder], settings: Settings) -> RunFolder:
-    return _timed("insights", evaluated[0], partial(find_insights, evaluated[0], settings))
-
-
-@_stage
-def gate(run: RunFolder, settings: Settings) -> RunFolder:
-    return _timed("gate", run, partial(judge, run, settings))
-
-
-@_stage
-def report(run: RunFolder, settings: Settings) -> RunFolder:
-    return _timed("report", run, partial(write_report, run, settings))
-
-
-@_stage
-def publish(run: RunFolder, settings: Settings, *, partial: bool = False) -> RunFolder:
-    published = redact_errors("publish", lambda: publishing.publish(run, settings, partial=partial))
-    if not partial:
-        text = redact_errors("publish", lambda: summaries.changes(published))
-        create_markdown_artifact(text, "drift", "The gate's verdict, and what has changed")
-    return published
-
-
-@_stage
-def track(run: RunFolder, settings: Settings) -> RunFolder:
-    try:
-        synchronise(settings)
-    except StageError as error:
-        whole = f"The run {run.run_id} is complete ({run.manifest().status})"
-        raise type(error)(f"{whole}, and the next one will record it in MLflow. {error}") from None
-    return run
-
-
-@_stage
-def score(settings: Settings, output: Path, audit: str | None) -> dict[str, int]:
-    run = Workspace(settings.workspace).run()
-    counts, _ = redact_errors("score", partial(score_into, run, settings, output, audit))
-    return counts
-
-
-@_stage
-def compared_corpus(folder: Path, cells: list[Cell]) -> RunFolder:
-    return redact_errors("corpus", partial(comparing.corpus_for, folder, cells))
-
-
-@_stage
-def compared_model(folder: Path, corpus: RunFolder, cell: Cell) -> comparing.Outcome | None:
-    return redact_errors("compare", partial(comparing.try_cell, folder, corpus, cell))
-
-
-@_stage
-def comparison(folder: Path, cells: list[Cell], tried: list[comparing.Outcome | None]) -> Path:
-    cells = [cell for cell, outcome in zip(cells, tried, strict=True) if outcome]
-    if not (outcomes := list(filter(None, tried))):
-        raise StageError("Every model of the grid diverged. Try lower learning rates.")
-    summary = redact_errors("compare", partial(write_summary, folder, cells, outcomes))
-    track_comparison(summary, cells, outcomes)
-    return summary
+    return transient

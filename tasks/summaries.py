@@ -1,4 +1,4 @@
-"""A run's aggregates as text, for MLflow and Prefect."""
+"""Describes a run in text, for MLflow and Prefect. It uses aggregates alone."""
 
 import re
 
@@ -6,58 +6,55 @@ import polars as pl
 
 from clintopics.tasks.workspace.run_folder import RunFolder
 
-_MOST_TERMS = 30
+_TERMS_OF_A_TOPIC = 10
+_NEW_WORDS = 30
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&#!~@:]")
 
 
-def topic_listing(run: RunFolder, model: str) -> str:
-    terms = run.read("topic_terms", model).filter(pl.col("rank") <= 10)
+def list_topics(run: RunFolder, model: str) -> str:
+    """Returns a model's topics with their top words and phrases, the most prevalent first."""
+    terms = run.read("topic_terms", model).filter(pl.col("rank") <= _TERMS_OF_A_TOPIC)
+    topics = run.read("topics", model).sort("prevalence", descending=True)
     lines = []
-    for topic in (
-        run.read("topics", model).sort("prevalence", descending=True).iter_rows(named=True)
-    ):
-        lines.append(
-            f"{topic['topic_id']}: {topic['name'] or topic['label']} ({topic['prevalence']:.1%})"
-        )
+    for topic in topics.iter_rows(named=True):
+        title = topic["name"] or topic["label"]
+        lines.append(f"{topic['topic_id']}: {title} ({topic['prevalence']:.1%})")
         for kind in ("word", "phrase"):
             listed = terms.filter(topic_id=topic["topic_id"], kind=kind)["term"]
             lines.append(f"    {kind}s: {', '.join(listed)}")
     return "\n".join(lines) + "\n"
 
 
-def changes(run: RunFolder) -> str:
-    """Markdown: the gate's verdict, the drift, and the topics and words that came and went."""
+def describe_changes(run: RunFolder) -> str:
+    """Returns Markdown: the gate's verdict, the drift, and the topics and words that changed."""
     manifest = run.manifest()
-    lines = [f"# Run {run.run_id}: {_plain(manifest.status)}", ""]
-    lines += [f"- **{_plain(text)}**" for text in manifest.objections]
-    lines += [f"- {_plain(text)}" for text in manifest.remarks]
+    lines = [f"# Run {run.run_id}: {_escape(manifest.status)}", ""]
+    lines += [f"- **{_escape(text)}**" for text in manifest.objections]
+    lines += [f"- {_escape(text)}" for text in manifest.remarks]
     if not manifest.parent_run_id:
-        return "\n".join([*lines, "It is the first run, so there is nothing to compare it with."])
-    lines += [
-        "",
-        f"## Drift since {manifest.parent_run_id}",
-        "",
-        "| Measure | Value |",
-        "|---|---|",
-    ]
-    lines += [
-        f"| {_plain(name)} | {round(value, 3):,g} |" for name, value in manifest.drift.items()
-    ]
+        lines.append("It is the first run, so there is nothing to compare it with.")
+        return "\n".join(lines)
+
+    lines += ["", f"## Drift since {manifest.parent_run_id}", ""]
+    lines += ["| Measure | Value |", "|---|---|"]
+    for name, value in manifest.drift.items():
+        lines.append(f"| {_escape(name)} | {round(value, 3):,g} |")
+
     lines += ["", "## Topics that came and went", ""]
-    moved = run.scan("topic_lineage").filter(pl.col("status") != "kept").collect()
-    lines += [
-        f"- {model} {topic_id}, {status}: {_plain(label)}"
-        for model, topic_id, status, label in moved["model", "topic_id", "status", "label"].rows()
-    ] or ["None."]
+    changed = run.scan("topic_lineage").filter(pl.col("status") != "kept").collect()
+    for model, topic_id, status, label in changed["model", "topic_id", "status", "label"].rows():
+        lines.append(f"- {model} {topic_id}, {status}: {_escape(label)}")
+    if changed.is_empty():
+        lines.append("None.")
+
     parent = RunFolder(run.path.with_name(manifest.parent_run_id))
-    if parent.has("vocabulary"):
+    if parent.has("vocabulary"):  # it may have been pruned or purged
         new = run.scan("vocabulary").join(parent.scan("vocabulary"), on="word", how="anti")
-        labels = new.filter("shown").sort("word_id").collect()["label"].head(_MOST_TERMS)
-        lines += ["", "## Commonest new words", "", _plain(", ".join(labels)) or "None."]
+        labels = new.filter("shown").sort("word_id").collect()["label"].head(_NEW_WORDS)
+        lines += ["", "## Commonest new words", "", _escape(", ".join(labels)) or "None."]
     return "\n".join(lines)
 
 
-def _plain(text: str) -> str:
-    """Users' text is not read as Markdown or HTML."""
-    return re.sub(
-        r"[\\`*_\[\]<>|&#!~@:]", lambda sign: f"&#{ord(sign[0])};", " ".join(text.split())
-    )
+def _escape(text: str) -> str:
+    """Keeps users' text from being read as Markdown or HTML."""
+    return _MARKUP.sub(lambda sign: f"&#{ord(sign[0])};", " ".join(text.split()))

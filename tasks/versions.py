@@ -28,3 +28,6 @@ PHRASES = "7155d008aba3962f"
 
 # The built-in lexicon and rules in tasks/phrases/data.
 LEXICON = "717683dbcfbeb064"
+
+# The corpus stage: boilerplate, terms and the vocabulary. Its first version is empty.
+CORPUS: tuple[str, ...] = ()

@@ -18,9 +18,10 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 import clintopics  # switches telemetry off before Prefect or MLflow is imported
-from clintopics import example, settings_file
+from clintopics import example
 from clintopics.tasks.config.loading import load_settings
-from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.config.writing import commented_file
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 hypothesis_settings.register_profile(
@@ -45,42 +46,19 @@ TINY_MODELS = {
 
 
 def run_stages(folder, overrides, until="publish", **how):
-    """The pipeline's plain functions, without Prefect. A run stopped early keeps its work."""
-    from clintopics.tasks.clean import clean
-    from clintopics.tasks.corpus.stage import build_corpus
-    from clintopics.tasks.evaluate.stage import evaluate
-    from clintopics.tasks.gate.stage import judge
-    from clintopics.tasks.ingest.stage import ingest
-    from clintopics.tasks.insights.stage import find_insights
-    from clintopics.tasks.night import begin, same_as_last
-    from clintopics.tasks.phrases.stage import find_phrases
-    from clintopics.tasks.publish.stage import publish
-    from clintopics.tasks.report.stage import write_report
-    from clintopics.tasks.train.stage import train
-    from clintopics.tasks.train.support import check_support
+    """Runs the flow's stages without Prefect and MLflow. A run stopped early keeps its work."""
+    from clintopics.flows.pipeline import retrain
+    from clintopics.tasks import stages
 
     places = {"threads": 1, "workspace": folder / "workspace", "tracking.folder": folder}
     settings = load_settings(None, places | overrides)
-    stages = {"ingest": ingest, "clean": clean, "phrases": find_phrases, "corpus": build_corpus}
-    if until in stages:
-        run = RunFolder(Path(tempfile.mkdtemp(dir=folder)))
-        for name, stage in stages.items():
-            stage(run, settings)
-            if name == until:
-                return run
-    with Workspace(settings.workspace).new_run() as run:
-        begin(run, settings, **how)
-        for name, stage in stages.items():
-            stage(run, settings)
-            if name == "ingest" and (last := same_as_last(run, settings)):
-                return clintopics.Run(last.path, status="unchanged")
-        check_support(run, settings)
-        for model in settings.models:
-            train(run, settings, model)
-            evaluate(run, settings, model)
-        for stage in (find_insights, judge, write_report):
-            stage(run, settings)
-        return clintopics.Run(publish(run, settings).path)
+    runner = stages.Runner(skip=[stages.CHECK, stages.TRACK])
+    if until != "publish":
+        context = RunContext(settings, RunFolder(Path(tempfile.mkdtemp(dir=folder))))
+        return runner.run_in_order([stages.INGEST, *stages.text_stages(until)], context).run
+    context = retrain(runner, settings, **how)
+    unchanged = context.status == "unchanged"
+    return clintopics.Run(context.run.path, status="unchanged" if unchanged else None)
 
 
 @pytest.fixture(scope="session")
@@ -207,7 +185,7 @@ def cli(tmp_path):
 @pytest.fixture
 def small_config(tmp_path, small_settings):
     path = tmp_path / "clintopics.toml"
-    path.write_text(settings_file.render(small_settings, tmp_path))
+    path.write_text(commented_file(small_settings, tmp_path))
     return path
 
 
@@ -293,7 +271,7 @@ def rows():
 
 @pytest.fixture
 def promote(tmp_path):
-    from clintopics.tasks.publish.stage import promote
+    from clintopics.tasks.publish.promotion import promote
 
     return lambda run_id: promote(
         load_settings(None, {"workspace": tmp_path / "workspace"}), run_id

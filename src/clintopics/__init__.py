@@ -22,12 +22,13 @@ __all__ = [
     "run",
 ]
 
-_ON_DEMAND = {"load": "api", "run": "api", "Run": "results", "Scores": "scores"}
+# These are imported on first use, so that `clintopics --help` answers at once.
+_MODULE_OF = {"load": "api", "run": "api", "Run": "results", "Scores": "scores"}
 
 telemetry.switch_off()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _ON_DEMAND:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'clintopics' has no attribute {name!r}")
-    return getattr(import_module(f"clintopics.{_ON_DEMAND[name]}"), name)
+    return getattr(import_module(f"clintopics.{_MODULE_OF[name]}"), name)

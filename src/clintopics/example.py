@@ -10,9 +10,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from clintopics import settings_file
 from clintopics.tasks.config.loading import DEFAULT_FILE
-from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.config.writing import commented_file
+from clintopics.tasks.workspace.workspace import Workspace
 
 NOTES = 1200
 SETTINGS = {
@@ -71,7 +71,7 @@ def prepare(workspace: Path) -> Path:
     notes, config = folder / "synthetic-notes.csv", folder / DEFAULT_FILE
     write_notes(notes, generate())
     paths = {"input.paths": [notes], "workspace": workspace, "tracking.folder": "."}
-    config.write_text(settings_file.render(SETTINGS | paths, folder), encoding="utf-8")
+    config.write_text(commented_file(SETTINGS | paths, folder), encoding="utf-8")
     return config
 
 

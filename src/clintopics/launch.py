@@ -1,4 +1,4 @@
-"""Runs a flow in this process, with a temporary Prefect server if the user has none."""
+"""Prepares this process to run a flow, with a temporary Prefect server if the user has none."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -7,36 +7,50 @@ from functools import partial
 
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.checks import check_quickly
-from clintopics.tasks.config.loading import DEFAULT_FILE, as_toml
+from clintopics.tasks.config.loading import DEFAULT_FILE
+from clintopics.tasks.config.privacy import password_environment
+from clintopics.tasks.config.writing import to_toml
 from clintopics.tasks.execution.progress import log
 from clintopics.tasks.execution.redaction import redact_errors
-from clintopics.tasks.workspace.layout import scratch_folder
+from clintopics.tasks.workspace.workspace import scratch_folder
+
+_PREFECT_DEFAULTS = {
+    "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "true",
+    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
+    # Prefect would repeat each error with a traceback, and complain as its temporary server stops.
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
+}
 
 
 @contextmanager
 def launched(settings: Settings, only: Collection[str] | None = None) -> Iterator[str]:
-    """The flow's `config`. Prefect stores its parameters, so queries and names travel by file."""
-    redact_errors("check", partial(check_quickly, settings))
+    """Connects to Prefect, and yields a temporary settings file for the flow's `config`.
+
+    The settings travel by file because Prefect stores a flow's parameters. With `only`, the file
+    has just those keys and the folders.
+    """
+    redact_errors("check", partial(check_quickly, settings), settings.workspace)
     log.info("starting Prefect")
-    os.environ.setdefault("PREFECT_SERVER_ALLOW_EPHEMERAL_MODE", "true")
-    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
-    # Prefect would repeat each error with a traceback, and complain as its temporary server stops.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
-    from clintopics.flows.server import connect
+    for name, value in _PREFECT_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    from clintopics.flows.server import connect  # Prefect reads the variables as it is imported
 
     connect()
-    with scratch_folder(settings.workspace) as folder, _password_for_libpq(settings):
-        (folder / DEFAULT_FILE).write_text(as_toml(settings, only), encoding="utf-8")
+    keys = None if only is None else {*only, "workspace", "tracking.folder"}
+    with scratch_folder(settings.workspace) as folder, _password_in_environment(settings):
+        (folder / DEFAULT_FILE).write_text(to_toml(settings, keys), encoding="utf-8")
         yield str(folder / DEFAULT_FILE)
 
 
 @contextmanager
-def _password_for_libpq(settings: Settings) -> Iterator[None]:
+def _password_in_environment(settings: Settings) -> Iterator[None]:
+    """Sets PGPASSWORD for a while, so that the database's password is written nowhere."""
     before = os.environ.get("PGPASSWORD")
-    os.environ.update(settings.input.environment())
+    os.environ.update(password_environment(settings.input))
     try:
         yield
     finally:
         os.environ.pop("PGPASSWORD", None)
-        os.environ.update({} if before is None else {"PGPASSWORD": before})
+        if before is not None:
+            os.environ["PGPASSWORD"] = before

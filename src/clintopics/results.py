@@ -3,29 +3,28 @@
 import html
 import os
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from clintopics.frames import Input, paths_of, reading_frame
+from clintopics.frames import Input, paths_or_frame, to_arrow
 from clintopics.schemas.errors import InputError, SettingsError, suggest
 from clintopics.schemas.manifest import Manifest
 from clintopics.schemas.tables import TABLES
-from clintopics.scores import Scores
-from clintopics.tasks.config.loading import flatten, load_settings
+from clintopics.scores import Scores, collect_scores
+from clintopics.tasks.config.loading import load_settings
+from clintopics.tasks.config.options import flatten
 from clintopics.tasks.execution.redaction import redact_errors
-from clintopics.tasks.workspace.layout import Workspace, scratch_folder
 from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from clintopics.tasks.scoring.suggestions import Prompt
 
 
 class Run:
-    """Each table is an attribute that reads it as a Polars frame: `run.topics`, `run.notes`."""
+    """A published run. Each table is an attribute that reads it as a Polars frame: `run.topics`."""
 
     notes: pl.DataFrame
     rejected: pl.DataFrame
@@ -46,15 +45,18 @@ class Run:
     metrics: pl.DataFrame
 
     def __init__(self, path: Path, *, status: str | None = None) -> None:
-        self._folder, self._status = RunFolder(path), status
+        self._folder = RunFolder(path)
+        self._status = status
         self._manifest = self._folder.manifest()
 
     @property
     def run_id(self) -> str:
+        """The run's id, such as 20250131T020000Z-3fa9c1."""
         return self._manifest.run_id
 
     @property
     def path(self) -> Path:
+        """The run's folder."""
         return self._folder.path
 
     @property
@@ -78,7 +80,7 @@ class Run:
         return [name for name in TABLES if self._folder.has(name)]
 
     def scan(self, table: str) -> pl.LazyFrame:
-        """A table as a lazy frame, for one too large to read whole."""
+        """Returns a table as a lazy frame, for one too large to read whole."""
         if table not in self.tables:
             raise InputError(
                 f"The run {self.run_id} has no table {table!r}.{suggest(table, self.tables)} "
@@ -87,10 +89,9 @@ class Run:
         return self._folder.scan(table)
 
     def examples(self, topic_id: int, *, model: str | None = None) -> pl.DataFrame:
-        """The rows of `notes` that are most typical of a topic, with their `rank` and `weight`."""
-        chosen = self.scan("topic_examples").filter(
-            model=topic_model(self._manifest, model, topic_id), topic_id=topic_id
-        )
+        """Returns the rows of `notes` most typical of a topic, with their `rank` and `weight`."""
+        model = topic_model(self._manifest, model, topic_id)
+        chosen = self.scan("topic_examples").filter(model=model, topic_id=topic_id)
         listed = chosen.select("rank", "weight", "note_id")
         return listed.join(self.scan("notes"), on="note_id").sort("rank").collect()
 
@@ -100,21 +101,23 @@ class Run:
         """Applies the run's cleaning, lexicon, vocabulary and models to a frame or to files.
 
         `audit` names a categorical field whose recorded values to check. `settings` may say how to
-        read the notes, as in `{"input.text": "body"}`.
+        read the notes, as in `{"input.text": "body"}`. The first call loads the models, and later
+        calls reuse them.
         """
-        from clintopics.tasks.scoring.batch import audit_of, score
-        from clintopics.tasks.scoring.output import SCORE_TABLES
+        paths, frame = paths_or_frame(notes)
+        given = load_settings(None, flatten(settings or {}) | {"input.paths": list(paths)})
+        workspace = self._writable_workspace()
 
-        paths = paths_of(notes)
-        given = load_settings(None, flatten(settings or {}) | {"input.paths": list(paths or [])})
-        with self._scratch() as folder:
-            given = reading_frame(given, notes, folder) if paths is None else given
-            batch = redact_errors("score", partial(score, self._folder, given, folder, audit))
-            places = batch.scan("notes").select("note_id", "record").collect()
-            tables = {name: batch.scan(name).collect() for name in SCORE_TABLES}
-            audited = audit_of(batch)
-        ids = {name: facts.topic_ids for name, facts in self._manifest.models.items()}
-        return Scores(**tables, audit=audited, _records=places, _topic_ids=ids)
+        def work() -> Scores:
+            from clintopics.tasks.bundle import load_bundle  # reading tables needs no models
+            from clintopics.tasks.scoring.batch import Batch
+
+            bundle = load_bundle(self._folder, given)
+            table = None if frame is None else to_arrow(frame)
+            batch = Batch(bundle, given, frame=table, audit=audit, scratch_workspace=workspace)
+            return collect_scores(batch, self._manifest)
+
+        return redact_errors("score", work, workspace)
 
     def suggest(
         self,
@@ -124,7 +127,7 @@ class Run:
         count: int = 10,
         model: str | None = None,
     ) -> pl.DataFrame:
-        """The likeliest next words, with their probabilities. A field not given is missing."""
+        """Returns the likeliest next words with probabilities. A field not given is missing."""
         rows = self._prompt(text, metadata, model).next_words(count)
         return pl.DataFrame(rows, {"word": pl.String, "probability": pl.Float64}, orient="row")
 
@@ -138,22 +141,26 @@ class Run:
         seed: int | None = None,
         model: str | None = None,
     ) -> str:
-        """Up to that many further words, drawn from the language model."""
+        """Draws up to that many further words from the language model."""
         prompt = self._prompt(text, metadata, model)
         return " ".join(prompt.continuation(words, temperature=temperature, seed=seed))
 
     def _prompt(self, text: str, metadata: Mapping[str, Any] | None, model: str | None) -> "Prompt":
-        from clintopics.tasks.scoring.suggestions import read_prompt
+        def work() -> "Prompt":
+            from clintopics.tasks.bundle import load_bundle
+            from clintopics.tasks.scoring.suggestions import read_prompt
 
-        with self._scratch() as folder:
-            given = self._folder, load_settings(), folder, text, metadata or {}, model
-            return redact_errors("suggest", partial(read_prompt, *given))
+            bundle = load_bundle(self._folder, load_settings())
+            return read_prompt(bundle, text, metadata or {}, model)
 
-    def _scratch(self) -> AbstractContextManager[Path]:
-        """Notes stay in the workspace, if the run lies in one that can be written to."""
-        workspace = self.path.parent.parent
-        inside = self.path.parent == Workspace(workspace).runs and os.access(workspace, os.W_OK)
-        return scratch_folder(workspace if inside else None)
+        return redact_errors("suggest", work, self._writable_workspace())
+
+    def _writable_workspace(self) -> Path | None:
+        """Returns the run's workspace, or None if it is read-only or the run lies in none."""
+        workspace = Workspace(self.path.parent.parent)
+        if self.path.parent == workspace.runs and os.access(workspace.path, os.W_OK):
+            return workspace.path
+        return None
 
     if not TYPE_CHECKING:  # so that a type checker finds a misspelt table
 
@@ -170,7 +177,7 @@ class Run:
         return f"<Run {self.run_id}: {self.status}{data}, tables {', '.join(self.tables)}>"
 
     def _repr_html_(self) -> str:
-        """In a notebook: the metrics, and the commonest topics of the first model."""
+        """Shows a notebook the metrics, and the commonest topics of the first model."""
         heading = f"<p><code>{html.escape(repr(self))}</code></p>"
         if not self._manifest.models:
             return heading
@@ -182,11 +189,12 @@ class Run:
 
 
 def topic_model(manifest: Manifest, model: str | None, topic: int | None) -> str:
-    """The one named, or else the first with topics. It must have that topic."""
-    ids = {name: facts.topic_ids for name, facts in manifest.models.items() if facts.topic_ids}
+    """Returns the model named, or else the first with topics, and checks that it has `topic`."""
+    ids = {name: one.topic_ids for name, one in manifest.models.items() if one.topic_ids}
     if not ids or model not in (None, *ids):
+        wanted = f" {model!r}" if model else ""
         known = f"It has: {', '.join(ids)}." if ids else "Add tpm to the setting models."
-        raise SettingsError(f"The run has no topic model{f' {model!r}' if model else ''}. {known}")
+        raise SettingsError(f"The run has no topic model{wanted}. {known}")
     model = model or next(iter(ids))
     if topic is not None and topic not in ids[model]:
         listed = ", ".join(map(str, sorted(ids[model])))

@@ -17,8 +17,13 @@ import yaml
 
 from clintopics.schemas.errors import SettingsError, StageError
 from clintopics.schemas.settings import Settings
+from clintopics.tasks.config.loading import PRIVATE_SETTINGS_VARIABLE
+from clintopics.tasks.config.mlflow_store import tracking_uri
+from clintopics.tasks.config.options import flat_values, is_private
+from clintopics.tasks.config.privacy import password_environment
+from clintopics.tasks.config.writing import to_toml
 from clintopics.tasks.execution.progress import log
-from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.workspace import Workspace
 
 HOST = "127.0.0.1"
 _START_SECONDS = 240
@@ -78,16 +83,23 @@ class Services:
 def serve(
     config: Path,
     settings: Settings,
-    overrides: dict[str, object],
+    overridden: set[str],
     *,
     prefect_port: int,
     mlflow_port: int,
     cron: str | None,
     ready: Callable[[Addresses], None],
 ) -> None:
-    """Returns on Ctrl-C or SIGTERM. `overrides` become the deployment's default ones."""
+    """Returns on Ctrl-C or SIGTERM. `overridden` are the keys given on the command line."""
     _check_ports({"--prefect-port": prefect_port, "--mlflow-port": mlflow_port})
     folder = Workspace(settings.workspace).private_folder("serve")
+    # Prefect stores a deployment's parameters, so private settings reach the worker by a file.
+    private = set(filter(is_private, overridden))
+    private_file = folder / "private-settings.toml"
+    private_file.touch(0o600)
+    private_file.write_text(to_toml(settings, private), encoding="utf-8")
+    values = flat_values(settings)
+    overrides = {key: values[key] for key in sorted(overridden - private)}
     schedule, pool = _write_deployment(folder, overrides, cron)
     from clintopics.tasks.tracking.store import check_store  # imports MLflow
 
@@ -95,16 +107,17 @@ def serve(
     prefect, mlflow = f"http://{HOST}:{prefect_port}", f"http://{HOST}:{mlflow_port}"
     environment = (
         os.environ
-        | settings.input.environment()
+        | password_environment(settings.input)
         | {
             "CLINTOPICS_CONFIG": str(config.absolute()),
+            PRIVATE_SETTINGS_VARIABLE: str(private_file),
             "PREFECT_API_URL": f"{prefect}/api",
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # its job runners take 2 GB
         }
     )
     if environment.get("MLFLOW_TRACKING_URI"):
-        environment["MLFLOW_TRACKING_URI"] = settings.tracking.uri()
-    remote = settings.tracking.uri().startswith(("http:", "https:"))
+        environment["MLFLOW_TRACKING_URI"] = tracking_uri(settings.tracking)
+    remote = tracking_uri(settings.tracking).startswith(("http:", "https:"))
     with suppress(KeyboardInterrupt), _signals_interrupt(), ExitStack() as stack:
         services = Services(folder, environment, stack)
         log.info("starting the Prefect server and the MLflow UI")
@@ -119,7 +132,7 @@ def serve(
             str(prefect_port),
         )
         if not remote:
-            environment["MLFLOW_BACKEND_STORE_URI"] = settings.tracking.uri()
+            environment["MLFLOW_BACKEND_STORE_URI"] = tracking_uri(settings.tracking)
             services.start(
                 "MLflow UI",
                 "mlflow",

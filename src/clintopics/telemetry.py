@@ -1,4 +1,4 @@
-"""Prefect and MLflow report usage by default. This must run before either is imported."""
+"""Switches off the usage reports that Prefect and MLflow send by default."""
 
 import os
 
@@ -12,5 +12,5 @@ SWITCHES = {
 
 
 def switch_off() -> None:
-    """For this process and those that it starts."""
+    """Sets the switches for this process and its children. Call it before importing either."""
     os.environ.update(SWITCHES)

@@ -1,35 +1,53 @@
-"""Keeps what is private in the settings out of everything that records them."""
+"""Keeps passwords and private settings out of everything that records the settings."""
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from clintopics.schemas.errors import SettingsError
+from clintopics.schemas.settings import InputSettings, Settings
+from clintopics.tasks.config.options import flat_values, is_private, nest
 
-_ADDRESS = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
+_MASK = "?"
+
+_POSTGRES_ADDRESS = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
 _OTHER_ADDRESS = re.compile(r"^[\w+:]+://|^[\w+:]{2,}:.*@|\b(?:password|pwd)\s*=", re.IGNORECASE)
-_IN_QUERY = re.compile(r"(?<=[?&])password=([^&]*)&?", re.IGNORECASE)
-# An address up to its options.
-_BEFORE_OPTIONS = re.compile(r"(?:.*?@)??[^@/?:]*(?::\d+)?/[^@/?]*(?=\?\w+=)")
-_LITERAL = re.compile(
-    r"\b[eE]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|\$(\w*)\$.*?\$\1\$|--[^\n]*|/\*.*?\*/|\b\d+\b",
-    re.DOTALL,
+_PASSWORD_OPTION = re.compile(r"(?<=[?&])password=([^&]*)&?", re.IGNORECASE)
+_UP_TO_OPTIONS = re.compile(r"(?:.*?@)??[^@/?:]*(?::\d+)?/[^@/?]*(?=\?\w+=)")
+
+_SQL_LITERALS = (
+    r"\b[eE]'(?:[^'\\]|\\.|'')*'",  # E'O\'Doe'
+    r"'(?:[^']|'')*'",  # 'O''Doe'
+    r"\$(\w*)\$.*?\$\1\$",  # $tag$Doe$tag$
+    r"--[^\n]*",
+    r"/\*.*?\*/",
+    r"\b\d+\b",
 )
-_QUOTED_OR_LITERAL = re.compile(rf'"[^"]*"|{_LITERAL.pattern}', re.DOTALL)
-_TABLE = re.compile(
+_SQL_LITERAL = re.compile("|".join(_SQL_LITERALS), re.DOTALL)
+# SQLite takes a name in double quotes for a string if no column has that name.
+_SQL_LITERAL_OR_QUOTED = re.compile("|".join([r'"[^"]*"', *_SQL_LITERALS]), re.DOTALL)
+
+_TABLE_FILE = re.compile(
     r"\.(?:[ctp]sv|tab|jsonl|ndjson|parquet|pq|zip)(?:\.gz)?$|\.(?:xls[xm]?|sqlite3?|db)(?:/|$)",
     re.IGNORECASE,
 )
 
 
 def is_address(path: str) -> bool:
-    return bool(_ADDRESS.match(path))
+    """Returns whether an input is a PostgreSQL address."""
+    return bool(_POSTGRES_ADDRESS.match(path))
 
 
 def split_password(path: str) -> tuple[str, str | None]:
-    """A database's address without its password, and the password. Other paths pass."""
+    """Returns a database's address without its password, and the password. Other paths pass.
+
+    SQLAlchemy's `make_url` cannot do this for us. It ends a password at its first `@` and takes
+    the rest for the host, which would be recorded; it refuses a list of hosts; and it writes a
+    space in an option as `+`, which libpq does not read.
+    """
     if not is_address(path):
         if _OTHER_ADDRESS.search(path):
             raise SettingsError(
@@ -39,43 +57,80 @@ def split_password(path: str) -> tuple[str, str | None]:
         return path, None
     if "sslpassword=" in path.lower():
         raise SettingsError("sslpassword would be recorded. Put it in ~/.pg_service.conf.")
-    in_query = _IN_QUERY.search(path)
-    scheme, _, rest = _IN_QUERY.sub("", path).rstrip("?&").partition("://")
-    end = found.end() if (found := _BEFORE_OPTIONS.match(rest)) else len(rest)
-    credentials, at, place = rest[:end].rpartition("@")  # a password or an option may hold an @
-    user, _, password = credentials.partition(":")
-    password = in_query[1] if in_query else password
-    return f"{scheme}://{user}{at}{place}{rest[end:]}", unquote(password) or None
+
+    option = _PASSWORD_OPTION.search(path)
+    path = _PASSWORD_OPTION.sub("", path).rstrip("?&")
+    scheme, _, rest = path.partition("://")
+    # Both a password and an option may hold an @. The last one before the options ends the login.
+    before_options = _UP_TO_OPTIONS.match(rest)
+    end = before_options.end() if before_options else len(rest)
+    login, at, server = rest[:end].rpartition("@")
+    user, _, password = login.partition(":")
+    if option:
+        password = option[1]
+    return f"{scheme}://{user}{at}{server}{rest[end:]}", unquote(password) or None
 
 
-def without_literals(query: str) -> str:
-    """A query may select patients by name or number."""
-    return _LITERAL.sub("?", query)
+def password_environment(settings: InputSettings) -> dict[str, str]:
+    """Returns the variables by which a password reaches a flow without being written anywhere."""
+    if settings.password is None:
+        return {}
+    return {"PGPASSWORD": settings.password.get_secret_value()}
 
 
-def recordable(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings as manifests and MLflow hold them. A note's file may bear its id."""
-    given = settings["input"]
-    masked = _without_query(given) | {
-        "paths": list(dict.fromkeys(recordable_paths(given["paths"]))),
-        "joins": [_without_query(join) for join in given["joins"]],
-    }
-    patterns = ["?"] * len(settings["clean"]["placeholders"])  # they may list names
-    return settings | {"input": masked, "clean": settings["clean"] | {"placeholders": patterns}}
+def without_literals(sql: str) -> str:
+    """Masks the strings, numbers and comments in SQL, as they may name a patient."""
+    return _SQL_LITERAL.sub(_MASK, sql)
+
+
+def recordable(settings: Settings) -> dict[str, Any]:
+    """Returns the settings as manifests and MLflow hold them, with the private ones masked."""
+    values = flat_values(settings)
+    for key in filter(is_private, values):
+        mask = _PARTIAL_MASKS.get(key, _mask_wholly)
+        values[key] = mask(values[key])
+    return nest(values)
 
 
 def recordable_paths(paths: list[str]) -> list[str]:
-    """One for each. What may be a file or folder for each note or patient loses its name."""
-    personal = {path for path in paths if Path(path).is_absolute() and not _TABLE.search(path)}
-    if len(personal) > 1:
-        masked = str(Path(os.path.commonpath(personal), "**"))
-    elif personal and (only := Path(*personal)).suffix.lower() != ".json" and only.is_file():
-        masked = str(only.with_name("*"))
-    else:
+    """Returns each path, or a pattern in its place if it may be named after a note or a patient.
+
+    /data/Doe.txt and /data/Roe.txt both become /data/**, while /data/notes.csv stays as it is.
+    """
+    personal = {path for path in paths if Path(path).is_absolute() and not _TABLE_FILE.search(path)}
+    if not personal:
         return paths
-    return [masked if path in personal else path for path in paths]
+    if len(personal) > 1:
+        pattern = Path(os.path.commonpath(personal), "**")
+    else:
+        only = Path(*personal)
+        if only.suffix.lower() == ".json" or not only.is_file():
+            return paths  # a table, or the one folder of all notes
+        pattern = only.with_name("*")
+    return [str(pattern) if path in personal else path for path in paths]
 
 
-def _without_query(table: dict[str, Any]) -> dict[str, Any]:
-    """SQLite takes a name in double quotes for a string if no column has it."""
-    return table | {"query": table["query"] and _QUOTED_OR_LITERAL.sub("?", table["query"])}
+def _mask_wholly(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_MASK] * len(value)
+    return value and _MASK
+
+
+def _mask_paths(paths: list[str]) -> list[str]:
+    return list(dict.fromkeys(recordable_paths(paths)))
+
+
+def _mask_query(query: str | None) -> str | None:
+    return query and _SQL_LITERAL_OR_QUOTED.sub(_MASK, query)
+
+
+def _mask_joins(joins: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [join | {"query": _mask_query(join["query"])} for join in joins]
+
+
+# Private settings of which a part can be shown. Any other is masked wholly.
+_PARTIAL_MASKS: dict[str, Callable[[Any], Any]] = {
+    "input.paths": _mask_paths,
+    "input.query": _mask_query,
+    "input.joins": _mask_joins,
+}

@@ -1,1 +1,1 @@
-"""Turns notes into words and phrases over one vocabulary, in splits."""
+"""Turns words and mentions into what the models read: splits, terms and a vocabulary."""

@@ -1,166 +1,190 @@
-"""Finds templates, which many patients share, and text copied from a patient's earlier notes.
+"""Finds boilerplate: templates that many patients share, and text copied from earlier notes.
 
-Both are runs of words known by their hashes. These are counted from disk, a range at a time.
+Both are found by shingles, which are runs of consecutive words, each known by its hash.
+
+- A template is a shingle of 8 words, or a whole sentence of 4 to 7, that enough training patients
+  have. All numbers count as equal.
+- Copied text is a shingle of 12 words that the same patient had in an earlier note. Numbers count
+  here, because a changed dose is news.
+
+A large corpus has more shingles than fit in memory, so each shard's are written to disk, sorted by
+hash, and counted one range of hashes at a time.
 """
 
 import hashlib
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clintopics.schemas.settings import CorpusSettings, Settings
-from clintopics.tasks.corpus.splits import Shard
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.models.notes import Ints, Mask
+from clintopics.schemas.settings import CorpusSettings
+from clintopics.tasks.workspace.run_folder import Parts
 
 Hashes = NDArray[np.uint64]
-Places = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+
+TEMPLATES_FILE = "templates.npy"  # in the run's `models` folder: the templates' sorted hashes
 
 _TEMPLATE_WORDS = 8
-_SENTENCE_WORDS = 4  # a whole sentence is a template from this length
+_SHORTEST_SENTENCE = 4
 _COPIED_WORDS = 12
-_TEMPLATE_PATIENTS, _TEMPLATE_SHARE = 20, 0.001
+_FEWEST_TEMPLATE_PATIENTS = 20
+_TEMPLATE_SHARE = 0.001  # of the patients
 _ROWS_AT_ONCE = 4_000_000
-_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # stored templates depend on it
 
 
-@dataclass(frozen=True)
-class _Runs:
+class _Shingles(NamedTuple):
     hashes: Hashes
-    starts: Places  # among the shard's words
-    ends: Places
+    starts: Ints  # among the shard's words
+    ends: Ints
 
 
-def hash_shard(run: RunFolder, settings: Settings, job: Shard) -> Counter[str]:
-    """Writes the shard's runs; returns their numbers, and that of its words."""
-    (part, shard), chosen = job, settings.corpus
-    words = run.read_work("words", part)
-    sizes = Counter(words=len(words))
-    for name, wanted, find in (
-        ("shared", chosen.drop_templates, _shared),
-        ("repeated", chosen.drop_copied, _repeated),
-    ):
-        if wanted:
-            frame = find(words, shard).with_columns(part=pl.lit(int(part), pl.Int32))
-            run.write_work(name, part, frame.sort("hash"))
-            sizes[name] = len(frame)
-    return sizes
+def template_shingles(words: pl.DataFrame, notes: pl.DataFrame) -> pl.DataFrame:
+    """Returns each distinct `patient, hash` of a shard's training notes.
+
+    `notes` has a `patient` and a `split` for each note.
+    """
+    shingles = _template_shingles(words)
+    note_of_shingle = words["note"].gather(shingles.starts)
+    found = notes.select("patient", "split")[note_of_shingle]
+    found = found.with_columns(hash=pl.Series(shingles.hashes))
+    return found.filter(split="train").drop("split").unique()
 
 
-def find_templates(run: RunFolder, rows: int, patients: int, settings: CorpusSettings) -> Hashes:
-    fewest = settings.template_patients or round(
-        max(_TEMPLATE_PATIENTS, _TEMPLATE_SHARE * patients)
+def patient_shingles(words: pl.DataFrame, notes: pl.DataFrame) -> pl.DataFrame:
+    """Returns `order, hash, position` of the shingles of patients who have several texts.
+
+    `notes` has a `patient` and an `order` for each note. The patient is mixed into the hash.
+    """
+    wanted = notes["order"].is_not_null().to_numpy()[words["note"].to_numpy()]
+    positions = np.flatnonzero(wanted)
+    words = words.filter(wanted)
+    shingles = _sliding_shingles(_word_hashes(words["word"]), words["note"], _COPIED_WORDS)
+    found = notes.select("patient", "order")[words["note"].gather(shingles.starts)]
+    hashes = (shingles.hashes + found["patient"].to_numpy().astype(np.uint64)) * _MULTIPLIER
+    return found.select(
+        "order", hash=pl.Series(hashes), position=pl.Series(positions[shingles.starts])
     )
-    found = [np.zeros(0, np.uint64)]
-    for some in _ranges(run, "shared", rows):
+
+
+def copied_shingles(shingles: pl.DataFrame) -> pl.DataFrame:
+    """Returns those of `patient_shingles` that the patient had in an earlier note."""
+    return shingles.filter(pl.col("order") > pl.col("order").min().over("hash"))
+
+
+def write_shingles(work: Parts, name: str, part: str, shingles: pl.DataFrame) -> int:
+    """Writes one shard's shingles for `find_templates` or `find_copies`. Returns their number."""
+    numbered = shingles.with_columns(part=pl.lit(int(part), pl.Int32))
+    work.write(name, part, numbered.sort("hash"))
+    return len(shingles)
+
+
+def find_templates(work: Parts, shingles: int, patients: int, settings: CorpusSettings) -> Hashes:
+    """Returns the sorted hashes in the work table `template_shingles` that enough patients have.
+
+    `shingles` is the size of that table, and `patients` the number in the training split.
+    """
+    by_default = round(max(_FEWEST_TEMPLATE_PATIENTS, _TEMPLATE_SHARE * patients))
+    fewest = max(settings.template_patients or by_default, settings.min_patients)
+    templates = [np.zeros(0, np.uint64)]
+    for some in _read_by_hash(work, "template_shingles", shingles):
         counted = some.group_by("hash").agg(pl.col("patient").n_unique())
-        common = counted.filter(pl.col("patient") >= max(fewest, settings.min_patients))
-        found.append(common["hash"].to_numpy())
-    return np.sort(np.concatenate(found))
+        templates.append(counted.filter(pl.col("patient") >= fewest)["hash"].to_numpy())
+    return np.sort(np.concatenate(templates))
 
 
-def find_copies(run: RunFolder, rows: int) -> None:
-    """Writes where each run starts that the patient had in an earlier note."""
-    run.write_work("copies", "none", pl.DataFrame(schema={"part": pl.Int32, "position": pl.Int64}))
-    for number, some in enumerate(_ranges(run, "repeated", rows)):
-        later = some.filter(pl.col("order") > pl.col("order").min().over("hash"))
-        run.write_work("copies", str(number), later.select("part", "position").sort("part"))
+def find_copies(work: Parts, shingles: int) -> None:
+    """Writes the work table `copies` from `patient_shingles`, which has that many rows."""
+    work.write("copies", "none", pl.DataFrame(schema={"part": pl.Int32, "position": pl.Int64}))
+    for number, some in enumerate(_read_by_hash(work, "patient_shingles", shingles)):
+        copies = copied_shingles(some).select("part", "position")
+        work.write("copies", str(number), copies.sort("part"))
 
 
-def kinds_of(run: RunFolder, part: str, words: pl.DataFrame, templates: Hashes) -> dict[str, Flags]:
-    """Which of a shard's words are of each kind. None is of both."""
-    starts = run.scan_work("copies").filter(part=int(part)).collect()["position"].to_numpy()
-    copied = _covered(starts, starts + _COPIED_WORDS, len(words))
-    template = np.zeros(len(words), bool)
-    if len(templates):
-        runs = _template_runs(words)
-        known = pl.Series(runs.hashes).is_in(pl.Series(templates).implode()).to_numpy()
-        template = _covered(runs.starts[known], runs.ends[known], len(words))
-    return {"template": template & ~copied, "copied": copied}
+def read_copies(work: Parts, part: str) -> Ints:
+    """Returns where the copied shingles start among one shard's words."""
+    return work.scan("copies").filter(part=int(part)).collect()["position"].to_numpy()
 
 
-def _ranges(run: RunFolder, name: str, rows: int) -> Iterator[pl.DataFrame]:
-    count = -(-rows // _ROWS_AT_ONCE)
-    for number in range(count):
-        low, high = (number << 64) // count, ((number + 1) << 64) // count - 1
-        within = pl.col("hash").is_between(pl.lit(low, pl.UInt64), pl.lit(high, pl.UInt64))
-        yield run.scan_work(name).filter(within).collect()
+def find_passages(words: pl.DataFrame, templates: Hashes, copies: Ints) -> pl.DataFrame:
+    """Returns `note, start, kind, end, words` for each unbroken stretch of boilerplate.
 
-
-def passages(words: pl.DataFrame, kinds: dict[str, Flags]) -> pl.DataFrame:
-    """`note, start, end, kind, words` of each unbroken stretch. No note is left out whole."""
-    kind = pl.when(pl.Series(kinds["copied"])).then(pl.lit("copied"))
-    marked = words.with_columns(
-        kind=kind.when(pl.Series(kinds["template"])).then(pl.lit("template"))
+    `kind` is "copied" or else "template". A note that would have no word left has no passage.
+    """
+    is_copied = _covered(copies, copies + _COPIED_WORDS, len(words))
+    is_template = _covered_by_templates(words, templates)
+    kind = (
+        pl.when(pl.Series(is_copied))
+        .then(pl.lit("copied"))
+        .when(pl.Series(is_template))
+        .then(pl.lit("template"))
     )
-    remains = (pl.col("kind").is_null() & ~pl.col("stop")).any().over("note")
+    has_words_left = (pl.col("kind").is_null() & ~pl.col("stop")).any().over("note")
     return (
-        marked.with_columns(passage=pl.struct("note", "kind").rle_id())
-        .filter(pl.col("kind").is_not_null() & remains)
+        words.with_columns(kind=kind)
+        .with_columns(passage=pl.struct("note", "kind").rle_id())
+        .filter(pl.col("kind").is_not_null() & has_words_left)
         .group_by("passage", maintain_order=True)
         .agg(pl.first("note", "start", "kind"), pl.last("end"), words=pl.len())
         .drop("passage")
     )
 
 
-def _shared(words: pl.DataFrame, shard: pl.DataFrame) -> pl.DataFrame:
-    runs = _template_runs(words)
-    owners = shard.select("patient", "split")[words["note"].gather(runs.starts)]
-    return (
-        owners.with_columns(hash=pl.Series(runs.hashes))
-        .filter(split="train")
-        .drop("split")
-        .unique()
-    )
+def _read_by_hash(work: Parts, name: str, rows: int) -> Iterator[pl.DataFrame]:
+    """Yields a work table in pieces that fit in memory. Equal hashes are in the same piece."""
+    pieces = -(-rows // _ROWS_AT_ONCE)
+    for number in range(pieces):
+        low = pl.lit((number << 64) // pieces, pl.UInt64)
+        high = pl.lit(((number + 1) << 64) // pieces - 1, pl.UInt64)
+        yield work.scan(name).filter(pl.col("hash").is_between(low, high)).collect()
 
 
-def _repeated(words: pl.DataFrame, shard: pl.DataFrame) -> pl.DataFrame:
-    """Of the patients with several notes. Numbers count here: a changed dose is news."""
-    several = shard["order"].is_not_null().to_numpy()[words["note"].to_numpy()]
-    places, words = np.flatnonzero(several), words.filter(several)
-    runs = _sliding(_word_hashes(words["word"]), words["note"], _COPIED_WORDS)
-    owners = shard.select("patient", "order")[words["note"].gather(runs.starts)]
-    own = (runs.hashes + owners["patient"].to_numpy().astype(np.uint64)) * _FACTOR
-    return owners.select("order", hash=pl.Series(own), position=pl.Series(places[runs.starts]))
+def _covered_by_templates(words: pl.DataFrame, templates: Hashes) -> Mask:
+    if not len(templates):
+        return np.zeros(len(words), bool)
+    shingles = _template_shingles(words)
+    nearest = np.searchsorted(templates, shingles.hashes).clip(max=len(templates) - 1)
+    known = templates[nearest] == shingles.hashes
+    return _covered(shingles.starts[known], shingles.ends[known], len(words))
 
 
-def _template_runs(words: pl.DataFrame) -> _Runs:
-    """Every run of _TEMPLATE_WORDS, and every shorter sentence; all numbers are alike."""
+def _covered(starts: Ints, ends: Ints, size: int) -> Mask:
+    """Returns which of `size` positions lie in at least one of the ranges."""
+    change = np.bincount(starts, minlength=size + 1) - np.bincount(ends, minlength=size + 1)
+    return change.cumsum()[:-1] > 0
+
+
+def _template_shingles(words: pl.DataFrame) -> _Shingles:
     hashes = _word_hashes(words["word"].str.replace_all(r"\d[\d.,]*", "0"))
-    found = [_sliding(hashes, words["note"], _TEMPLATE_WORDS)]
-    edges = np.append(np.flatnonzero(words["opens"].to_numpy()), len(words))
-    for length in range(_SENTENCE_WORDS, _TEMPLATE_WORDS):
-        found.append(_runs(hashes, edges[:-1][np.diff(edges) == length], length))
-    return _Runs(
-        *(np.concatenate(arrays) for arrays in zip(*(vars(r).values() for r in found), strict=True))
-    )
+    found = [_sliding_shingles(hashes, words["note"], _TEMPLATE_WORDS)]
+    sentence_starts = np.flatnonzero(words["opens"].to_numpy())
+    sentence_lengths = np.diff(sentence_starts, append=len(words))
+    for length in range(_SHORTEST_SENTENCE, _TEMPLATE_WORDS):
+        found.append(_shingles_at(hashes, sentence_starts[sentence_lengths == length], length))
+    return _Shingles(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _sliding(hashes: Hashes, notes: pl.Series, length: int) -> _Runs:
-    within = (notes == notes.shift(1 - length)).fill_null(value=False)
-    return _runs(hashes, np.flatnonzero(within.to_numpy()), length)
+def _sliding_shingles(hashes: Hashes, notes: pl.Series, length: int) -> _Shingles:
+    """Returns every shingle of that length that lies within one note."""
+    note_of_last_word = notes.shift(1 - length)
+    within_note = (notes == note_of_last_word).fill_null(value=False)
+    return _shingles_at(hashes, np.flatnonzero(within_note.to_numpy()), length)
 
 
-def _runs(hashes: Hashes, starts: Places, length: int) -> _Runs:
+def _shingles_at(hashes: Hashes, starts: Ints, length: int) -> _Shingles:
     combined = np.zeros(len(starts), np.uint64)
     for offset in range(length):
-        combined = (combined + hashes[starts + offset]) * _FACTOR
-    return _Runs(combined, starts, starts + length)
+        combined = (combined + hashes[starts + offset]) * _MULTIPLIER
+    return _Shingles(combined, starts, starts + length)
 
 
 def _word_hashes(words: pl.Series) -> Hashes:
-    """Polars' own hash changes between its versions, and templates are saved."""
+    """Hashes each word. Polars' own hash changes between its versions, and templates are saved."""
     distinct = words.unique()
     digests = b"".join(hashlib.blake2b(word.encode(), digest_size=8).digest() for word in distinct)
     hashes = pl.Series(np.frombuffer(digests, "<u8"))
     found = words.replace_strict(distinct, hashes, return_dtype=pl.UInt64)
-    return found.cast(pl.UInt64).to_numpy()  # an empty series stays one of strings
-
-
-def _covered(starts: Places, ends: Places, size: int) -> Flags:
-    opened = np.bincount(starts, minlength=size + 1) - np.bincount(ends, minlength=size + 1)
-    return opened.cumsum()[:-1] > 0
+    return found.cast(pl.UInt64).to_numpy()  # an empty series would stay one of strings

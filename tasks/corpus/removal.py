@@ -1,4 +1,7 @@
-"""Writes the table `boilerplate`, and suggests stop words for what it does not catch."""
+"""Finds the whole corpus's boilerplate, shard by shard.
+
+It writes the table `boilerplate`, the work table `passages`, and the templates.
+"""
 
 from collections import Counter
 
@@ -6,84 +9,77 @@ import numpy as np
 import polars as pl
 
 from clintopics.schemas.manifest import ManifestUpdate
-from clintopics.schemas.settings import Settings
-from clintopics.tasks.corpus.boilerplate import (
-    Hashes,
-    find_copies,
-    find_templates,
-    hash_shard,
-    kinds_of,
-    passages,
-)
-from clintopics.tasks.corpus.splits import Shard
-from clintopics.tasks.execution.progress import log, warn
-from clintopics.tasks.execution.workers import over_shards
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.context import RunContext
+from clintopics.tasks.corpus import boilerplate
+from clintopics.tasks.execution.progress import log
+from clintopics.tasks.execution.workers import map_shards
 
-_KINDS = ("template", "copied")
-_MOST_TEMPLATE = 0.5  # of the words; beyond it the templates are what the notes have to say
-_SUGGESTIONS = 20
-_COMMON_SHARE = 0.1  # of the patients
-_OUTSIDE_MENTIONS = 0.95  # of a word's uses
+_MOST_TEMPLATE = 0.5  # of the words; beyond it, the templates are what the notes have to say
 
 
-def remove_boilerplate(
-    run: RunFolder, shards: list[Shard], patients: int, settings: Settings
-) -> None:
-    """`patients` is the number in the training split."""
-    chosen = settings.corpus
-    sizes = sum(over_shards("boilerplate", hash_shard, run, settings, shards), Counter[str]())
-    templates = find_templates(run, sizes["shared"], patients, chosen)
-    find_copies(run, sizes["repeated"])
-    counts, words = _write_passages(run, settings, templates), max(sizes["words"], 1)
-    if counts["template"] > _MOST_TEMPLATE * words and not chosen.template_patients:
-        kept = (
-            f"Templates make up {counts['template'] / words:.0%} of the words, so they were kept. "
-            "Set corpus.template_patients to drop them all the same."
+def mark_boilerplate(context: RunContext, patients: int) -> None:
+    """Marks the passages that the models will not see. `patients` counts the training split's."""
+    run = context.run
+    settings = context.settings.corpus
+    sizes = sum(map_shards("boilerplate", _write_shingles, context, run.parts()), Counter[str]())
+    templates = boilerplate.find_templates(run.work, sizes["template"], patients, settings)
+    boilerplate.find_copies(run.work, sizes["patient"])
+
+    all_words = max(sizes["words"], 1)
+    words = _write_all_passages(context, templates)
+    if words["template"] > _MOST_TEMPLATE * all_words and not settings.template_patients:
+        context.warn(
+            f"Templates make up {words['template'] / all_words:.0%} of the words, so they were "
+            "kept. Set corpus.template_patients to drop them all the same."
         )
-        warn(run, [kept])
-        counts = _write_passages(run, settings, templates[:0])
-    named = {f"{kind}_words": counts[kind] for kind in _KINDS}
-    run.update_manifest(ManifestUpdate(counts={"words": sizes["words"], **named}))
-    if chosen.drop_templates or chosen.drop_copied:
-        shares = (f"{counts[kind] / words:.1%}" for kind in _KINDS)
-        log.info("corpus: %s of the words are templates, %s copied forward", *shares)
+        words = _write_all_passages(context, templates[:0])
+
+    counts = {
+        "words": sizes["words"],
+        "template_words": words["template"],
+        "copied_words": words["copied"],
+    }
+    run.update_manifest(ManifestUpdate(counts=counts))
+    if settings.drop_templates or settings.drop_copied:
+        log.info(
+            "corpus: %s of the words are templates, %s copied forward",
+            f"{words['template'] / all_words:.1%}",
+            f"{words['copied'] / all_words:.1%}",
+        )
 
 
-def remove_known_boilerplate(run: RunFolder, shards: list[Shard], settings: Settings) -> None:
-    """By the templates that the run's `models` already has."""
-    sizes = sum(over_shards("boilerplate", hash_shard, run, settings, shards), Counter[str]())
-    find_copies(run, sizes["repeated"])
-    list(over_shards("boilerplate", _write_shard, run, settings, run.parts()))
+def _write_shingles(context: RunContext, part: str) -> Counter[str]:
+    """Writes one shard's shingles. Returns the number of each kind, and that of its words."""
+    work = context.run.work
+    words = work.read("words", part)
+    notes = work.read("splits", part)
+    sizes = Counter(words=len(words))
+    if context.settings.corpus.drop_templates:
+        shingles = boilerplate.template_shingles(words, notes)
+        sizes["template"] = boilerplate.write_shingles(work, "template_shingles", part, shingles)
+    if context.settings.corpus.drop_copied:
+        shingles = boilerplate.patient_shingles(words, notes)
+        sizes["patient"] = boilerplate.write_shingles(work, "patient_shingles", part, shingles)
+    return sizes
 
 
-def suggest_stop_words(
-    run: RunFolder, words: pl.DataFrame, outside: Counter[str], patients: int
-) -> None:
-    """`outside` counts the training words that are in no mention."""
-    common = words.filter("shown", pl.col("patients") >= _COMMON_SHARE * patients)
-    ranked = common.sort("patients", "word", descending=[True, False])
-    suggested = [
-        label
-        for word, label, count in ranked.select("word", "label", "count").iter_rows()
-        if outside[word] >= _OUTSIDE_MENTIONS * count
-    ]
-    run.update_manifest(ManifestUpdate(suggested_stopwords=suggested[:_SUGGESTIONS]))
-
-
-def _write_passages(run: RunFolder, settings: Settings, templates: Hashes) -> Counter[str]:
+def _write_all_passages(context: RunContext, templates: boilerplate.Hashes) -> Counter[str]:
+    """Saves the templates, and writes each shard's passages. Returns their words by kind."""
+    run = context.run
     run.models.mkdir(exist_ok=True)
-    np.save(run.models / "templates.npy", templates)
-    return sum(over_shards("boilerplate", _write_shard, run, settings, run.parts()), Counter[str]())
+    np.save(run.models / boilerplate.TEMPLATES_FILE, templates)
+    return sum(map_shards("boilerplate", _write_passages, context, run.parts()), Counter[str]())
 
 
-def _write_shard(run: RunFolder, settings: Settings, part: str) -> Counter[str]:
-    words = run.read_work("words", part)
-    found = passages(words, kinds_of(run, part, words, np.load(run.models / "templates.npy")))
-    run.write_work("passages", part, found)
-    notes = run.read("notes", part, ["note_id", "text"])[found["note"]]
+def _write_passages(context: RunContext, part: str) -> Counter[str]:
+    run = context.run
+    templates = np.load(run.models / boilerplate.TEMPLATES_FILE)
+    copies = boilerplate.read_copies(run.work, part)
+    passages = boilerplate.find_passages(run.work.read("words", part), templates, copies)
+    run.work.write("passages", part, passages)
+
+    notes = run.read("notes", part, ["note_id", "text"])[passages["note"]]
     text = pl.col("text").str.slice("start", pl.col("end") - pl.col("start"))
-    run.write(
-        "boilerplate", part, found.hstack(notes).select("note_id", "start", "end", "kind", text)
-    )
-    return Counter(dict(found.group_by("kind").agg(pl.sum("words")).iter_rows()))
+    rows = passages.hstack(notes).select("note_id", "start", "end", "kind", text)
+    run.write("boilerplate", part, rows)
+    return Counter(dict(passages.group_by("kind").agg(pl.sum("words")).iter_rows()))

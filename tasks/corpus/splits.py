@@ -1,4 +1,15 @@
-"""Gives each note its split, and the number of the patient that it counts as."""
+"""Puts each note in a split: train, valid, test, or duplicate if it is not modelled.
+
+A note's split is the first of these that exists:
+
+1. what `input.split` says;
+2. the split that its patient had on an earlier night;
+3. the split that one of the patient's texts or notes had;
+4. a hash of the patient, which gives 80% train, 10% valid and 10% test.
+
+A note without a patient id counts as a patient of its own, known by its text. The split
+assignments remember the split of every patient, note and text, by digest, from night to night.
+"""
 
 from datetime import date
 
@@ -6,88 +17,99 @@ import polars as pl
 
 from clintopics.tasks.workspace.digests import digest
 
-Shard = tuple[str, pl.DataFrame]  # a part, and its rows of `assign_splits` numbered as `note`
-
-NO_LEDGER = pl.DataFrame(schema={"key": pl.String, "side": pl.String})
+NO_ASSIGNMENTS = pl.DataFrame(schema={"key": pl.String, "side": pl.String})
 
 _TENTHS = ("train",) * 8 + ("valid", "test")
+_PATIENT = pl.coalesce("patient_id", "text_digest")
 
 
-def hashed_split(owner: str) -> str:
-    """Depends on nothing but the patient or text, so it holds as the corpus grows."""
-    return _TENTHS[int(digest("split", owner), 16) % len(_TENTHS)]
+def hashed_split(patient: str) -> str:
+    """Returns a split that depends on nothing but the patient, and so holds as the corpus grows."""
+    return _TENTHS[int(digest("split", patient), 16) % len(_TENTHS)]
 
 
 def assign_splits(
-    identities: pl.DataFrame, *, deduplicate: bool, earlier: pl.DataFrame = NO_LEDGER
+    index: pl.DataFrame, *, deduplicate: bool, earlier: pl.DataFrame = NO_ASSIGNMENTS
 ) -> pl.DataFrame:
-    """`split`, `patient` and `order` for each row of ingest's identities.
+    """Returns `note_id, text_digest, split, side` for each row of the note index.
 
-    `order` ranks a patient's texts by date, and is null for a patient who has only one. `side` is
-    the split that a note has or, as a duplicate, would have. `earlier` is a ledger of sides.
+    `side` is the split that a note has or, if it is a duplicate, would have had. `earlier` are the
+    split assignments of the last run.
     """
-    owners = identities["patient_id"].fill_null(identities["text_digest"])
-    hashed = pl.Series([hashed_split(owner) for owner in owners], dtype=pl.String)
-    notes = identities.with_columns(
-        owner=owners,
-        hashed=hashed,
-        **{
-            f"{kind}_had": keys.replace_strict(
-                earlier["key"], earlier["side"], default=None, return_dtype=pl.String
-            ).cast(pl.String)
-            for kind, keys in _keys(identities).items()
-        },
+    patients = index.select(_PATIENT).to_series()
+    notes = index.with_row_index("row").with_columns(
+        patient=patients, hashed=pl.Series(map(hashed_split, patients), dtype=pl.String)
     )
+    for kind, keys in _keys(index).items():
+        had = keys.replace_strict(
+            earlier["key"], earlier["side"], default=None, return_dtype=pl.String
+        )
+        notes = notes.with_columns(had.cast(pl.String).alias(f"{kind}_had"))
+
     # The earliest copy of a text is modelled, in whatever order the export lists them.
-    notes = notes.with_row_index().sort("date", "note_id", nulls_last=True)
-    text, note = pl.col("text_had"), pl.col("note_had")
-    inherited = pl.coalesce(had.drop_nulls().first().over("owner") for had in (text, note))
-    notes = notes.with_columns(split=pl.coalesce("given_split", "patient_had", inherited, "hashed"))
+    notes = notes.sort("date", "note_id", nulls_last=True)
+    side = pl.coalesce(
+        "given_split",
+        "patient_had",
+        pl.col("text_had").drop_nulls().first().over("patient"),
+        pl.col("note_had").drop_nulls().first().over("patient"),
+        "hashed",
+    )
+    notes = notes.with_columns(side=side)
+
     # A text never crosses to another side, where a model that has learnt it might be scored on it.
-    crossed = ((pl.col("split") != text) & pl.col("given_split").is_null()).fill_null(value=False)
-    notes = notes.with_columns(side="split", crossed=crossed).sort("crossed", maintain_order=True)
+    not_given = pl.col("given_split").is_null()
+    crossed = (pl.col("side") != pl.col("text_had")) & not_given
+    notes = notes.with_columns(crossed=crossed.fill_null(value=False))
+    notes = notes.sort("crossed", maintain_order=True)
+
     if deduplicate:
         duplicate = ~pl.col("text_digest").is_first_distinct()
     else:
-        # Copies are modelled, but a hash never puts one text on both sides of a split.
-        elsewhere = pl.col("split") != pl.col("split").first().over("text_digest")
-        duplicate = elsewhere & pl.col("given_split").is_null()
-    by_date = pl.struct(pl.col("date").fill_null(date.max), "index").rank("ordinal")
-    several = pl.col("text_digest").n_unique().over("owner") > 1
-    split = pl.when(duplicate | pl.col("crossed")).then(pl.lit("duplicate")).otherwise("split")
-    return (
-        notes.with_columns(order=by_date, split=split)
-        .sort("index")
-        .select(
-            "note_id",
-            "text_digest",
-            "split",
-            "side",
-            patient=pl.col("index").first().over("owner"),
-            order=pl.when(several).then(pl.col("order").min().over("owner", "text_digest")),
-        )
+        # Copies are modelled, but a hash never puts one text on two sides.
+        duplicate = (pl.col("side") != pl.col("side").first().over("text_digest")) & not_given
+    split = pl.when(duplicate | pl.col("crossed")).then(pl.lit("duplicate")).otherwise("side")
+    notes = notes.with_columns(split=split)
+    return notes.sort("row").select("note_id", "text_digest", "split", "side")
+
+
+def update_assignments(
+    index: pl.DataFrame, splits: pl.DataFrame, earlier: pl.DataFrame
+) -> pl.DataFrame:
+    """Returns the earlier split assignments with tonight's added. `splits` is `assign_splits`'s.
+
+    What `input.split` says wins over an earlier assignment, and that wins over a new one.
+    """
+    given = index["given_split"].is_not_null()
+    tonight = pl.concat(
+        splits.select("side", "split", key=keys, given=given) for keys in _keys(index).values()
+    )
+    tonight = tonight.sort(pl.col("split") == "duplicate", maintain_order=True)
+    by_precedence = [tonight.filter("given"), earlier, tonight]
+    assignments = pl.concat(frame.select("key", "side") for frame in by_precedence)
+    return assignments.drop_nulls().unique("key", keep="first", maintain_order=True)
+
+
+def number_patients(index: pl.DataFrame) -> pl.DataFrame:
+    """Returns `patient` and `order` for each row of the note index.
+
+    `patient` is a number that is equal for one patient's notes. `order` rises with the date at
+    which the patient first had the note's text, and is null for a patient who has only one text.
+    """
+    by_date = pl.struct(pl.col("date").fill_null(date.max), "row").rank("ordinal")
+    notes = index.with_row_index("row").with_columns(patient=_PATIENT, order=by_date)
+    has_several_texts = pl.col("text_digest").n_unique().over("patient") > 1
+    first_use_of_text = pl.col("order").min().over("patient", "text_digest")
+    return notes.select(
+        patient=pl.col("row").first().over("patient"),
+        order=pl.when(has_several_texts).then(first_use_of_text),
     )
 
 
-def ledger_of(identities: pl.DataFrame, notes: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
-    """The side of each patient, note and text, by a digest, whether it is still there or not.
-
-    `notes` are the result of `assign_splits`.
-    """
-    given = identities["given_split"].is_not_null()
-    tonight = pl.concat(
-        notes.select("side", "split", key=keys, given=given) for keys in _keys(identities).values()
-    ).sort(pl.col("split") == "duplicate", maintain_order=True)
-    in_order = [tonight.filter("given"), earlier, tonight]
-    merged = pl.concat(frame.select("key", "side") for frame in in_order).drop_nulls()
-    return merged.unique("key", keep="first", maintain_order=True)
-
-
-def _keys(identities: pl.DataFrame) -> dict[str, pl.Series]:
+def _keys(index: pl.DataFrame) -> dict[str, pl.Series]:
+    """Returns the digests under which each note's patient, id and text are assigned."""
     columns = {"patient": "patient_id", "note": "note_id", "text": "text_digest"}
     return {
-        kind: pl.Series(
-            [name and digest(kind, name) for name in identities[column]], dtype=pl.String
-        )
+        kind: pl.Series([name and digest(kind, name) for name in index[column]], dtype=pl.String)
         for kind, column in columns.items()
     }

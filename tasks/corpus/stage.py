@@ -1,129 +1,134 @@
-"""Writes `corpus`, `vocabulary`, `phrases` and the metadata's encoding, a shard at a time."""
+"""The stage `corpus`: turns words and mentions into what the models read, a shard at a time.
 
-import hashlib
+It writes the tables `boilerplate`, `corpus`, `vocabulary` and `phrases`. What it fits to the
+training split goes to the run's `models` folder: the templates, terms and metadata encoding.
+"""
+
 from collections import Counter
 
 import polars as pl
 
 from clintopics.schemas.manifest import ManifestUpdate
-from clintopics.schemas.metadata import MetadataEncoding
+from clintopics.schemas.roles import Affects
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.tables import METADATA_PREFIX, SPLITS
-from clintopics.tasks.corpus.encoding import fit_field
-from clintopics.tasks.corpus.removal import (
-    remove_boilerplate,
-    remove_known_boilerplate,
-    suggest_stop_words,
-)
-from clintopics.tasks.corpus.splits import NO_LEDGER, Shard, assign_splits, ledger_of
-from clintopics.tasks.corpus.tally import tally_shard, totals
-from clintopics.tasks.corpus.terms import shard_terms
+from clintopics.schemas.tables import SPLITS
+from clintopics.tasks import versions
+from clintopics.tasks.config.options import section_json_affecting
+from clintopics.tasks.context import RunContext
+from clintopics.tasks.corpus import splits
+from clintopics.tasks.corpus.encoding import fit_encoding
+from clintopics.tasks.corpus.removal import mark_boilerplate
+from clintopics.tasks.corpus.tally import sum_tallies, write_tally
+from clintopics.tasks.corpus.terms import find_terms
 from clintopics.tasks.corpus.vocabulary import Vocabulary
-from clintopics.tasks.corpus.writing import Written, write_shard
-from clintopics.tasks.execution.progress import log, warn
-from clintopics.tasks.execution.workers import over_shards
+from clintopics.tasks.corpus.writing import write_corpus
+from clintopics.tasks.execution.progress import log
+from clintopics.tasks.execution.workers import iterate_shards
 from clintopics.tasks.text.words import WordFinder
 from clintopics.tasks.workspace.digests import digest
-from clintopics.tasks.workspace.layout import Workspace
-from clintopics.tasks.workspace.run_folder import RunFolder
+
+# A word is suggested as a stop word if many patients have it, and it is hardly ever a mention.
+_SUGGESTIONS = 20
+_COMMON_SHARE = 0.1  # of the patients
+_OUTSIDE_MENTIONS = 0.95  # of the word's uses
 
 
-def build_corpus(run: RunFolder, settings: Settings) -> None:
-    identities = run.ledger.scan("identities").collect()
-    parent = Workspace(settings.workspace).parent_of(run)
-    earlier = parent.ledger.read("sides", "all") if parent else NO_LEDGER
-    notes = assign_splits(identities, deduplicate=settings.corpus.deduplicate, earlier=earlier)
-    earlier = NO_LEDGER if run.draft_manifest().purge else earlier
-    run.ledger.write("sides", "all", ledger_of(identities, notes, earlier))
-    shards = _shards(run, notes)
+def build_corpus(context: RunContext) -> None:
+    """Splits the notes, drops boilerplate, chooses the vocabulary and encodes the metadata."""
+    run = context.run
+    notes = _split_notes(context)
     patients = notes.filter(split="train")["patient"].n_unique()
-    remove_boilerplate(run, shards, patients, settings)
+    mark_boilerplate(context, patients)
 
-    rows, outside = 0, Counter[str]()
-    for count, words in over_shards("vocabulary", _find_terms, run, settings, shards):
-        rows += count
-        outside.update(words)
-    vocabulary = Vocabulary(totals(run, rows, len(notes)), settings.corpus)
-    _write_corpus(run, settings, shards, vocabulary)
-    suggest_stop_words(run, run.scan("vocabulary").collect(), outside, patients)
-    _encode_metadata(run, notes, settings)
-
-
-def cut_new_notes(batch: RunFolder, settings: Settings) -> None:
-    """Writes `corpus` by the templates and terms that the batch's `models` already has."""
-    notes = assign_splits(batch.ledger.scan("identities").collect(), deduplicate=False)
-    shards = _shards(batch, notes.with_columns(split=pl.lit("test")))
-    remove_known_boilerplate(batch, shards, settings)
-    list(over_shards("terms", _find_terms, batch, settings, shards))
-    list(over_shards("corpus", write_shard, batch, settings, shards))
-
-
-def _shards(run: RunFolder, notes: pl.DataFrame) -> list[Shard]:
-    shards, first = [], 0
-    for part in run.parts():
-        size = len(run.ledger.read("identities", part))
-        shards.append(
-            (part, notes.slice(first, size).with_row_index("note").cast({"note": pl.Int32}))
-        )
-        first += size
-    return shards
-
-
-def _find_terms(run: RunFolder, settings: Settings, job: Shard) -> tuple[int, dict[str, int]]:
-    """Returns the rows tallied, and the counts of the training words that are in no mention."""
-    part, shard = job
-    terms = shard_terms(run, part, WordFinder(settings.clean), settings.phrases)
-    run.write_work("terms", part, terms.select("note", "term", "stops"))
-    terms = terms.join(shard.filter(split="train").select("note", "patient"), on="note")
-    outside = terms.filter(~pl.col("mention"))["term"].value_counts()
-    return tally_shard(run, part, terms), dict(outside.iter_rows())
-
-
-def _write_corpus(
-    run: RunFolder, settings: Settings, shards: list[Shard], vocabulary: Vocabulary
-) -> None:
-    written = Written(Counter(dict.fromkeys([*SPLITS, "train_words", "without_words"], 0)))
+    vocabulary, lone_uses = _choose_vocabulary(context, len(notes))
     vocabulary.cutter.save(run.models)
-    for one in over_shards("corpus", write_shard, run, settings, shards):
-        written.add(one)
-    words = vocabulary.word_table(written.train_phrases, unknown_patients=len(written.with_unknown))
-    phrases = vocabulary.phrase_table(written.train_phrases)
+    totals = write_corpus(context)
+    unknown_patients = len(totals.unknown_patients)
+    words = vocabulary.word_table(totals.train_phrases, unknown_patients=unknown_patients)
+    phrases = vocabulary.phrase_table(totals.train_phrases)
     run.write("vocabulary", "00000", words)
     run.write("phrases", "00000", phrases)
-    counts = {**written.counts, "vocabulary": len(words), "phrases": len(phrases)}
-    fingerprint = hashlib.sha256(b"".join(written.digests)).hexdigest()[:16]
-    left_out = (
-        settings.corpus.model_dump_json(
-            include={"drop_templates", "template_patients", "drop_copied"}
-        ),
-        settings.phrases.model_dump_json(
-            include={"mark_negated", "skip_sections", "skip_contexts"}
-        ),
-    )
-    recipes = {"corpus": digest(*left_out)}
+
     run.update_manifest(
-        ManifestUpdate(counts=counts, corpus_fingerprint=fingerprint, recipes=recipes)
+        ManifestUpdate(
+            counts={**totals.counts, "vocabulary": len(words), "phrases": len(phrases)},
+            corpus_fingerprint=totals.fingerprint(),
+            recipes={"corpus": terms_key(context.settings)},
+            suggested_stopwords=_suggest_stop_words(words, lone_uses, patients),
+        )
     )
-    log.info(
-        "corpus: %s; %s",
-        ", ".join(f"{counts[split]:,} {split}" for split in SPLITS),
-        f"a vocabulary of {len(words):,} words and {len(phrases):,} phrases",
+    sizes = ", ".join(f"{totals.counts[split]:,} {split}" for split in SPLITS)
+    size = f"a vocabulary of {len(words):,} words and {len(phrases):,} phrases"
+    log.info("corpus: %s; %s", sizes, size)
+    run.write_encoding(fit_encoding(context, notes))
+
+
+def terms_key(settings: Settings) -> str:
+    """Returns a digest of all that decides which of a note's words and mentions are its terms."""
+    return digest(
+        section_json_affecting(settings.corpus, Affects.TERMS),
+        section_json_affecting(settings.phrases, Affects.TERMS),
+        *versions.CORPUS,
     )
 
 
-def _encode_metadata(run: RunFolder, notes: pl.DataFrame, settings: Settings) -> None:
-    fields, warnings = [], []
-    for name, kind in run.draft_manifest().metadata.items():
-        values = run.scan("notes").select(value=pl.selectors.by_name(METADATA_PREFIX + name))
-        column = notes.hstack(values.collect())
-        train = column.filter(pl.col("split") == "train")
-        fields.append(fit_field(name, kind, train, settings.corpus))
-        copies = column.group_by("text_digest").agg(pl.col("value").n_unique())
-        differing = int((copies["value"] > 1).sum())
-        if fields[-1].labelled and settings.corpus.deduplicate and differing > len(copies) / 10:
-            warnings.append(
-                f"{differing:,} texts appear under several values of {name!r}, and only the "
-                "first is modelled. Set input.merge_labels=true to give each text all of them."
-            )
-    MetadataEncoding(fields=fields).save(run.models)
-    warn(run, warnings)
+def _split_notes(context: RunContext) -> pl.DataFrame:
+    """Returns each note's split, patient and order, and writes them as the work table `splits`."""
+    run = context.run
+    index = run.note_index().collect()
+    earlier = context.parent.split_assignments() if context.parent else splits.NO_ASSIGNMENTS
+    deduplicate = context.settings.corpus.deduplicate
+    notes = splits.assign_splits(index, deduplicate=deduplicate, earlier=earlier)
+    # A purge keeps no trace of the notes that have gone.
+    remembered = splits.NO_ASSIGNMENTS if context.purge else earlier
+    run.write_split_assignments(splits.update_assignments(index, notes, remembered))
+
+    notes = notes.hstack(splits.number_patients(index))
+    first = 0
+    for part in run.parts():
+        size = run.note_index(part).select(pl.len()).collect().item()
+        run.work.write("splits", part, notes.slice(first, size))
+        first += size
+    return notes
+
+
+def _choose_vocabulary(context: RunContext, note_count: int) -> tuple[Vocabulary, Counter[str]]:
+    """Returns the vocabulary, and how often each training word stands outside all mentions."""
+    rows = 0
+    lone_uses: Counter[str] = Counter()
+    parts = context.run.parts()
+    for shard_rows, shard_uses in iterate_shards("vocabulary", _write_terms, context, parts):
+        rows += shard_rows
+        lone_uses.update(shard_uses)
+    totals = sum_tallies(context.run.work, rows, note_count)
+    return Vocabulary(totals, context.settings.corpus), lone_uses
+
+
+def _write_terms(context: RunContext, part: str) -> tuple[int, dict[str, int]]:
+    """Writes one shard's terms and tally. Returns the tally's size, and the lone words' uses."""
+    work = context.run.work
+    terms = find_terms(
+        words=work.read("words", part),
+        mentions=work.read("mentions", part),
+        sections=work.read("sections", part),
+        passages=work.read("passages", part),
+        finder=WordFinder(context.settings.clean),
+        settings=context.settings.phrases,
+    )
+    work.write("terms", part, terms.select("note", "term", "stops"))
+
+    notes = work.read("splits", part).with_row_index("note").cast({"note": pl.Int32})
+    training = terms.join(notes.filter(split="train").select("note", "patient"), on="note")
+    lone_uses = training.filter(~pl.col("mention"))["term"].value_counts()
+    return write_tally(work, part, training), dict(lone_uses.iter_rows())
+
+
+def _suggest_stop_words(words: pl.DataFrame, lone_uses: Counter[str], patients: int) -> list[str]:
+    common = words.filter("shown", pl.col("patients") >= _COMMON_SHARE * patients)
+    common = common.sort("patients", "word", descending=[True, False])
+    suggested = [
+        label
+        for word, label, count in common.select("word", "label", "count").iter_rows()
+        if lone_uses[word] >= _OUTSIDE_MENTIONS * count
+    ]
+    return suggested[:_SUGGESTIONS]

@@ -1,15 +1,25 @@
-"""Reads a shard as a sequence of terms: its mentions, and the other words that are no stop words.
+"""Reads notes as sequences of terms: their mentions, and the other words that are no stop words.
 
-A term is written as its modelled words with spaces between them.
+A term is written as its modelled words with spaces between them. "Denies fever. Has chest pain
+when walking" has the terms `no_fever`, `chest pain` and `walk`.
 """
+
+from typing import NamedTuple
 
 import polars as pl
 
 from clintopics.schemas.settings import PhrasesSettings
 from clintopics.tasks.text.words import WordFinder
-from clintopics.tasks.workspace.run_folder import RunFolder
 
-_TERM = pl.Schema(
+
+class _Term(NamedTuple):
+    label: str  # as it is shown
+    term: str  # empty if it is not modelled
+    spellings: list[str]  # of each word
+    stops: list[bool]  # whether each word is a stop word
+
+
+_TERM_COLUMNS = pl.Schema(
     {
         "label": pl.String(),
         "term": pl.String(),
@@ -19,13 +29,21 @@ _TERM = pl.Schema(
 )
 
 
-def shard_terms(
-    run: RunFolder, part: str, finder: WordFinder, settings: PhrasesSettings
+def find_terms(
+    *,
+    words: pl.DataFrame,
+    mentions: pl.DataFrame,
+    sections: pl.DataFrame,
+    passages: pl.DataFrame,
+    finder: WordFinder,
+    settings: PhrasesSettings,
 ) -> pl.DataFrame:
-    """Columns `note` (its row in the part), `mention` and those of _TERM, in order."""
-    rows = run.read("notes", part, ["note_id"]).with_row_index("note").cast({"note": pl.Int32})
-    mentions = run.read("mentions", part).join(rows, on="note_id")
-    words = _outside(run.read_work("words", part).filter(~pl.col("stop")), mentions).select(
+    """Returns the terms of one shard, in order, without boilerplate and skipped sections.
+
+    The columns are `note, label, term, spellings, stops`, and `mention`, which is false for a word
+    that stands outside all mentions.
+    """
+    lone_words = _outside(words.filter(~pl.col("stop")), mentions).select(
         "note",
         "start",
         label="spelling",
@@ -35,46 +53,51 @@ def shard_terms(
         mention=False,
         affirmed=False,
     )
-    terms = pl.concat([words, _mention_terms(mentions, finder, settings)])
-    passages = run.read_work("passages", part)
+    terms = pl.concat([lone_words, _mention_terms(mentions, finder, settings)])
+
     # A finding that many patients have is often put in the same words, and is no boilerplate.
+    affirmed = terms.filter("affirmed")
     others = _outside(terms.filter(~pl.col("affirmed")), passages.filter(kind="template"))
-    terms = _outside(pl.concat([others, terms.filter("affirmed")]), passages.filter(kind="copied"))
-    skipped = run.read_work("sections", part).filter(
-        pl.col("section").is_in(settings.skip_sections)
-    )
-    return _outside(terms, skipped).drop("start", "affirmed")
+    terms = pl.concat([others, affirmed])
+    terms = _outside(terms, passages.filter(kind="copied"))
+    terms = _outside(terms, sections.filter(pl.col("section").is_in(settings.skip_sections)))
+    return terms.drop("start", "affirmed")
 
 
 def _mention_terms(
     mentions: pl.DataFrame, finder: WordFinder, settings: PhrasesSettings
 ) -> pl.DataFrame:
-    kept = mentions.filter(*[~pl.col(context) for context in settings.skip_contexts])
-    kept = kept.with_columns(pl.col("negated") & settings.mark_negated, affirmed=~pl.col("negated"))
-    distinct = kept.select("phrase", "negated").unique()
-    terms = [_term(phrase, negated, finder) for phrase, negated in distinct.iter_rows()]
-    known = distinct.hstack(pl.DataFrame(terms, _TERM, orient="row")).filter(pl.col("term") != "")
-    return kept.join(known, on=["phrase", "negated"]).select(
-        "note", "start", *_TERM, mention=True, affirmed="affirmed"
+    for context in settings.skip_contexts:
+        mentions = mentions.filter(~pl.col(context))
+    mentions = mentions.with_columns(
+        marked=pl.col("negated") & settings.mark_negated, affirmed=~pl.col("negated")
     )
+    distinct = mentions.select("phrase", "marked").unique()
+    rows = [_term(phrase, finder, negated=marked) for phrase, marked in distinct.iter_rows()]
+    terms = distinct.hstack(pl.DataFrame(rows, _TERM_COLUMNS, orient="row"))
+    mentions = mentions.join(terms.filter(pl.col("term") != ""), on=["phrase", "marked"])
+    return mentions.select("note", "start", *_TERM_COLUMNS, mention=True, affirmed="affirmed")
 
 
-def _term(phrase: str, negated: bool, finder: WordFinder) -> tuple[str, str, list[str], list[bool]]:
+def _term(phrase: str, finder: WordFinder, *, negated: bool) -> _Term:
+    """Returns the term of a mention's phrase. A negated one is a single word."""
     words = finder.find(phrase)
     if not words or (len(words) == 1 and words[0].stop):
-        return phrase, "", [], []
+        return _Term(phrase, "", [], [])
     stems = [word.word for word in words]
     if negated:
-        return f"no {phrase}", "_".join(["no", *stems]), [f"no {phrase}"], [False]
-    return phrase, " ".join(stems), [word.spelling for word in words], [word.stop for word in words]
+        label = f"no {phrase}"
+        return _Term(label, "_".join(["no", *stems]), [label], [False])
+    spellings = [word.spelling for word in words]
+    return _Term(phrase, " ".join(stems), spellings, [word.stop for word in words])
 
 
 def _outside(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    """The rows whose `start` is in none of the spans of their note, sorted."""
-    before = spans.select("note", "start", until="end").sort("note", "start")
-    return (
-        rows.sort("note", "start")
-        .join_asof(before, on="start", by="note", check_sortedness=False)
-        .filter(pl.col("until").is_null() | (pl.col("start") >= pl.col("until")))
-        .drop("until")
-    )
+    """Returns the rows whose `start` is in none of their note's spans, sorted."""
+    rows = rows.sort("note", "start")
+    if spans.is_empty():
+        return rows
+    spans = spans.select("note", "start", span_end="end").sort("note", "start")
+    with_last_span = rows.join_asof(spans, on="start", by="note", check_sortedness=False)
+    is_outside = pl.col("span_end").is_null() | (pl.col("start") >= pl.col("span_end"))
+    return with_last_span.filter(is_outside).drop("span_end")

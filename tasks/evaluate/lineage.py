@@ -1,8 +1,7 @@
-"""Gives each topic the id of its match in the current run, or one that was never used."""
+"""Gives each topic the id of its match in the parent run, or one that was never used."""
 
 from dataclasses import dataclass
-from itertools import count
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,63 +10,84 @@ from clintopics.models.analysis import coherence
 from clintopics.models.analysis.matching import matches, similarities
 from clintopics.models.interface import Model
 from clintopics.models.notes import Reals
-from clintopics.schemas.settings import Settings
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.evaluate.terms import Topic
-from clintopics.tasks.execution.runtime import load_model
+from clintopics.tasks.execution.runtime import load_model, model_runtime
 from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus
-from clintopics.tasks.workspace.layout import Workspace
 from clintopics.tasks.workspace.run_folder import RunFolder
+
+
+class LineageRow(NamedTuple):
+    """One row of `topic_lineage`."""
+
+    topic_id: int
+    status: Literal["kept", "new", "retired"]
+    label: str
+    similarity: float | None = None  # to its match, or else to the nearest topic of the other run
+    shared_words: int | None = None  # of the top ten, with its match
+    previous_run_id: str | None = None
 
 
 @dataclass(frozen=True)
 class Lineage:
+    """The ids of a model's topics, and where they came from."""
+
     ids: list[int]  # in the model's order
     next_id: int
-    rows: list[dict[str, Any]]  # of `topic_lineage`
+    rows: list[LineageRow]
 
 
-def trace_lineage(
-    run: RunFolder, settings: Settings, name: str, model: Model, topics: list[Topic]
-) -> Lineage:
-    workspace = Workspace(settings.workspace)
-    parent, unused = workspace.parent_of(run), count(workspace.state().next_topic_ids.get(name, 0))
+def trace_lineage(context: RunContext, name: str, model: Model, topics: list[Topic]) -> Lineage:
+    """Matches the model's topics with those of the parent run's model of that name."""
+    parent = context.parent
+    next_id = context.workspace.state().next_topic_ids.get(name, 0)
     earlier = parent.manifest().models.get(name) if parent else None
     if parent is None or earlier is None or not earlier.topic_ids:
-        ids = [next(unused) for _ in topics]
-        rows = [_row(i, "new", t.label, None, None, None) for i, t in zip(ids, topics, strict=True)]
-        return Lineage(ids, next(unused), rows)
+        rows = [LineageRow(next_id + k, "new", topic.label) for k, topic in enumerate(topics)]
+        return Lineage([row.topic_id for row in rows], next_id + len(rows), rows)
 
-    unused = count(max(next(unused), earlier.next_topic_id))
-    similarity = _similarity(run, model, parent, load_model(parent, name, settings))
-    kept = matches(similarity, settings.nightly.same_topic)
-    ids = [earlier.topic_ids[kept[k]] if k in kept else next(unused) for k in range(len(topics))]
-    terms = parent.read("topic_terms", name).filter(pl.col("rank") <= coherence.TOP, kind="word")
+    next_id = max(next_id, earlier.next_topic_id)
+    earlier_model = load_model(parent, name, model_runtime(context.settings))
+    similarity = _similarity(context.run, model, parent, earlier_model)  # [topics, earlier topics]
+    matched = matches(similarity, context.settings.nightly.same_topic)
+    earlier_terms = parent.read("topic_terms", name)
+
     rows = []
     for k, topic in enumerate(topics):
-        words = [term.words[0] for term in topic.words[: coherence.TOP]]
-        shared = int(terms.filter(topic_id=ids[k])["words"].list.first().is_in(words).sum())
-        found = (similarity[k, kept[k]], shared) if k in kept else (similarity[k].max(), None)
-        rows.append(
-            _row(ids[k], "kept" if k in kept else "new", topic.label, *found, parent.run_id)
-        )
-    labels = dict(parent.read("topics", name, ["topic_id", "label"]).iter_rows())
-    rows += [
-        _row(old, "retired", labels[old], similarity[:, k].max(initial=0), None, parent.run_id)
-        for k, old in enumerate(earlier.topic_ids)
-        if old not in ids
-    ]
-    return Lineage(ids, next(unused), rows)
+        if k in matched:
+            topic_id = earlier.topic_ids[matched[k]]
+            shared = _shared_words(topic, earlier_terms.filter(topic_id=topic_id))
+            rows.append(
+                LineageRow(topic_id, "kept", topic.label, similarity[k, matched[k]], shared)
+            )
+        else:
+            rows.append(LineageRow(next_id, "new", topic.label, similarity[k].max()))
+            next_id += 1
+    ids = [row.topic_id for row in rows]
+
+    earlier_labels = dict(parent.read("topics", name, ["topic_id", "label"]).iter_rows())
+    for k, topic_id in enumerate(earlier.topic_ids):
+        if topic_id not in ids:
+            nearest = similarity[:, k].max(initial=0)
+            rows.append(LineageRow(topic_id, "retired", earlier_labels[topic_id], nearest))
+    return Lineage(ids, next_id, [row._replace(previous_run_id=parent.run_id) for row in rows])
+
+
+def _shared_words(topic: Topic, earlier_terms: pl.DataFrame) -> int:
+    """Counts the top words that a topic shares with an earlier one's rows of `topic_terms`."""
+    words = [term.words[0] for term in topic.words[: coherence.TOP]]
+    earlier = earlier_terms.filter(pl.col("rank") <= coherence.TOP, kind="word")
+    return int(earlier["words"].list.first().is_in(words).sum())
 
 
 def _similarity(run: RunFolder, model: Model, parent: RunFolder, earlier: Model) -> Reals:
+    """Compares the topics' word weights, leaving out <unk>."""
     ids, _ = Corpus(parent).word_ids(Corpus(run).vocabulary["word"].implode())
-    now, before = model.word_weights(), earlier.word_weights()
-    now[:, UNKNOWN_ID] = before[:, UNKNOWN_ID] = 0
-    found = similarities(now, before, np.where(ids == UNKNOWN_ID, -1, ids))
-    found[np.ix_(~now.any(axis=1), ~before.any(axis=1))] = 1  # an empty topic is no news
-    return found
-
-
-def _row(*values: Any) -> dict[str, Any]:
-    names = "topic_id", "status", "label", "similarity", "shared_words", "previous_run_id"
-    return dict(zip(names, values, strict=True))
+    earlier_ids = np.where(ids == UNKNOWN_ID, -1, ids)
+    now = model.word_weights()
+    before = earlier.word_weights()
+    now[:, UNKNOWN_ID] = 0
+    before[:, UNKNOWN_ID] = 0
+    similarity = similarities(now, before, earlier_ids)
+    similarity[np.ix_(~now.any(axis=1), ~before.any(axis=1))] = 1  # an empty topic is no news
+    return similarity

@@ -1,88 +1,123 @@
-"""One evaluator for every model. It reads the model from disk, so it scores what users get."""
+"""The stage `evaluate`: scores one model, and writes its topics, terms and metrics.
+
+It is the same for every model. It reads the model from disk, so it scores what users get.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from clintopics.schemas.errors import DivergedError
 from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
-from clintopics.schemas.settings import ModelName, Settings
-from clintopics.tasks.evaluate.coherence import measure_coherence
+from clintopics.schemas.settings import ModelName
+from clintopics.tasks.context import RunContext
+from clintopics.tasks.evaluate.coherence import Coherence, measure_coherence
 from clintopics.tasks.evaluate.lineage import trace_lineage
-from clintopics.tasks.evaluate.notes import score_notes
+from clintopics.tasks.evaluate.notes import HeldOut, write_note_scores
 from clintopics.tasks.evaluate.terms import Topic, metadata_terms, topic_terms
 from clintopics.tasks.execution.progress import log
-from clintopics.tasks.execution.runtime import load_model
-from clintopics.tasks.execution.workers import together
+from clintopics.tasks.execution.runtime import load_model, model_runtime
+from clintopics.tasks.execution.workers import run_distributed
 from clintopics.tasks.workspace.arrays import Corpus
-from clintopics.tasks.workspace.run_folder import RunFolder
 
 
-def evaluate(run: RunFolder, settings: Settings, name: ModelName) -> None:
-    (facts,) = together(
-        f"evaluate {name}", _job, run, settings, [(name, run.draft_manifest().models[name])]
-    )
-    run.update_manifest(ManifestUpdate(models={name: facts}))
-    log.info("evaluate %s: validation perplexity %.1f", name, facts.metrics["valid_perplexity"])
+class _Job(NamedTuple):
+    name: ModelName
+    summary: ModelSummary  # as training left it
 
 
-def _job(run: RunFolder, settings: Settings, job: tuple[ModelName, ModelSummary]) -> ModelSummary:
-    name, facts = job
+def evaluate(context: RunContext, name: ModelName) -> None:
+    """Evaluates the model, on a worker if there is a cluster."""
+    job = _Job(name, context.run.draft_manifest().models[name])
+    (summary,) = run_distributed(f"evaluate {name}", _evaluate_or_explain, context, [job])
+    context.run.update_manifest(ManifestUpdate(models={name: summary}))
+    log.info("evaluate %s: validation perplexity %.1f", name, summary.metrics["valid_perplexity"])
+
+
+def _evaluate_or_explain(context: RunContext, job: _Job) -> ModelSummary:
     try:
-        return _evaluate(run, settings, name, facts)
+        return _evaluate(context, job.name, job.summary)
     except FloatingPointError as error:
         raise DivergedError(
-            f"The model {name} failed: {error}. Nothing was published. Try its default settings."
+            f"The model {job.name} failed: {error}. Nothing was published. "
+            "Try its default settings."
         ) from None
 
 
-def _evaluate(
-    run: RunFolder, settings: Settings, name: ModelName, facts: ModelSummary
-) -> ModelSummary:
+def _evaluate(context: RunContext, name: ModelName, summary: ModelSummary) -> ModelSummary:
+    """Writes the model's tables, and returns its summary with metrics and topic ids added."""
+    run = context.run
+    settings = context.settings
     corpus = Corpus(run)
-    model = load_model(run, name, settings)
-    topics = topic_terms(corpus, run.scan("phrases").collect(), model, settings.evaluate.terms)
-    lineage = trace_lineage(run, settings, name, model, topics)
-    held_out, prevalence = score_notes(run, corpus, name, model, lineage.ids)
-    coherence = measure_coherence(run, corpus, topics, settings)
+    model = load_model(run, name, model_runtime(settings))
 
-    metrics: dict[str, float] = {}
-    keys: dict[str, str] = {}
-    for split in ("test", "valid"):
-        metric = f"{split}_perplexity"
-        metrics[metric] = held_out[split].perplexity()
-        keys[metric] = held_out[split].comparison_key(model.protocol, corpus.vocabulary["word"])
-    metrics["oov_rate"] = held_out["test"].oov_words / held_out["test"].all_words
-    for metric, scores in coherence.by_topic.items():
-        if live := [score for score in scores if score is not None]:
-            metrics[metric] = fmean(live)
-    if topics:
-        metrics["topic_diversity"] = coherence.diversity
-        metrics["dead_topics"] = coherence.by_topic["npmi"].count(None)
-    metrics |= facts.metrics
+    topics = topic_terms(corpus, run.scan("phrases").collect(), model, settings.evaluate.terms)
+    lineage = trace_lineage(context, name, model, topics)
+    held_out, prevalence = write_note_scores(run, corpus, name, model, lineage.ids)
+    coherence = measure_coherence(run, corpus, topics, settings)
+    metrics = _metrics(held_out, coherence) | summary.metrics
     for metric, value in metrics.items():
         if not math.isfinite(value):
             raise FloatingPointError(f"its {metric} is not finite")
+    words = corpus.vocabulary["word"]
+    comparison_keys = {
+        "test_perplexity": held_out["test"].comparison_key(model.protocol, words),
+        "valid_perplexity": held_out["valid"].comparison_key(model.protocol, words),
+    }
 
-    npmi = coherence.by_topic["npmi"]
-    tables = {
-        "topics": (
-            {"topic_id": i, "label": topic.label, "name": None, "prevalence": share, "npmi": score}
-            for i, topic, share, score in zip(lineage.ids, topics, prevalence, npmi, strict=True)
-        ),
-        "topic_lineage": lineage.rows,
+    tables: dict[str, Iterable[dict[str, Any]]] = {
+        "topics": _topic_rows(lineage.ids, topics, prevalence, coherence),
+        "topic_lineage": [row._asdict() for row in lineage.rows],
         "topic_terms": _term_rows(lineage.ids, topics),
         "metadata_terms": metadata_terms(corpus, model, settings.evaluate.terms),
-        "metrics": (
-            {"metric": metric, "value": value, "comparison_key": keys.get(metric)}
+        "metrics": [
+            {"metric": metric, "value": value, "comparison_key": comparison_keys.get(metric)}
             for metric, value in metrics.items()
-        ),
+        ],
     }
     for table, rows in tables.items():
         run.write(table, name, [{"model": name, **row} for row in rows])
-    ids = {"topic_ids": lineage.ids, "next_topic_id": lineage.next_id}
-    return facts.model_copy(update={"metrics": metrics, "comparison_keys": keys, **ids})
+    return summary.model_copy(
+        update={
+            "metrics": metrics,
+            "comparison_keys": comparison_keys,
+            "topic_ids": lineage.ids,
+            "next_topic_id": lineage.next_id,
+        }
+    )
+
+
+def _metrics(held_out: dict[str, HeldOut], coherence: Coherence) -> dict[str, float]:
+    test = held_out["test"]
+    metrics = {
+        "test_perplexity": test.perplexity(),
+        "valid_perplexity": held_out["valid"].perplexity(),
+        "oov_rate": test.oov_words / test.all_words,
+    }
+    for metric, scores in coherence.by_topic.items():
+        measured = [score for score in scores if score is not None]
+        if measured:
+            metrics[metric] = fmean(measured)
+    npmi_by_topic = coherence.by_topic["npmi"]
+    if npmi_by_topic:  # a plain language model has no topics
+        metrics["topic_diversity"] = coherence.diversity
+        metrics["dead_topics"] = npmi_by_topic.count(None)
+    return metrics
+
+
+def _topic_rows(
+    ids: list[int], topics: list[Topic], prevalence: Iterable[float], coherence: Coherence
+) -> Iterator[dict[str, Any]]:
+    columns = zip(ids, topics, prevalence, coherence.by_topic["npmi"], strict=True)
+    for topic_id, topic, share, npmi in columns:
+        yield {
+            "topic_id": topic_id,
+            "label": topic.label,
+            "name": None,  # publishing fills in the names that users gave
+            "prevalence": share,
+            "npmi": npmi,
+        }
 
 
 def _term_rows(ids: list[int], topics: list[Topic]) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,7 @@
-"""Progress with the time left: a bar on a terminal, and now and then a line in a log."""
+"""Shows progress with the time left: a bar on a terminal, and now and then a line in a log."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
@@ -9,60 +10,59 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from clintopics.schemas.manifest import ManifestUpdate
-from clintopics.tasks.workspace.run_folder import RunFolder
-
 log = logging.getLogger("clintopics")
 
 T = TypeVar("T")
-Report = Callable[[float, str], None]  # the share done, and a remark
+ShowProgress = Callable[[float, str], None]  # takes the share done, and a remark
 
 _SECONDS_BETWEEN_LINES = 20
 
 
 @contextmanager
-def progress(name: str) -> Iterator[Report]:
+def progress(name: str) -> Iterator[ShowProgress]:
+    """Yields a function to call whenever the work called `name` has advanced."""
     console = Console(stderr=True)
-    columns = TextColumn(name), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
-    hidden = not console.is_terminal or not log.isEnabledFor(logging.INFO)
-    bar = Progress(*columns, console=console, transient=True, disable=hidden)
+    has_bar = console.is_terminal and log.isEnabledFor(logging.INFO)
+    # rich measures speed from the first update on, so time spent compiling does not count.
+    bar = Progress(
+        TextColumn(name),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.description}"),
+        console=console,
+        transient=True,
+        disable=not has_bar,
+        speed_estimate_period=math.inf,
+        get_time=monotonic,
+    )
     task = bar.add_task("", total=1.0)
-    logged = monotonic()
-    first: list[float] = []  # the time and share of the first step, which may have been compiling
+    last_line = monotonic()
 
-    def report(share: float, remark: str) -> None:
-        nonlocal logged
-        now = monotonic()
-        if share and not first:
-            first.extend([now, share])
-        left = ""
-        if first and share > first[1]:
-            left = f"about {duration((now - first[0]) * (1 - share) / (share - first[1]))} left"
-        status = ", ".join(filter(None, [remark, left]))
-        bar.update(task, completed=share, description=status)
-        if hidden and now - logged >= _SECONDS_BETWEEN_LINES:
-            log.info("%s: %s", name, ", ".join(filter(None, [f"{share:.0%}", status])))
-            logged = now
+    def show(share: float, remark: str) -> None:
+        nonlocal last_line
+        bar.update(task, completed=share)
+        details = [remark] if remark else []
+        seconds_left = bar.tasks[0].time_remaining
+        if seconds_left:
+            details.append(f"about {_duration(seconds_left)} left")
+        bar.update(task, description=", ".join(details))
+        if not has_bar and monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            log.info("%s: %s", name, ", ".join([f"{share:.0%}", *details]))
+            last_line = monotonic()
 
     with bar:
-        yield report
+        yield show
 
 
-def warn(run: RunFolder, warnings: list[str]) -> None:
-    """Said at once, while the run can still be stopped, and kept for the manifest."""
-    run.update_manifest(ManifestUpdate(warnings=warnings))
-    for warning in warnings:
-        log.warning("Warning: %s", warning)
-
-
-def tracked(name: str, items: Sequence[T]) -> Iterator[T]:
-    with progress(name) as report:
+def with_progress(name: str, items: Sequence[T]) -> Iterator[T]:
+    """Yields the items, and shows how many are done."""
+    with progress(name) as show:
         for done, item in enumerate(items, 1):
             yield item
-            report(done / len(items), "")
+            show(done / len(items), "")
 
 
-def duration(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     if seconds < 90 * 60:

@@ -1,18 +1,33 @@
-"""Keeps patient text out of error messages, which Prefect stores and logs repeat."""
+"""Keeps patient text out of error messages, which Prefect stores and logs repeat.
+
+A library's error may quote the cell that it choked on. So only its type and place are shown, and
+the whole traceback goes to a private file in the workspace.
+"""
 
 import errno
+import re
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from clintopics.schemas.errors import ClintopicsError, PassingError, StageError
+from clintopics.schemas.errors import ClintopicsError, StageError, TransientError
+from clintopics.tasks.workspace.workspace import Workspace, new_id
 
 T = TypeVar("T")
 
+_TRACEBACKS_KEPT = 20
+_PASSWORD = re.compile(r"(?<=://)([^\s:/]*):\S+(?=@)|(password=)[^\s&]+", re.IGNORECASE)
 
-def redact_errors(stage: str, work: Callable[[], T]) -> T:
-    """A library's error may quote the cell that it choked on, so only its type and place pass."""
+
+def redact_errors(stage: str, work: Callable[[], T], workspace: Path | None) -> T:
+    """Calls `work`, and turns any error of it into a ClintopicsError that is safe to show.
+
+    Args:
+        stage: The name that the message gives the work.
+        work: What to do.
+        workspace: Where to keep the traceback of an unexpected error. With None it is not kept.
+    """
     try:
         return work()
     except ClintopicsError as error:
@@ -22,15 +37,40 @@ def redact_errors(stage: str, work: Callable[[], T]) -> T:
     except BaseException as error:  # a panic in Polars is no Exception
         if type(error).__module__.startswith(("prefect", "asyncio")):
             raise  # a cancellation
-        stale = isinstance(error, OSError) and error.errno == errno.ESTALE
-        passing = stale or isinstance(error, ConnectionError | TimeoutError)
-        safe = (PassingError if passing else StageError)(
-            f"The stage {stage} failed: {_describe(error)}"
-        )
+        kind = TransientError if _is_transient(error) else StageError
+        where = save_traceback(error, workspace)
+        safe = kind(f"The stage {stage} failed: {_describe(error)}{where}")
     raise safe  # outside the handlers, so that it is not chained to the original
 
 
+def save_traceback(error: BaseException, workspace: Path | None) -> str:
+    """Writes an error's whole traceback, without passwords, to a private file of the workspace.
+
+    Returns a sentence that names the file, or nothing if it cannot be written.
+    """
+    if workspace is None:
+        return ""
+    text = _PASSWORD.sub(r"\1\2(hidden)", "".join(traceback.format_exception(error)))
+    try:
+        folder = Workspace(workspace).private_folder("errors")
+        earlier = sorted(folder.glob("????????T??????Z-??????.txt"), reverse=True)
+        for old in earlier[_TRACEBACKS_KEPT - 1 :]:
+            old.unlink(missing_ok=True)
+        file = folder / f"{new_id()}.txt"
+        file.touch(0o600)
+        file.write_text(text, encoding="utf-8", errors="backslashreplace")
+    except (OSError, ClintopicsError):
+        return ""
+    return f" The whole traceback is in {file}; it may quote a note, so read it before sharing it."
+
+
+def _is_transient(error: BaseException) -> bool:
+    stale_network_file = isinstance(error, OSError) and error.errno == errno.ESTALE
+    return stale_network_file or isinstance(error, ConnectionError | TimeoutError)
+
+
 def _describe(error: BaseException) -> str:
+    """Says what went wrong without repeating the error's own message."""
     if isinstance(error, MemoryError):
         return "out of memory. Lower shard_characters, corpus.max_words or the number of topics."
     if type(error).__name__ == "OutOfMemoryError":  # torch's
@@ -47,6 +87,6 @@ def _describe(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[1:]
     places = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
     return (
-        f"{type(error).__name__} at {places}. Its message is withheld, as it may quote a note. "
-        "This is a fault in clintopics: please report these lines."
+        f"{type(error).__name__} at {places}. This is a fault in clintopics: please report it. "
+        "Its message is withheld here."
     )

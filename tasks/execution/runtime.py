@@ -1,29 +1,55 @@
-"""What a model runs with, from the settings."""
+"""Chooses the cores and the device that a model runs on, and loads a saved model onto them."""
+
+import loky
 
 from clintopics.models.interface import Model, NewerFormatError, Runtime, model_class
 from clintopics.schemas.errors import InputError, SettingsError
-from clintopics.schemas.settings import Settings
+from clintopics.schemas.settings import ModelName, Settings
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 
+def thread_count(settings: Settings) -> int:
+    """Returns the setting `threads`, or else the cores that this machine or container allows."""
+    return settings.threads or int(loky.cpu_count())
+
+
+def training_processes(settings: Settings, model: ModelName) -> int:
+    """Returns how many processes train that model together."""
+    return int(getattr(settings.hyperparameters(model), "processes", 1))
+
+
+def can_train_side_by_side(settings: Settings) -> bool:
+    """Returns whether several models should be trained at once.
+
+    On one machine they take turns, as each uses every core. So they do on a cluster if one is
+    trained by several processes, which need their workers free.
+    """
+    one_process_each = all(training_processes(settings, name) == 1 for name in settings.models)
+    return bool(settings.cluster) and one_process_each
+
+
 def model_runtime(settings: Settings) -> Runtime:
-    return Runtime(seed=settings.seed, threads=settings.thread_count(), device=settings.device)
+    """Returns the seed, threads and device that the settings give a model."""
+    return Runtime(seed=settings.seed, threads=thread_count(settings), device=settings.device)
 
 
-def load_model(run: RunFolder, name: str, settings: Settings) -> Model:
+def load_model(run: RunFolder, name: str, runtime: Runtime) -> Model:
+    """Loads one of a run's models."""
     try:
-        return model_class(name).load(run.models / name, model_runtime(settings))
+        return model_class(name).load(run.models / name, runtime)
     except NewerFormatError as error:
         raise InputError(str(error)) from None
 
 
 def check_device(settings: Settings) -> None:
-    if settings.device.startswith("cuda"):
-        from clintopics.models.devices import choose_device  # imports torch
+    """Raises SettingsError if the settings ask for a GPU that is not there."""
+    if not settings.device.startswith("cuda"):
+        return
+    from clintopics.models.devices import choose_device  # imports torch
 
-        try:
-            choose_device(settings.device)
-        except LookupError as error:
-            raise SettingsError(
-                f"The setting device is {settings.device}, but {error}. Use device=auto or cpu."
-            ) from None
+    try:
+        choose_device(settings.device)
+    except LookupError as error:
+        raise SettingsError(
+            f"The setting device is {settings.device}, but {error}. Use device=auto or cpu."
+        ) from None

@@ -1,6 +1,7 @@
 """Spreads a stage's work over this machine's cores, or over a Dask cluster.
 
-A job reads and writes the run's folder, and may be run twice if its worker dies.
+A job reads and writes the run's folder, and may be run twice if its worker dies. It uses Dask's
+client and not prefect-dask, so that the workers need no route to Prefect.
 """
 
 import sys
@@ -12,119 +13,137 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import loky
+
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.settings import InputSettings, Settings
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.progress import log, progress
 from clintopics.tasks.execution.redaction import redact_errors
-from clintopics.tasks.execution.runtime import check_device
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.execution.runtime import check_device, thread_count
 
 T = TypeVar("T")
 Job = TypeVar("Job")
 
-_SHARDS_A_PROCESS = 2  # a process takes about as long to start as a shard to read
+_SHARDS_PER_PROCESS = 2  # a process takes about as long to start as a shard takes to read
 _CONNECT_SECONDS = 30
-_LOOPBACK = dict.fromkeys(
-    ["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo" if sys.platform == "linux" else "lo0"
-)
-_ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+_LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+_TALK_ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK}
+_ONE_THREAD = {"POLARS_MAX_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def over_shards(
-    name: str,
-    work: Callable[[RunFolder, Settings, Job], T],
-    run: RunFolder,
-    settings: Settings,
-    jobs: Sequence[Job],
-) -> Iterator[T]:
-    """The results, in order. `work` must be importable."""
-    call = partial(_guarded_job, name, work, run, _for_workers(settings))
-    processes = min(settings.thread_count(), len(jobs) // _SHARDS_A_PROCESS)
-    with progress(name) as report, _mapper(settings, processes) as spread:
-        for done, result in enumerate(spread(call, jobs), 1):
-            yield result
-            report(done / len(jobs), "")
-
-
-def together(
-    name: str,
-    work: Callable[[RunFolder, Settings, Job], T],
-    run: RunFolder,
-    settings: Settings,
-    jobs: Sequence[Job],
+def map_shards(
+    name: str, work: Callable[[RunContext, Job], T], context: RunContext, jobs: Sequence[Job]
 ) -> list[T]:
-    """For jobs that wait for each other, so that each needs a process or worker at once."""
-    call = partial(_guarded_job, name, work, run, _for_workers(settings))
-    if settings.cluster:
-        with _client(settings.cluster) as client:
-            # One job may go anywhere, and moves if its worker dies.
-            places: list[Any] = [None] if len(jobs) == 1 else sorted(client.nthreads())
-            if len(places) < len(jobs):
-                raise SettingsError(
-                    f"{name} needs {len(jobs)} workers, and the cluster has {len(places)}. "
-                    "Start more, or lower the model's setting processes."
-                )
-            pairs = zip(jobs, places, strict=False)
-            futures = [client.submit(call, job, workers=place, pure=False) for job, place in pairs]
-            return list(client.gather(futures))
+    """Calls `work(context, job)` for each job, in parallel, and returns the results in order.
+
+    `work` must be a function that a worker can import. `name` is shown with the progress.
+    """
+    return list(iterate_shards(name, work, context, jobs))
+
+
+def iterate_shards(
+    name: str, work: Callable[[RunContext, Job], T], context: RunContext, jobs: Sequence[Job]
+) -> Iterator[T]:
+    """Does as `map_shards`, but yields the results, for those too large to hold all at once."""
+    call = _job_function(name, work, context)
+    processes = min(thread_count(context.settings), len(jobs) // _SHARDS_PER_PROCESS)
+    with progress(name) as show, _parallel_map(context.settings, processes) as parallel_map:
+        for done, result in enumerate(parallel_map(call, jobs), 1):
+            yield result
+            show(done / len(jobs), "")
+
+
+def run_distributed(
+    name: str, work: Callable[[RunContext, Job], T], context: RunContext, jobs: Sequence[Job]
+) -> list[T]:
+    """Runs jobs that wait for each other, each on a process or worker of its own.
+
+    A single job runs in this process, or on any worker of the cluster.
+    """
+    call = _job_function(name, work, context)
+    if context.settings.cluster:
+        return _run_on_cluster(name, call, context.settings.cluster, jobs)
     if len(jobs) == 1:
         return [call(jobs[0])]
-    with _processes(len(jobs), _LOOPBACK) as pool:
-        started = [pool.submit(call, job) for job in jobs]
-        for future in as_completed(started):  # the others wait for one that has failed
-            future.result()
-        return [future.result() for future in started]
+    with _process_pool(len(jobs), _TALK_ON_LOOPBACK) as pool:
+        futures = [pool.submit(call, job) for job in jobs]
+        for future in as_completed(futures):
+            future.result()  # raises at once, or the others would wait for the one that failed
+        return [future.result() for future in futures]
 
 
 def check_cluster(settings: Settings) -> None:
+    """Raises SettingsError unless the cluster's workers can see the workspace and the device."""
     if not settings.cluster:
         return
-    with _client(settings.cluster) as client:
-        seen = client.run(Path.is_dir, settings.workspace / "staging")
-        client.run(check_device, _for_workers(settings))
-    if not seen:
+    with _dask_client(settings.cluster) as client:
+        sees_workspace = client.run(Path.is_dir, settings.workspace / "staging")
+        client.run(check_device, _without_input(settings))
+    if not sees_workspace:
         raise SettingsError(f"The cluster at {settings.cluster} has no workers. Start some.")
-    if blind := [worker for worker, found in seen.items() if not found]:
-        raise SettingsError(
-            f"The worker {blind[0]} cannot see {settings.workspace}. Mount it at the same path, "
-            "and run the workers as its owner."
-        )
-    log.info("cluster: %d worker(s) at %s", len(seen), settings.cluster)
+    for worker, sees in sees_workspace.items():
+        if not sees:
+            raise SettingsError(
+                f"The worker {worker} cannot see {settings.workspace}. Mount it at the same path, "
+                "and run the workers as its owner."
+            )
+    log.info("cluster: %d worker(s) at %s", len(sees_workspace), settings.cluster)
 
 
-def _guarded_job(
-    name: str,
-    work: Callable[[RunFolder, Settings, Job], T],
-    run: RunFolder,
-    settings: Settings,
-    job: Job,
-) -> T:
-    """Dask logs a failed job's error and arguments."""
-    return redact_errors(name, partial(work, run, settings, job))
+def _job_function(
+    name: str, work: Callable[[RunContext, Job], T], context: RunContext
+) -> Callable[[Job], T]:
+    """Returns `work` as a function of the job alone, which can be sent to a worker."""
+    for_workers = context.replace(settings=_without_input(context.settings))
+    return partial(_run_job, name, work, for_workers)
 
 
-def _for_workers(settings: Settings) -> Settings:
-    """Workers never read the input, whose settings may hold a password or a query."""
+def _run_job(name: str, work: Callable[[RunContext, Job], T], context: RunContext, job: Job) -> T:
+    """Runs one job. Its errors are redacted on the worker, because Dask logs them there."""
+    return redact_errors(name, partial(work, context, job), context.settings.workspace)
+
+
+def _without_input(settings: Settings) -> Settings:
+    """Drops the input's settings, which may hold a password or a query. No worker needs them."""
     return settings.model_copy(update={"input": InputSettings()})
 
 
+def _run_on_cluster(
+    name: str, call: Callable[[Job], T], address: str, jobs: Sequence[Job]
+) -> list[T]:
+    with _dask_client(address) as client:
+        # A single job may go anywhere, and moves if its worker dies.
+        workers: list[Any] = [None] if len(jobs) == 1 else sorted(client.nthreads())
+        if len(workers) < len(jobs):
+            raise SettingsError(
+                f"{name} needs {len(jobs)} workers, and the cluster has {len(workers)}. "
+                "Start more, or lower the model's setting processes."
+            )
+        futures = [
+            client.submit(call, job, workers=worker, pure=False)
+            for job, worker in zip(jobs, workers, strict=False)
+        ]
+        return list(client.gather(futures))
+
+
 @contextmanager
-def _mapper(settings: Settings, processes: int) -> Iterator[Any]:
+def _parallel_map(settings: Settings, processes: int) -> Iterator[Any]:
+    """Yields a function like `map`: the cluster's, a process pool's, or the built-in one."""
     if settings.cluster:
-        with _client(settings.cluster) as client:
+        with _dask_client(settings.cluster) as client:
             yield client.get_executor(pure=False).map
     elif processes < 2:
         yield map
     else:
-        with _processes(processes, _ONE_THREAD) as pool:
+        with _process_pool(processes, _ONE_THREAD) as pool:
             yield pool.map
 
 
 @contextmanager
-def _processes(count: int, environment: dict[str, str]) -> Iterator[Executor]:
-    import loky  # unlike multiprocessing, it does not run the user's script again
-
-    # It replaces a process whose caches of words have grown large, which is as it should be.
+def _process_pool(count: int, environment: dict[str, str]) -> Iterator[Executor]:
+    """Yields a loky pool, which unlike multiprocessing does not run the user's script again."""
+    # loky replaces a process whose caches of words have grown large, which is as it should be.
     warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
     pool = loky.ProcessPoolExecutor(count, env=environment)
     try:
@@ -136,7 +155,7 @@ def _processes(count: int, environment: dict[str, str]) -> Iterator[Executor]:
 
 
 @contextmanager
-def _client(address: str) -> Iterator[Any]:
+def _dask_client(address: str) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:

@@ -1,4 +1,7 @@
-"""How the new and changed notes look to the current run."""
+"""Measures how the new and changed notes look to the parent run's models.
+
+They are compared with the parent's validation notes, which its models have not learnt either.
+"""
 
 import numpy as np
 import polars as pl
@@ -6,75 +9,97 @@ import polars as pl
 from clintopics.models.interface import Model
 from clintopics.models.notes import Notes, Reals
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.execution.runtime import load_model
-from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus, digests, rows_of
+from clintopics.tasks.execution.runtime import load_model, model_runtime
+from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus, corpus_rows, note_digests
 from clintopics.tasks.workspace.run_folder import RunFolder
 
-_MOST_NOTES = 1000
-_FEWEST_NOTES = 10
+_MOST_NOTES = 1000  # in a sample
+_FEWEST_NOTES = 10  # to say anything of them
 _LEAST_KNOWN = 0.8  # of a note's words; with fewer, the rest lack their context
-_RARELY = 0.95  # of the usual notes are less surprising
+_OUTLIER_QUANTILE = 0.95
 
 
-def measure_drift(run: RunFolder, current: RunFolder, settings: Settings) -> dict[str, float]:
-    """The usual is the current run's validation notes, which it has not learnt either."""
-    now, before = digests(run), digests(current)
-    fresh = now.join(before, on="content", how="anti")
-    old, new = Corpus(current), Corpus(run)
+def measure_drift(run: RunFolder, parent: RunFolder, settings: Settings) -> dict[str, float]:
+    """Returns the measures of drift by name. docs/nightly.md defines them."""
+    notes_now = note_digests(run)
+    notes_before = note_digests(parent)
+    new_notes = notes_now.join(notes_before, on="content", how="anti")
     drift: dict[str, float] = {
-        "new_notes": len(fresh),
-        "deleted_notes": len(before.join(now, on="note_id", how="anti")),
-        "new_words": len(new.vocabulary.join(old.vocabulary, on="word", how="anti")),
-        "lost_words": len(old.vocabulary.join(new.vocabulary, on="word", how="anti")),
+        "new_notes": len(new_notes),
+        "deleted_notes": len(notes_before.join(notes_now, on="note_id", how="anti")),
     }
-    levels = {field.name: set(field.levels) for field in old.encoding.fields}
-    for field in new.encoding.fields:
-        if field.labelled and field.name in levels:
-            drift[f"new_levels.{field.name}"] = len(set(field.levels) - levels[field.name])
-    fresh = fresh.filter(pl.col("split") != "duplicate")
-    if len(fresh) < _FEWEST_NOTES:
-        return drift
+    before = Corpus(parent)
+    drift |= _vocabulary_drift(Corpus(run), before)
 
-    pair = (
-        old.arrays(_sample(run, fresh)),
-        old.arrays(_sample(current, before.filter(split="valid"))),
-    )
-    for name, notes in zip(("unknown_words", "usual_unknown_words"), pair, strict=True):
-        drift[name] = float((notes.words == UNKNOWN_ID).sum() / max(len(notes.words), 1))
-    for field, columns in old.encoding.spans():
+    new_notes = new_notes.filter(pl.col("split") != "duplicate")
+    if len(new_notes) < _FEWEST_NOTES:
+        return drift
+    new = before.arrays(_sample(run, new_notes))
+    usual = before.arrays(_sample(parent, notes_before.filter(split="valid")))
+    drift["unknown_words"] = _unknown_share(new)
+    drift["usual_unknown_words"] = _unknown_share(usual)
+    for field, columns in before.encoding.spans():
         if field.labelled:
-            uses = [notes.metadata[:, columns].sum(axis=0) for notes in pair]
-            drift[f"level_shift.{field.name}"] = _distance(*uses)
-    for name, facts in current.manifest().models.items():
-        model = load_model(current, name, settings)
-        surprises, usual = (_surprises(model, notes) for notes in pair)
-        if len(surprises) and len(usual):
-            drift[f"surprise.{name}"] = float(np.exp(np.median(surprises) - np.median(usual)))
-            limit = np.quantile(usual, _RARELY) + np.log(settings.gate.surprise)
-            drift[f"outliers.{name}"] = float((surprises > limit).mean())
-        if facts.topics:
-            prevalence = (model.topic_proportions(notes).sum(axis=0) for notes in pair)
-            drift[f"prevalence_shift.{name}"] = _distance(*prevalence)
+            shift = _total_variation(new.metadata[:, columns], usual.metadata[:, columns])
+            drift[f"level_shift.{field.name}"] = shift
+
+    for name, summary in parent.manifest().models.items():
+        model = load_model(parent, name, model_runtime(settings))
+        new_losses = _log_perplexities(model, new)
+        usual_losses = _log_perplexities(model, usual)
+        if len(new_losses) and len(usual_losses):
+            ratio = np.exp(np.median(new_losses) - np.median(usual_losses))
+            limit = np.quantile(usual_losses, _OUTLIER_QUANTILE) + np.log(settings.gate.surprise)
+            drift[f"surprise.{name}"] = float(ratio)
+            drift[f"outliers.{name}"] = float((new_losses > limit).mean())
+        if summary.topics:
+            shift = _total_variation(model.topic_proportions(new), model.topic_proportions(usual))
+            drift[f"prevalence_shift.{name}"] = shift
+    return drift
+
+
+def _vocabulary_drift(now: Corpus, before: Corpus) -> dict[str, float]:
+    """Counts the words that came and went, and each field's new levels."""
+    drift: dict[str, float] = {
+        "new_words": len(now.vocabulary.join(before.vocabulary, on="word", how="anti")),
+        "lost_words": len(before.vocabulary.join(now.vocabulary, on="word", how="anti")),
+    }
+    earlier_fields = {field.name: field for field in before.encoding.fields}
+    for field in now.encoding.fields:
+        if field.labelled and field.name in earlier_fields:
+            known = {level.casefold() for level in earlier_fields[field.name].levels}
+            new_levels = [level for level in field.levels if level.casefold() not in known]
+            drift[f"new_levels.{field.name}"] = len(new_levels)
     return drift
 
 
 def _sample(run: RunFolder, notes: pl.DataFrame) -> pl.DataFrame:
-    """The lowest digests are a fair sample that does not depend on the order."""
-    wanted = pl.col("note_id").is_in(
-        notes.sort("content", "note_id")["note_id"].head(_MOST_NOTES).implode()
-    )
-    return pl.concat(rows_of(run, part).filter(wanted) for part in run.parts())
+    """Returns the corpus rows of the notes with the lowest digests: a fair sample, in any order."""
+    ids = notes.sort("content", "note_id")["note_id"].head(_MOST_NOTES)
+    wanted = pl.col("note_id").is_in(ids.implode())
+    return pl.concat(corpus_rows(run, part).filter(wanted) for part in run.parts())
 
 
-def _surprises(model: Model, notes: Notes) -> Reals:
-    """Of each note's known words, so that a new theme's own words do not count against it."""
+def _unknown_share(notes: Notes) -> float:
+    return float((notes.words == UNKNOWN_ID).sum() / max(len(notes.words), 1))
+
+
+def _log_perplexities(model: Model, notes: Notes) -> Reals:
+    """Returns the mean negative log-likelihood of each note that is mostly of known words.
+
+    Only known words count, so that a new theme's own words are not held against it.
+    """
     scored = model.log_probabilities(notes)
     known = (scored.words != UNKNOWN_ID) & (scored.words < notes.vocabulary_size)
-    sizes, sums = scored.per_note(known * 1.0), scored.per_note(known * scored.log_probabilities)
-    mostly_known = sizes >= _LEAST_KNOWN * np.diff(scored.note_starts).clip(1)
-    return np.asarray(-sums[mostly_known] / sizes[mostly_known])
+    known_words = scored.per_note(known * 1.0)
+    log_likelihoods = scored.per_note(known * scored.log_probabilities)
+    mostly_known = known_words >= _LEAST_KNOWN * np.diff(scored.note_starts).clip(1)
+    return np.asarray(-log_likelihoods[mostly_known] / known_words[mostly_known])
 
 
-def _distance(first: Reals, second: Reals) -> float:
-    """The total variation between two sets of counts."""
-    return float(np.abs(first / first.sum() - second / second.sum()).sum() / 2)
+def _total_variation(first: Reals, second: Reals) -> float:
+    """Returns the distance, from 0 to 1, between the column shares of two [notes, kinds]."""
+    first_totals = first.sum(axis=0)
+    second_totals = second.sum(axis=0)
+    difference = first_totals / first_totals.sum() - second_totals / second_totals.sum()
+    return float(np.abs(difference).sum() / 2)

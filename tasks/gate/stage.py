@@ -1,133 +1,177 @@
-"""Reports the objections to a run, what else the checks found, and the drift."""
+"""The stage `gate`: compares the run with its parent, and decides whether it may replace it.
+
+Each check yields findings. An objection holds the run back, and a remark is only recorded.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from clintopics.schemas.manifest import Manifest, ManifestUpdate
-from clintopics.schemas.settings import GateSettings, Settings
+from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
+from clintopics.schemas.settings import GateSettings
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.progress import log
 from clintopics.tasks.gate.drift import measure_drift
 from clintopics.tasks.gate.perplexity import compare_perplexities
-from clintopics.tasks.workspace.layout import Workspace
 from clintopics.tasks.workspace.run_folder import RunFolder
 
-_SKIPPED = "Perplexity and the new notes were not checked, as cleaning or the lexicon changed."
-_SCORES = {"diversity": "topic diversity", "npmi": "NPMI, weighted by prevalence,"}
-
-Finding = tuple[bool, str]  # whether it is an objection, and what it says
+_SCORE_NAMES = {"diversity": "topic diversity", "npmi": "NPMI, weighted by prevalence,"}
 
 
-def judge(run: RunFolder, settings: Settings) -> None:
-    workspace = Workspace(settings.workspace)
-    current, facts, limits = workspace.parent_of(run), run.draft_manifest(), settings.gate
-    if current is None:
+class Finding(NamedTuple):
+    """What a check found."""
+
+    text: str
+    is_objection: bool
+
+
+def run_gate(context: RunContext) -> None:
+    """Records the objections, remarks and drift in the manifest. A first run has none."""
+    parent = context.parent
+    if parent is None:
         return
-    before, drift = current.manifest(), measure_drift(run, current, settings)
-    findings = [*_notes(facts, before, limits), *_topics(run, current, settings)]
-    findings += _retired_names(run, workspace)
-    if facts.recipes == before.recipes:
-        findings += [*_perplexities(run, current, limits), *_new_notes(drift, limits)]
+    limits = context.settings.gate
+    drift = measure_drift(context.run, parent, context.settings)
+    same_preprocessing = context.run.draft_manifest().recipes == parent.manifest().recipes
+
+    findings = list(_check_size(context, parent, compare_words=same_preprocessing))
+    findings += _check_topics(context, parent)
+    findings += _check_named_topics(context)
+    if same_preprocessing:
+        findings += _check_perplexity(context, parent)
+        findings += _check_new_notes(drift, limits)
     else:
-        findings.append((False, _SKIPPED))
+        skipped = (
+            "Perplexity and the new notes were not checked, as cleaning or the lexicon changed."
+        )
+        findings.append(_remark(skipped))
     if not limits.enabled:
-        findings = [(False, text) for _, text in findings]
-    if rolled_back := bool(workspace.state().rolled_back_to):
-        release = "`clintopics promote --release` ends that"
-        findings.append((True, f"The workspace was rolled back to {current.run_id}; {release}."))
-    objections = [text for objects, text in findings if objects]
-    remarks = [text for objects, text in findings if not objects]
-    if objections and facts.purge:
+        findings = [_remark(finding.text) for finding in findings]
+
+    rolled_back = bool(context.workspace.state().rolled_back_to)
+    if rolled_back:
+        remedy = "`clintopics promote --release` ends that"
+        findings.append(_objection(f"The workspace was rolled back to {parent.run_id}; {remedy}."))
+
+    objections = [finding.text for finding in findings if finding.is_objection]
+    remarks = [finding.text for finding in findings if not finding.is_objection]
+    if objections and context.purge:
         log.warning("Warning: nothing is purged until this run or a later one is promoted.")
-    run.update_manifest(
+    context.run.update_manifest(
         ManifestUpdate(objections=objections, rolled_back=rolled_back, remarks=remarks, drift=drift)
     )
 
 
-def _notes(facts: ManifestUpdate, before: Manifest, limits: GateSettings) -> Iterator[Finding]:
-    for count, name in (("notes", "notes"), ("train_words", "training words")):
-        now, then = facts.counts[count], before.counts[count]
-        if now < (1 - limits.lost_notes) * then and (
-            count == "notes" or facts.recipes == before.recipes
-        ):
-            yield True, f"The {name} fell from {then:,} to {now:,} (gate.lost_notes)."
+def _objection(text: str) -> Finding:
+    return Finding(text, is_objection=True)
+
+
+def _remark(text: str) -> Finding:
+    return Finding(text, is_objection=False)
+
+
+def _check_size(
+    context: RunContext, parent: RunFolder, *, compare_words: bool
+) -> Iterator[Finding]:
+    """Objects if the notes, or else the training words, have become much fewer."""
+    names = {"notes": "notes"}
+    if compare_words:
+        names["train_words"] = "training words"
+    for count, name in names.items():
+        now = context.run.draft_manifest().counts[count]
+        before = parent.manifest().counts[count]
+        if now < (1 - context.settings.gate.lost_notes) * before:
+            yield _objection(f"The {name} fell from {before:,} to {now:,} (gate.lost_notes).")
             return
 
 
-def _topics(run: RunFolder, current: RunFolder, settings: Settings) -> Iterator[Finding]:
-    facts, before = run.draft_manifest(), current.manifest()
+def _check_topics(context: RunContext, parent: RunFolder) -> Iterator[Finding]:
+    """Objects if a model's topics have become less diverse or less coherent."""
+    settings = context.settings
+    models = context.run.draft_manifest().models
+    earlier = parent.manifest()
     limits = {"diversity": settings.gate.diversity}
-    if before.settings["evaluate"]["reference"] == settings.evaluate.reference:
+    if earlier.settings["evaluate"]["reference"] == settings.evaluate.reference:
         limits["npmi"] = settings.gate.npmi
-    for name in sorted(facts.models.keys() & before.models.keys()):
-        now, then = _quality(run, facts, name), _quality(current, before, name)
+
+    for name in sorted(models.keys() & earlier.models.keys()):
+        now = _topic_scores(context.run, name, models[name])
+        before = _topic_scores(parent, name, earlier.models[name])
         for score, limit in limits.items():
-            if score in now and score in then and now[score] < then[score] - limit:
-                change = f"fell from {then[score]:.3f} to {now[score]:.3f}"
-                yield True, f"{name}'s {_SCORES[score]} {change} (gate.{score})."
-        if "diversity" in now and "npmi" in then and "npmi" not in now:
-            yield True, f"All of {name}'s topics are dead."
+            if score in now and score in before and now[score] < before[score] - limit:
+                change = f"fell from {before[score]:.3f} to {now[score]:.3f}"
+                yield _objection(f"{name}'s {_SCORE_NAMES[score]} {change} (gate.{score}).")
+        if models[name].topics and "npmi" in before and "npmi" not in now:
+            yield _objection(f"All of {name}'s topics are dead.")
 
 
-def _quality(run: RunFolder, facts: ManifestUpdate, name: str) -> dict[str, float]:
-    """In a plain mean of a few topics' NPMI, one that hardly a note uses could decide."""
-    found, live = {}, run.read("topics", name).drop_nulls("npmi")
-    if facts.models[name].topics:
-        found["diversity"] = facts.models[name].metrics["topic_diversity"]
+def _topic_scores(run: RunFolder, name: str, summary: ModelSummary) -> dict[str, float]:
+    """Returns a model's diversity and NPMI, as far as it has them.
+
+    NPMI is weighted by prevalence, or a topic that hardly a note uses could decide the night.
+    """
+    scores = {}
+    if summary.topics:
+        scores["diversity"] = summary.metrics["topic_diversity"]
+    live = run.read("topics", name).drop_nulls("npmi")
     if len(live):
-        found["npmi"] = float(np.average(live["npmi"], weights=live["prevalence"] + 1e-12))
-    return found
+        scores["npmi"] = float(np.average(live["npmi"], weights=live["prevalence"] + 1e-12))
+    return scores
 
 
-def _retired_names(run: RunFolder, workspace: Workspace) -> Iterator[Finding]:
-    names, retired = (
-        workspace.state().topic_names,
-        run.scan("topic_lineage").filter(status="retired"),
-    )
+def _check_named_topics(context: RunContext) -> Iterator[Finding]:
+    """Remarks on each topic that a user has named, and that has retired."""
+    names = context.workspace.state().topic_names
+    retired = context.run.scan("topic_lineage").filter(status="retired")
     for model, topic_id in retired.select("model", "topic_id").collect().iter_rows():
         if topic_id in names.get(model, {}):
-            yield False, f"{model}'s topic {topic_id}, which has a name of yours, has retired."
+            yield _remark(f"{model}'s topic {topic_id}, which has a name of yours, has retired.")
 
 
-def _perplexities(run: RunFolder, current: RunFolder, limits: GateSettings) -> Iterator[Finding]:
-    now, then = run.draft_manifest().models, current.manifest().models
-    for name in sorted(now.keys() & then.keys()):
-        keys = (facts[name].comparison_keys["valid_perplexity"] for facts in (now, then))
-        if len({key.partition("/")[0] for key in keys}) > 1:
-            yield False, f"{name}'s perplexity was not checked, as it is measured in another way."
-        elif found := compare_perplexities(run, current, name):
-            worse = found.new > (1 + limits.perplexity) * found.current
-            yield (
-                worse,
-                (
-                    f"{name}'s perplexity on {found.notes:,} unchanged validation notes is "
-                    f"{found.new:.1f}, against the current run's {found.current:.1f}"
-                    f"{' (gate.perplexity)' if worse else ''}."
-                ),
-            )
+def _check_perplexity(context: RunContext, parent: RunFolder) -> Iterator[Finding]:
+    """Objects if a model predicts the unchanged validation notes worse than its parent."""
+    now = context.run.draft_manifest().models
+    before = parent.manifest().models
+    for name in sorted(now.keys() & before.keys()):
+        if _protocol(now[name]) != _protocol(before[name]):
+            yield _remark(f"{name}'s perplexity was not checked, as it is measured in another way.")
+            continue
+        found = compare_perplexities(context.run, parent, name)
+        if found is None:
+            yield _remark(f"{name}'s perplexity was not checked, as all validation notes changed.")
+            continue
+        text = (
+            f"{name}'s perplexity on {found.notes:,} unchanged validation notes is "
+            f"{found.new:.1f}, against the current run's {found.parent:.1f}"
+        )
+        if found.new > (1 + context.settings.gate.perplexity) * found.parent:
+            yield _objection(f"{text} (gate.perplexity).")
         else:
-            yield False, f"{name}'s perplexity was not checked, as all validation notes changed."
+            yield _remark(f"{text}.")
 
 
-def _new_notes(drift: dict[str, float], limits: GateSettings) -> Iterator[Finding]:
-    for measure, value in drift.items():
-        if measure.startswith("surprise.") and value > limits.surprise:
-            yield (
-                True,
-                (
-                    f"To the current {measure.partition('.')[2]}, the new notes are "
-                    f"{value:.1f} times as perplexing as usual (gate.surprise). Check the export."
-                ),
+def _protocol(summary: ModelSummary) -> str:
+    return summary.comparison_keys["valid_perplexity"].partition("/")[0]
+
+
+def _check_new_notes(drift: dict[str, float], limits: GateSettings) -> Iterator[Finding]:
+    """Objects if the new notes make no sense to the parent's models, or have unknown words."""
+    for key, value in drift.items():
+        measure, _, model = key.partition(".")
+        if measure == "surprise" and value > limits.surprise:
+            yield _objection(
+                f"To the current {model}, the new notes are {value:.1f} times as perplexing as "
+                "usual (gate.surprise). Check the export."
             )
-        if measure.startswith("outliers.") and value > limits.outliers:
-            model = measure.partition(".")[2]
-            yield True, f"{value:.0%} of the new notes make no sense to {model} (gate.outliers)."
-    now, usual = drift.get("unknown_words", 0), drift.get("usual_unknown_words", 0)
-    if now > usual + limits.unknown_words:
-        yield (
-            True,
-            (
-                f"{now:.0%} of the new notes' words are unknown, against {usual:.0%} as a rule "
-                "(gate.unknown_words). Check the export."
-            ),
+        if measure == "outliers" and value > limits.outliers:
+            yield _objection(
+                f"{value:.0%} of the new notes make no sense to {model} (gate.outliers)."
+            )
+    unknown = drift.get("unknown_words", 0)
+    usual = drift.get("usual_unknown_words", 0)
+    if unknown > usual + limits.unknown_words:
+        yield _objection(
+            f"{unknown:.0%} of the new notes' words are unknown, against {usual:.0%} as a rule "
+            "(gate.unknown_words). Check the export."
         )

@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from clintopics.schemas.errors import InputError, SettingsError
 from clintopics.schemas.settings import FieldKind, InputSettings, Join
 from clintopics.tasks.ingest.columns import choose_roles, find_column, required_column
@@ -13,6 +15,7 @@ from clintopics.tasks.ingest.names import key_of, text_keys
 from clintopics.tasks.ingest.sources.base import Source
 from clintopics.tasks.ingest.sources.note_files import TextFiles
 from clintopics.tasks.ingest.sources.opening import open_join, open_sources
+from clintopics.tasks.ingest.sources.parquet import FrameSource
 
 
 @dataclass
@@ -50,8 +53,17 @@ class Layout:
         return list(dict.fromkeys(filter(None, (table.export.name for table in self.tables))))
 
 
-def find_layout(settings: InputSettings, workspace: Path | None = None) -> Layout:
-    sources, strays = open_sources(settings, workspace)
+def find_layout(
+    settings: InputSettings, workspace: Path | None = None, frame: pa.Table | None = None
+) -> Layout:
+    """Opens the settings' paths, or else the `frame` that is given in their place."""
+    sources: list[Source]
+    strays: list[Source]
+    if frame is None:
+        sources, strays = open_sources(settings, workspace)
+    else:
+        sources = [FrameSource(frame, settings)]
+        strays = []
     given = [_given_side(join, sources, settings) for join in settings.joins]
     joined = {source.name for side in given for source in side.sources}
     candidates = [source for source in sources if source.name not in joined]

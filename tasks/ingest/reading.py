@@ -8,6 +8,8 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from clintopics.schemas.settings import FieldKind, InputSettings
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.accounts import Accounts
@@ -60,12 +62,17 @@ class Reading:
     """Passes over the input more than once, so that it need not hold the notes' text."""
 
     def __init__(
-        self, settings: InputSettings, workspace: Path | None = None, *, batch: bool = False
+        self,
+        settings: InputSettings,
+        workspace: Path | None = None,
+        *,
+        batch: bool = False,
+        frame: pa.Table | None = None,
     ) -> None:
         """A `batch` to score may be too small to tell how its dates are written, which then only
         order a patient's notes, or to have a note that is not rejected."""
         self._batch = batch
-        self.layout = layout = find_layout(settings, workspace)
+        self.layout = layout = find_layout(settings, workspace, frame)
         self.accounts = Accounts(layout, settings.max_rejected)
         self.expected_rows = 0
         exports = [table.export for table in layout.tables]

@@ -1,103 +1,145 @@
-"""Writes `notes` and `rejected` in shards."""
+"""The stage `ingest`: reads the input, and writes `notes`, `rejected` and the note index."""
 
 import hashlib
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 
 import polars as pl
+import pyarrow as pa
 
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.manifest import Fingerprint, ManifestUpdate
-from clintopics.schemas.settings import Settings
-from clintopics.schemas.tables import METADATA_PREFIX, notes_schema
+from clintopics.schemas.tables import METADATA_PREFIX, NOTE_INDEX, notes_schema
 from clintopics.tasks.config.privacy import recordable_paths
-from clintopics.tasks.execution.progress import log, progress, warn
+from clintopics.tasks.context import RunContext
+from clintopics.tasks.execution.progress import log, progress
+from clintopics.tasks.ingest.layout import Layout
 from clintopics.tasks.ingest.reading import Note, Reading, Rejection
-from clintopics.tasks.ingest.sources.base import Source
 from clintopics.tasks.workspace.digests import digest
-from clintopics.tasks.workspace.run_folder import RunFolder
-
-# `content` stands for the text to the character, and `stamp` for all that is known of the note.
-_IDENTITY = {"date": pl.Date()} | dict.fromkeys(
-    ["note_id", "patient_id", "text_digest", "given_split", "content", "stamp"], pl.String()
-)
 
 
-def ingest(run: RunFolder, settings: Settings, *, batch: bool = False) -> None:
-    for left_by_an_earlier_try in (run.path / "notes", run.path / "rejected", run.ledger.path):
-        shutil.rmtree(left_by_an_earlier_try, ignore_errors=True)
-    reading = Reading(settings.input, settings.workspace, batch=batch)
+@dataclass
+class Shard:
+    """Consecutive notes of the input, and the records that were rejected among them."""
+
+    notes: list[Note] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)
+
+    def note_rows(self) -> list[dict[str, object]]:
+        """Returns the rows of the table `notes`."""
+        return [_note_row(note) for note in self.notes]
+
+    def rejected_rows(self) -> list[dict[str, object]]:
+        """Returns the rows of the table `rejected`."""
+        return [asdict(rejection) for rejection in self.rejections]
+
+    def note_index(self) -> pl.DataFrame:
+        """Returns the rows of the note index."""
+        rows = [_index_row(note) for note in self.notes]
+        return pl.DataFrame(pa.Table.from_pylist(rows, NOTE_INDEX))
+
+
+def ingest(context: RunContext) -> None:
+    """Reads the whole input. Raises InputError if too much of it is unusable."""
+    run = context.run
+    settings = context.settings
+    for left_by_an_earlier_try in ("notes", "rejected", "ledger"):
+        shutil.rmtree(run.path / left_by_an_earlier_try, ignore_errors=True)
+
+    reading = Reading(settings.input, settings.workspace)
     schema = notes_schema(reading.kinds)
-    for number, (notes, rejections) in enumerate(_shards(reading, settings.shard_characters)):
-        part = f"{number:05d}"
-        run.write("notes", part, [_row(note) for note in notes], schema=schema)
-        run.write("rejected", part, [asdict(rejection) for rejection in rejections])
-        identities = pl.DataFrame(list(map(_identity, notes)), _IDENTITY, orient="row")
-        run.ledger.write("identities", part, identities)
+    notes_read = 0
+    with progress("ingest") as show:
+        for number, shard in enumerate(read_shards(reading, settings.shard_characters)):
+            part = part_name(number)
+            run.write("notes", part, shard.note_rows(), schema=schema)
+            run.write("rejected", part, shard.rejected_rows())
+            run.write_note_index(part, shard.note_index())
+            notes_read += len(shard.notes)
+            show(notes_read / reading.expected_rows, "")
 
-    accounts, tables = reading.accounts, reading.layout.tables
-    if excess := accounts.excess():
-        raise InputError(excess)
-    sources = [table.source for table in tables]
-    sources += [source for side in reading.layout.sides for source in side.sources]
-    rejected = accounts.rejections.total()
-    counts = {"records": accounts.records, "notes": accounts.notes, "rejected": rejected}
+    too_many_rejected = reading.accounts.excess()
+    if too_many_rejected:
+        raise InputError(too_many_rejected)
+    counts = record_counts(reading)
     run.update_manifest(
         ManifestUpdate(
-            inputs=_fingerprints(sources),
+            inputs=_fingerprints(reading.layout),
             exports=reading.layout.exports,
-            shifted_dates=any(table.export.shifted_dates for table in tables),
+            shifted_dates=any(table.export.shifted_dates for table in reading.layout.tables),
             columns=reading.roles,
             metadata=reading.kinds,
             counts=counts,
-            rejections=dict(accounts.rejections),
+            rejections=dict(reading.accounts.rejections),
         )
     )
     log.info("ingest: %s", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
-    warn(run, reading.warnings())
+    context.warn(*reading.warnings())
 
 
-def _fingerprints(sources: list[Source]) -> list[Fingerprint]:
-    """Files whose names are not recorded share one."""
-    digests = defaultdict(list)
-    for source, path in zip(sources, recordable_paths([s.name for s in sources]), strict=True):
-        digests[path].append(source.fingerprint())
-    return [
-        Fingerprint(
-            path=path,
-            sha256=hashlib.sha256("".join(some).encode()).hexdigest() if some[1:] else some[0],
-        )
-        for path, some in digests.items()
-    ]
-
-
-def _shards(reading: Reading, characters: int) -> Iterator[tuple[list[Note], list[Rejection]]]:
-    """No shard is without a note, unless there are none."""
-    notes: list[Note] = []
-    rejections: list[Rejection] = []
+def read_shards(reading: Reading, characters: int) -> Iterator[Shard]:
+    """Yields the input in shards of about that much text. Each has a note, unless none has."""
+    shard = Shard()
     size = 0
-    with progress("ingest") as report:
-        for done, outcome in enumerate(reading):
-            if isinstance(outcome, Rejection):
-                rejections.append(outcome)
-                continue
-            if size >= characters:
-                yield notes, rejections
-                notes, rejections, size = [], [], 0
-                report(done / reading.expected_rows, "")
-            notes.append(outcome)
-            size += len(outcome.text)
-    yield notes, rejections
+    for outcome in reading:
+        if isinstance(outcome, Rejection):
+            shard.rejections.append(outcome)
+            continue
+        if size >= characters:
+            yield shard
+            shard = Shard()
+            size = 0
+        shard.notes.append(outcome)
+        size += len(outcome.text)
+    yield shard
 
 
-def _identity(note: Note) -> tuple[object, ...]:
-    known = note.date, note.note_id, note.patient_id, note.digest, note.split, digest(note.text)
-    return *known, digest(repr(known), repr(note.metadata))
+def part_name(number: int) -> str:
+    """Returns the name of a shard's part, such as 00003."""
+    return f"{number:05d}"
 
 
-def _row(note: Note) -> dict[str, object]:
+def record_counts(reading: Reading) -> dict[str, int]:
+    """Returns the numbers of records, notes and rejections, once the input has been read."""
+    accounts = reading.accounts
+    rejected = accounts.rejections.total()
+    return {"records": accounts.records, "notes": accounts.notes, "rejected": rejected}
+
+
+def _fingerprints(layout: Layout) -> list[Fingerprint]:
+    """Hashes each input. Files whose names may not be recorded share one hash."""
+    sources = [table.source for table in layout.tables]
+    sources += [source for side in layout.sides for source in side.sources]
+    paths = recordable_paths([source.name for source in sources])
+    hashes_by_path = defaultdict(list)
+    for source, path in zip(sources, paths, strict=True):
+        hashes_by_path[path].append(source.fingerprint())
+
+    fingerprints = []
+    for path, hashes in hashes_by_path.items():
+        combined = hashlib.sha256("".join(hashes).encode()).hexdigest()
+        sha256 = hashes[0] if len(hashes) == 1 else combined
+        fingerprints.append(Fingerprint(path=path, sha256=sha256))
+    return fingerprints
+
+
+def _index_row(note: Note) -> dict[str, object]:
+    row: dict[str, object] = {
+        "date": note.date,
+        "note_id": note.note_id,
+        "patient_id": note.patient_id,
+        "text_digest": note.digest,
+        "given_split": note.split,
+        "content": digest(note.text),
+    }
+    # Stored runs hold stamps, so these values and their order may not change.
+    row["stamp"] = digest(repr(tuple(row.values())), repr(note.metadata))
+    return row
+
+
+def _note_row(note: Note) -> dict[str, object]:
     return {
         "note_id": note.note_id,
         "patient_id": note.patient_id,

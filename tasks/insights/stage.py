@@ -1,67 +1,97 @@
-"""Writes `topic_effects`, `topic_trends` and `topic_examples` from the notes' proportions."""
+"""The stage `insights`: writes `topic_examples`, `topic_effects` and `topic_trends`.
+
+All three are computed from θ, the notes' topic proportions.
+"""
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
-from clintopics.models.notes import Ints, Reals
-from clintopics.schemas.settings import Settings
-from clintopics.tasks.execution.progress import warn
+from clintopics.models.notes import Reals
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.insights.effects import topic_effects
 from clintopics.tasks.insights.trends import topic_trends, unit_for
 from clintopics.tasks.workspace.arrays import HAS_KNOWN_WORD, Corpus
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.run_folder import Rows, RunFolder
 
 _TABLES = ("topic_effects", "topic_trends", "topic_examples")
 _SHORTEST_EXAMPLE = 10  # words
 
 
-def find_insights(run: RunFolder, settings: Settings) -> None:
-    corpus, facts, chosen = Corpus(run), run.draft_manifest(), settings.insights
-    notes, metadata = _modelled(run, corpus)
-    patients, least = notes["patient"].to_numpy(), settings.corpus.min_patients
-    shifted = facts.shifted_dates if chosen.shifted_dates is None else chosen.shifted_dates
-    if shifted:
-        warn(run, ["The dates are shifted for each patient, so there are no topic_trends."])
+def find_insights(context: RunContext) -> None:
+    """Writes the three tables for each model. One that does not apply is written empty."""
+    run = context.run
+    settings = context.settings
+    min_patients = settings.corpus.min_patients
+    corpus = Corpus(run)
+    notes, metadata = _modelled_notes(run, corpus)
+    patients = notes["patient"].to_numpy()
+    period = _trend_period(context, notes["date"])
+
     for name in settings.models:
-        ids, found = facts.models[name].topic_ids, {}
-        if ids:
-            theta = _proportions(run, name, notes["note_id"], len(ids))
-            found["topic_examples"] = _examples(notes, theta, chosen.examples)
-            if not settings.hyperparameters(name).sees_metadata():  # or it would be circular
-                given = corpus.encoding, metadata, theta, patients
-                found["topic_effects"] = topic_effects(*given, min_patients=least)
-            if not shifted and notes["date"].count():
-                suited = unit_for(notes["date"], min_patients=least)
-                unit = suited if chosen.period == "auto" else chosen.period
-                given_dates = notes["date"], theta, patients
-                found["topic_trends"] = topic_trends(*given_dates, unit=unit, min_patients=least)
+        topic_ids = run.draft_manifest().models[name].topic_ids
+        tables = {}
+        if topic_ids:
+            theta = _read_theta(run, name, notes["note_id"], len(topic_ids))
+            tables["topic_examples"] = _examples(notes, theta, settings.insights.examples)
+            # The effects of metadata on a model that was told the metadata would be circular.
+            if not settings.hyperparameters(name).sees_metadata():
+                tables["topic_effects"] = topic_effects(
+                    corpus.encoding, metadata, theta, patients, min_patients=min_patients
+                )
+            if period:
+                tables["topic_trends"] = topic_trends(
+                    notes["date"], theta, patients, unit=period, min_patients=min_patients
+                )
         for table in _TABLES:
-            run.write(table, name, _with_ids(found[table], name, ids) if table in found else [])
+            rows: Rows = _with_topic_ids(tables[table], name, topic_ids) if table in tables else []
+            run.write(table, name, rows)
 
 
-def _modelled(run: RunFolder, corpus: Corpus) -> tuple[pl.DataFrame, sparse.csr_array]:
-    """The notes that have topics and are no duplicates, and their x."""
-    frames, blocks = [], []
+def _modelled_notes(run: RunFolder, corpus: Corpus) -> tuple[pl.DataFrame, sparse.csr_array]:
+    """Returns the notes that have topics and are no duplicates, and their metadata vectors."""
+    frames = []
+    metadata = []
     for part in run.parts():
         rows, notes = corpus.part(part)
         rows = rows.with_columns(patient=notes.patients, size=pl.col("words").list.len())
         kept = rows.select(HAS_KNOWN_WORD & (pl.col("split") != "duplicate")).to_series()
         frames.append(rows.filter(kept).select("note_id", "date", "patient", "size"))
-        blocks.append(notes.metadata[kept.to_numpy()])
-    return pl.concat(frames), sparse.vstack(blocks, "csr")
+        metadata.append(notes.metadata[kept.to_numpy()])
+    return pl.concat(frames), sparse.vstack(metadata, "csr")
 
 
-def _proportions(run: RunFolder, name: str, note_ids: pl.Series, topics: int) -> Reals:
-    """`note_topics` has the notes in order, each with all its topics in the model's order."""
+def _trend_period(context: RunContext, dates: pl.Series) -> str | None:
+    """Returns the period of the trends, such as "month", or None if there can be no trends."""
+    settings = context.settings
+    shifted = settings.insights.shifted_dates
+    if shifted is None:
+        shifted = context.run.draft_manifest().shifted_dates
+    if shifted:
+        context.warn("The dates are shifted for each patient, so there are no topic_trends.")
+    if shifted or not dates.count():
+        return None
+    if settings.insights.period == "auto":
+        return unit_for(dates, min_patients=settings.corpus.min_patients)
+    return settings.insights.period
+
+
+def _read_theta(run: RunFolder, name: str, note_ids: pl.Series, topics: int) -> Reals:
+    """Returns [notes, topics]. `note_topics` lists each note's topics in the model's order."""
     wanted = pl.col("note_id").is_in(note_ids.implode())
-    parts = (run.read("note_topics", f"{name}-{part}").filter(wanted) for part in run.parts())
-    return np.reshape(np.concatenate([part["weight"].to_numpy() for part in parts]), (-1, topics))
+    weights = [
+        run.read("note_topics", f"{name}-{part}").filter(wanted)["weight"].to_numpy()
+        for part in run.parts()
+    ]
+    return np.reshape(np.concatenate(weights), (-1, topics))
 
 
 def _examples(notes: pl.DataFrame, theta: Reals, count: int) -> pl.DataFrame:
-    """One for a patient at most. A very short note is all one topic and shows nothing."""
-    sizes: Ints = notes["size"].to_numpy()
+    """Returns the notes in which each topic weighs most, at most one of each patient.
+
+    Very short notes are left out, because they are all one topic and show nothing.
+    """
+    sizes = notes["size"].to_numpy()
     long_enough = sizes >= min(_SHORTEST_EXAMPLE, float(np.median(sizes)))
     return pl.concat(
         notes.with_columns(weight=weights)
@@ -75,6 +105,7 @@ def _examples(notes: pl.DataFrame, theta: Reals, count: int) -> pl.DataFrame:
     )
 
 
-def _with_ids(frame: pl.DataFrame, name: str, ids: list[int]) -> pl.DataFrame:
-    topic_ids = pl.Series(ids).gather(frame["topic"])
-    return frame.drop("topic").with_columns(model=pl.lit(name), topic_id=topic_ids)
+def _with_topic_ids(table: pl.DataFrame, name: str, topic_ids: list[int]) -> pl.DataFrame:
+    """Replaces `topic`, a place in the model, by the model's name and the topic's lasting id."""
+    ids = pl.Series(topic_ids).gather(table["topic"])
+    return table.drop("topic").with_columns(model=pl.lit(name), topic_id=ids)

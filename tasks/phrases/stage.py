@@ -1,68 +1,92 @@
-"""Writes `mentions`, and where each note's sections lie."""
+"""The stage `phrases`: finds the medical phrases in each note.
+
+It writes the table `mentions`, and the work tables `mentions` and `sections`.
+"""
 
 import threading
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from clintopics.schemas.manifest import ManifestUpdate
-from clintopics.schemas.settings import PhrasesSettings, Settings
+from clintopics.schemas.settings import PhrasesSettings
 from clintopics.schemas.tables import TABLES
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.progress import log
-from clintopics.tasks.phrases.resources import recipe, resources
-from clintopics.tasks.workspace.note_cache import over_new_notes
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.note_cache import compute_new_notes
+from clintopics.tasks.phrases.resources import phrases_key, resource_versions
 
 if TYPE_CHECKING:
     from clintopics.tasks.phrases.extractor import Extractor
 
+_MENTION_COLUMNS = pl.DataFrame(TABLES["mentions"].empty_table()).drop("note_id", "run_id").schema
+_MENTIONS = pl.Schema({"note": pl.Int32(), **_MENTION_COLUMNS})
 _SECTIONS = pl.Schema({"note": pl.Int32, "start": pl.Int32, "end": pl.Int32, "section": pl.String})
-_MENTIONS = pl.DataFrame(TABLES["mentions"].empty_table()).drop("note_id", "run_id").schema
-_ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads share one pipeline
+_EXTRACTOR_LOCK = threading.Lock()  # a Dask worker's threads share one spaCy pipeline
 
 
-def find_phrases(run: RunFolder, settings: Settings) -> None:
-    made_by = recipe(settings.phrases, settings.clean.placeholders)
-    new = over_new_notes("phrases", made_by, _find, run, settings)
-    _extractor.cache_clear()
+def find_phrases(context: RunContext) -> None:
+    """Tags the notes that the cache does not have, and writes the mentions of all."""
+    run = context.run
+    new = compute_new_notes(context, "phrases", phrases_key(context.settings), _tag_new_notes)
+    _extractor_of_run.cache_clear()
+
     count = 0
     for part in run.parts():
-        found, ids = run.read_work("mentions", part), run.read("notes", part, ["note_id"])
-        run.write("mentions", part, found.hstack(ids[found["note"]]).drop("note"))
-        count += len(found)
-    if settings.phrases.enabled:
-        run.update_manifest(
-            ManifestUpdate(counts={"mentions": count}, resources=resources(settings.phrases))
-        )
+        mentions = run.work.read("mentions", part)
+        note_ids = run.read("notes", part, ["note_id"])["note_id"]
+        run.write("mentions", part, with_note_ids(mentions, note_ids))
+        count += len(mentions)
+
+    if context.settings.phrases.enabled:
+        resources = resource_versions(context.settings.phrases)
+        run.update_manifest(ManifestUpdate(counts={"mentions": count}, resources=resources))
         log.info("phrases: %s mention(s); %s note(s) tagged", f"{count:,}", f"{new:,}")
 
 
-def _find(
-    run: RunFolder, settings: Settings, part: str, notes: pl.Series
-) -> dict[str, pl.DataFrame]:
-    mentions, sections = [], []
-    if settings.phrases.enabled:
-        texts = run.read("notes", part, ["text"])["text"].gather(notes)
-        blanked = run.read_work("blanked", part)["text"].gather(notes)
-        with _ONE_AT_A_TIME:
-            extractor = _extractor(run, settings.phrases.model_dump_json())
-            for number, found in enumerate(map(extractor.extract, texts, blanked)):
-                mentions += [{"note": number, **mention} for mention in found.mentions]
-                sections += [(number, *section) for section in found.sections]
-    return {
-        "mentions": pl.DataFrame(mentions, pl.Schema({"note": pl.Int32(), **_MENTIONS})),
-        "sections": pl.DataFrame(sections, _SECTIONS, orient="row"),
-    }
-
-
-@lru_cache(maxsize=1)
-def _extractor(run: RunFolder, settings: str) -> "Extractor":
-    """Built afresh for each run, since a worker outlives changes to the user's lexicons."""
+def load_extractor(settings: PhrasesSettings) -> "Extractor | None":
+    """Builds the spaCy pipeline with the lexicons as they now are. None if phrases are off."""
+    if not settings.enabled:
+        return None
     from clintopics.tasks.phrases.extractor import Extractor  # spaCy takes seconds to import
     from clintopics.tasks.phrases.lexicon import load_lexicon
 
-    chosen = PhrasesSettings.model_validate_json(settings)
-    if chosen.lexicons:
+    if settings.lexicons:
         load_lexicon.cache_clear()
-    return Extractor(chosen)
+    return Extractor(settings)
+
+
+def tag_notes(
+    extractor: "Extractor | None", texts: Iterable[str], blanked: Iterable[str]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Returns the mentions and the sections of the texts. Their column `note` numbers the texts."""
+    mentions = []
+    sections = []
+    if extractor:
+        for note, found in enumerate(map(extractor.extract, texts, blanked)):
+            mentions += [{"note": note, **mention} for mention in found.mentions]
+            sections += [(note, *section) for section in found.sections]
+    return pl.DataFrame(mentions, _MENTIONS), pl.DataFrame(sections, _SECTIONS, orient="row")
+
+
+def with_note_ids(mentions: pl.DataFrame, note_ids: pl.Series) -> pl.DataFrame:
+    """Replaces each mention's note number by the note's id."""
+    return mentions.drop("note").hstack([note_ids.gather(mentions["note"])])
+
+
+def _tag_new_notes(context: RunContext, part: str, rows: pl.Series) -> dict[str, pl.DataFrame]:
+    texts = context.run.read("notes", part, ["text"])["text"].gather(rows)
+    blanked = context.run.work.read("blanked", part)["text"].gather(rows)
+    with _EXTRACTOR_LOCK:
+        settings_json = context.settings.phrases.model_dump_json()
+        extractor = _extractor_of_run(str(context.run.path), settings_json)
+        mentions, sections = tag_notes(extractor, texts, blanked)
+    return {"mentions": mentions, "sections": sections}
+
+
+@lru_cache(maxsize=1)
+def _extractor_of_run(run_path: str, settings_json: str) -> "Extractor | None":
+    """Builds one extractor for each run, since a worker outlives changes to the lexicons."""
+    return load_extractor(PhrasesSettings.model_validate_json(settings_json))

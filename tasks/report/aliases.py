@@ -20,7 +20,7 @@ def written_forms(run: RunFolder, settings: Settings) -> list[tuple[str, Words]]
     """
     # Without a patient's id, each distinct text counts as a patient.
     patient = pl.coalesce("patient_id", "text_digest")
-    patients = run.ledger.scan("identities").select("note_id", patient=patient)
+    patients = run.note_index().select("note_id", patient=patient)
     written = pl.col("text").str.to_lowercase().str.replace_all(r"\s+", " ")
     forms = (
         run.scan("mentions")

@@ -1,4 +1,4 @@
-"""Fills the page, with less detail if it would be too large."""
+"""The stage `report`: writes report.html, one page that holds all its data and scripts."""
 
 import base64
 import hashlib
@@ -10,19 +10,18 @@ import jinja2
 import polars as pl
 from markupsafe import Markup
 
-from clintopics.schemas.settings import Settings
-from clintopics.tasks.execution.runtime import load_model
+from clintopics.tasks.context import RunContext
+from clintopics.tasks.execution.runtime import load_model, model_runtime
 from clintopics.tasks.report.aliases import written_forms
 from clintopics.tasks.report.content import Detail, Topics, content
 from clintopics.tasks.report.groups import term_groups
 from clintopics.tasks.report.placing import place_topics
 from clintopics.tasks.report.terms import Listing, Terms
-from clintopics.tasks.workspace.layout import Workspace, start_time
-from clintopics.tasks.workspace.run_folder import RunFolder
 
 _DATA = Path(__file__).parent / "data"
 _SCRIPTS = ("elements.js", "charts.js", "topics.js", "metadata.js", "page.js")
 _MOST_BYTES = 4_700_000  # of the data, so that the page stays under 5 MB
+# The first of these whose data is small enough is used.
 _DETAILS = (
     Detail(models=9, phrases=10**9, terms=8, effects=8, periods=400),
     Detail(models=9, phrases=10_000, terms=8, effects=5, periods=120),
@@ -31,46 +30,60 @@ _DETAILS = (
 )
 
 
-def write_report(run: RunFolder, settings: Settings) -> None:
-    facts, terms = (
-        run.draft_manifest(),
-        Terms(run, term_groups(run, settings), written_forms(run, settings)),
-    )
-    names, least = Workspace(settings.workspace).state().topic_names, settings.corpus.min_patients
-    models = []
-    for name in settings.models:
-        if facts.models[name].topics:
-            uses = terms.uses(load_model(run, name, settings))
-            places = place_topics(uses[:, : terms.words])
-            models.append(Topics(name, names.get(name, {}), Listing(terms, uses, least), places))
-    curves = {name: facts.models[name].curves["valid_perplexity"] for name in settings.models}
-    for detail in _DETAILS:
-        data = _as_script(content(run, terms, models, detail) | {"curves": curves})
-        if len(data) <= _MOST_BYTES:
-            break
-
-    def count(number: float) -> str:
-        return f"under {least}" if 0 < number < least else f"{number:,.0f}"
-
+def write_report(context: RunContext) -> None:
+    """Fills the page's template."""
+    run = context.run
+    min_patients = context.settings.corpus.min_patients
+    data, detail = _page_data(context)
     script = "\n".join((_DATA / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    pages = jinja2.Environment(
+    changed_topics = run.scan("topic_lineage").filter(pl.col("status") != "kept").collect()
+
+    def safe_count(number: float) -> str:
+        return f"under {min_patients}" if 0 < number < min_patients else f"{number:,.0f}"
+
+    templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_DATA), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    pages.filters["count"] = count
-    page = pages.get_template("report.html").render(
+    templates.filters["count"] = safe_count
+    page = templates.get_template("report.html").render(
         run_id=run.run_id,
-        started=start_time(run),
-        facts=facts,
-        settings=settings,
-        moved=run.scan("topic_lineage").filter(pl.col("status") != "kept").collect().to_dicts(),
+        started=run.started,
+        facts=run.draft_manifest(),
+        settings=context.settings,
+        moved=changed_topics.to_dicts(),
         abridged=detail != _DETAILS[0],
         data=Markup(data),
         script=Markup(script),
+        # The page's security policy lets only the script with this hash run.
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     run.report_file.write_text(page, encoding="utf-8")
 
 
-def _as_script(value: Any) -> str:
-    """JSON in ASCII that cannot close its element."""
+def _page_data(context: RunContext) -> tuple[str, Detail]:
+    """Returns the page's data as JSON, with as much detail as fits, and that level of detail."""
+    run = context.run
+    settings = context.settings
+    summaries = run.draft_manifest().models
+    topic_names = context.workspace.state().topic_names
+    terms = Terms(run, term_groups(run, settings), written_forms(run, settings))
+
+    models = []
+    for name in settings.models:
+        if summaries[name].topics:
+            uses = terms.uses(load_model(run, name, model_runtime(settings)))
+            places = place_topics(uses[:, : terms.words])
+            listing = Listing(terms, uses, settings.corpus.min_patients)
+            models.append(Topics(name, topic_names.get(name, {}), listing, places))
+    curves = {name: summaries[name].curves["valid_perplexity"] for name in settings.models}
+
+    for detail in _DETAILS:
+        data = _script_safe_json(content(run, terms, models, detail) | {"curves": curves})
+        if len(data) <= _MOST_BYTES:
+            break
+    return data, detail
+
+
+def _script_safe_json(value: Any) -> str:
+    """Returns JSON in ASCII that cannot close its script element."""
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")

@@ -1,1 +1,1 @@
-"""Applies a finished run to new notes, by chaining the stages."""
+"""Applies a run's bundle to new notes: scores, the metadata audit and next words."""

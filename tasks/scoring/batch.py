@@ -1,89 +1,204 @@
-"""Takes new notes through a run's own cleaning, lexicon and vocabulary, and scores them."""
+"""Scores a batch of new notes, from files or a frame, a shard at a time.
 
+A batch that fits in one shard is scored in memory. A larger one is spilled to a private folder,
+so that memory stays bounded and all cores can find its phrases.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
+import pyarrow as pa
 
+from clintopics.schemas.errors import InputError
 from clintopics.schemas.settings import Settings
-from clintopics.schemas.tables import AUDIT
-from clintopics.tasks.clean import clean
-from clintopics.tasks.corpus.stage import cut_new_notes
-from clintopics.tasks.evaluate.notes import score_notes
-from clintopics.tasks.execution.progress import log
-from clintopics.tasks.execution.runtime import load_model
-from clintopics.tasks.ingest.stage import ingest
-from clintopics.tasks.phrases.resources import BUILT_IN, resources
-from clintopics.tasks.phrases.stage import find_phrases
-from clintopics.tasks.scoring.audit import audit, auditor
-from clintopics.tasks.scoring.output import SCORE_TABLES, check_output, deliver
-from clintopics.tasks.scoring.reading import input_for
-from clintopics.tasks.workspace.arrays import Corpus
-from clintopics.tasks.workspace.layout import scratch_folder
-from clintopics.tasks.workspace.preprocessing import load_recipe
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.schemas.tables import AUDIT, notes_schema
+from clintopics.tasks.bundle import Bundle, Transformed
+from clintopics.tasks.context import RunContext
+from clintopics.tasks.corpus import boilerplate
+from clintopics.tasks.corpus.splits import number_patients
+from clintopics.tasks.execution.progress import log, with_progress
+from clintopics.tasks.execution.workers import map_shards
+from clintopics.tasks.ingest.stage import Shard, part_name, read_shards, record_counts
+from clintopics.tasks.scoring.audit import Auditor
+from clintopics.tasks.scoring.reading import open_new_notes
+from clintopics.tasks.workspace.arrays import all_labels, field_values, level_numbers
+from clintopics.tasks.workspace.run_folder import Parts, Rows, RunFolder, conform
+from clintopics.tasks.workspace.workspace import scratch_folder
 
-_OF_THE_MACHINE = ("workspace", "device", "threads", "shard_characters")
+SCORE_TABLES = ("note_topics", "note_scores", "mentions", "rejected")
 
 
-def prepare(run: RunFolder, given: Settings, scratch: Path) -> RunFolder:
-    """A folder in `scratch` with the notes of `given.input` as the run's models read them."""
-    manifest, recipe = run.manifest(), load_recipe(run)
-    own = {key: getattr(given, key) for key in _OF_THE_MACHINE}
-    notes = input_for(manifest, recipe.input, given.input)
-    settings = recipe.model_copy(update=own | {"input": notes})
-    now = resources(settings.phrases)
-    for name in (BUILT_IN, settings.phrases.model):
-        if name and now.get(name) != manifest.resources.get(name):
-            log.warning("Warning: %s changed since the run, so some phrases may differ.", name)
-    batch = RunFolder(scratch / manifest.run_id)
-    batch.borrow(run, "models", "vocabulary")
-    ingest(batch, settings, batch=True)
-    for stage in (
-        (clean, find_phrases, cut_new_notes) if batch.draft_manifest().counts["notes"] else ()
-    ):
-        stage(batch, settings)
-    return batch
+class TablePart(NamedTuple):
+    """One part of one of the tables that scoring gives."""
+
+    table: str
+    part: str
+    rows: pa.Table
 
 
-def score(run: RunFolder, given: Settings, scratch: Path, field: str | None = None) -> RunFolder:
-    """The same, with SCORE_TABLES, and with `audit` if there is a field to audit."""
-    judge = auditor(run, given, field) if field else None
-    batch = prepare(run, given, scratch)
-    if not batch.draft_manifest().counts["notes"]:
-        for table in set(SCORE_TABLES) - {"rejected"}:
-            batch.write(table, "00000", [])
-        if field:
-            batch.write("audit", "00000", [], schema=AUDIT)
-        return batch
-    if absent := sorted(run.manifest().metadata.keys() - batch.draft_manifest().metadata.keys()):
-        log.warning("Warning: the notes lack %s, so that counts as missing.", ", ".join(absent))
-    if field and judge:
-        audit(batch, field, *judge)
-    for name, facts in run.manifest().models.items():
-        score_notes(batch, Corpus(batch), name, load_model(run, name, given), facts.topic_ids)
-    return batch
+class _Record(NamedTuple):
+    """What became of one record of the input."""
+
+    source: str
+    number: int
+    note_id: str | None
+    rejected: str | None  # the reason
 
 
-def score_into(
-    run: RunFolder, given: Settings, folder: Path | None, field: str | None = None
-) -> tuple[dict[str, int], pl.DataFrame | None]:
-    """Writes those tables there. Returns the counts of records, notes and rejections, and the
-    audit."""
-    if folder:
-        check_output(folder, given.workspace)
-    with scratch_folder(given.workspace) as scratch:
-        batch = score(run, given, scratch, field)
-        counts = {
-            name: batch.draft_manifest().counts[name] for name in ("records", "notes", "rejected")
-        }
-        audited = audit_of(batch)
-        if folder:
-            deliver(batch, folder)
-    return counts, audited
+class Batch:
+    """New notes to score. Go through `table_parts` once, before asking for anything else."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        settings: Settings,
+        *,
+        frame: pa.Table | None = None,
+        audit: str | None = None,
+        scratch_workspace: Path | None = None,
+    ) -> None:
+        """Opens the notes.
+
+        Args:
+            bundle: The run to score with.
+            settings: `input` says where the notes are, and how to read them.
+            frame: The notes, in place of `input.paths`.
+            audit: A categorical field whose recorded values to check.
+            scratch_workspace: Where a large batch is spilled. By default it is the system's
+                temporary folder.
+        """
+        self._bundle = bundle
+        self._settings = settings.model_copy(update={"cluster": None})
+        self._scratch_workspace = scratch_workspace
+        self._auditor = Auditor(bundle, audit) if audit else None
+        self._reading = open_new_notes(bundle, settings, frame)
+        if audit and audit not in self._reading.kinds:
+            raise InputError(f"The notes have no column {audit!r} to audit. Add it.")
+        self._records: list[_Record] = []
+        self._rejected: list[dict[str, object]] = []
+        self._unknown_labels: Counter[str] = Counter()  # by field
+
+    def table_parts(self) -> Iterator[TablePart]:
+        """Scores the notes. Yields the parts of SCORE_TABLES, and of `audit` if asked for."""
+        for number, transformed in enumerate(self._transformed_shards()):
+            part = part_name(number)
+            self._count_unknown_labels(transformed.rows)
+            yield self._table_part("mentions", part, transformed.mentions)
+            for name, scored in self._bundle.score(transformed).items():
+                yield self._table_part("note_scores", f"{name}-{part}", scored.scores)
+                yield self._table_part("note_topics", f"{name}-{part}", scored.topics)
+            if self._auditor:
+                yield self._table_part("audit", part, self._auditor.audit(transformed.rows))
+
+        if not self.counts()["notes"]:
+            empty = ["mentions", "note_scores", "note_topics"]
+            for table in [*empty, "audit"] if self._auditor else empty:
+                yield self._table_part(table, part_name(0), [])
+        yield self._table_part("rejected", part_name(0), self._rejected)
+        self._warn()
+
+    def counts(self) -> dict[str, int]:
+        """Returns the numbers of records, notes and rejections."""
+        return record_counts(self._reading)
+
+    def records(self) -> pl.DataFrame:
+        """Returns `note_id` and `rejected` of each note and rejection, in the order given."""
+        sources = [table.source.name for table in self._reading.layout.tables]
+        sources += [record.source for record in self._records]  # those of a file for each note
+        places = {source: place for place, source in enumerate(dict.fromkeys(sources))}
+        records = sorted(self._records, key=lambda one: (places[one.source], one.number))
+        rows = [(record.note_id, record.rejected) for record in records]
+        return pl.DataFrame(rows, {"note_id": pl.String, "rejected": pl.String}, orient="row")
+
+    def _transformed_shards(self) -> Iterator[Transformed]:
+        shards = self._read_shards()
+        first_two = list(islice(shards, 2))
+        if len(first_two) == 1:
+            yield self._bundle.transform(self._notes_frame(first_two[0]))
+        elif first_two:
+            with scratch_folder(self._scratch_workspace) as scratch:
+                yield from self._transform_on_disk(chain(first_two, shards), RunFolder(scratch))
+
+    def _read_shards(self) -> Iterator[Shard]:
+        """Yields the shards that have notes, and remembers what became of each record."""
+        for shard in read_shards(self._reading, self._settings.shard_characters):
+            for note in shard.notes:
+                self._records.append(_Record(note.source, note.record, note.note_id, None))
+            for one in shard.rejections:
+                self._records.append(_Record(one.source, one.record, one.note_id, one.reason))
+            self._rejected += shard.rejected_rows()
+            if shard.notes:
+                yield shard
+
+    def _transform_on_disk(
+        self, shards: Iterable[Shard], scratch: RunFolder
+    ) -> Iterator[Transformed]:
+        work = scratch.work
+        indexes = {}
+        for number, shard in enumerate(shards):
+            work.write("notes", part_name(number), self._notes_frame(shard))
+            indexes[part_name(number)] = shard.note_index()
+        self._find_copies(work, indexes)
+
+        jobs = [(self._bundle, part) for part in indexes]
+        map_shards("phrases", _transform_shard, RunContext(self._settings, scratch), jobs)
+        for part in with_progress("score", list(indexes)):
+            yield Transformed(work.read("rows", part), work.read("mentions", part))
+
+    def _find_copies(self, work: Parts, indexes: dict[str, pl.DataFrame]) -> None:
+        """Finds the text that a patient's notes copy from each other, across all shards."""
+        patients = number_patients(pl.concat(indexes.values()))
+        count = 0
+        if self._bundle.preprocessing.corpus.drop_copied and patients["order"].count():
+            first = 0
+            for part, index in indexes.items():
+                words = self._bundle.words(work.read("notes", part))
+                shingles = boilerplate.patient_shingles(words, patients.slice(first, len(index)))
+                count += boilerplate.write_shingles(work, "patient_shingles", part, shingles)
+                first += len(index)
+        boilerplate.find_copies(work, count)
+
+    def _notes_frame(self, shard: Shard) -> pl.DataFrame:
+        schema = notes_schema(self._reading.kinds)
+        return pl.DataFrame(conform("notes", shard.note_rows(), self._run_id, schema))
+
+    def _table_part(self, table: str, part: str, rows: Rows) -> TablePart:
+        schema = AUDIT if table == "audit" else None
+        return TablePart(table, part, conform(table, rows, self._run_id, schema))
+
+    @property
+    def _run_id(self) -> str:
+        return self._bundle.manifest.run_id
+
+    def _count_unknown_labels(self, rows: pl.DataFrame) -> None:
+        for field in self._bundle.corpus.encoding.fields:
+            if field.labelled and field.name in self._reading.kinds:
+                labels, _ = all_labels(field, field_values(field, rows))
+                unknown = level_numbers(field, labels) == len(field.levels)
+                self._unknown_labels[field.name] += int(unknown.sum())
+
+    def _warn(self) -> None:
+        warnings = self._reading.warnings()
+        lacking = sorted(self._bundle.manifest.metadata.keys() - self._reading.kinds.keys())
+        if lacking and self.counts()["notes"]:
+            warnings.append(f"the notes lack {', '.join(lacking)}, so that counts as missing.")
+        for name, count in self._unknown_labels.items():
+            if count:
+                warnings.append(
+                    f"{count:,} value(s) of {name!r} are unknown to the models, as they are new or "
+                    "were too rare in training. They all count as one other value."
+                )
+        for warning in warnings:
+            log.warning("Warning: %s", warning)
 
 
-def audit_of(batch: RunFolder) -> pl.DataFrame | None:
-    """The least plausible first."""
-    if not batch.has("audit"):
-        return None
-    return batch.scan("audit").sort("log_ratio", descending=True).collect()
+def _transform_shard(context: RunContext, job: tuple[Bundle, str]) -> None:
+    bundle, part = job
+    work = context.run.work
+    transformed = bundle.transform(work.read("notes", part), boilerplate.read_copies(work, part))
+    work.write("rows", part, transformed.rows)
+    work.write("mentions", part, transformed.mentions)

@@ -2,45 +2,65 @@
 
 from typing import Any
 
+import pyarrow as pa
+
 from clintopics.schemas.errors import InputError
-from clintopics.schemas.manifest import Manifest
-from clintopics.schemas.settings import InputSettings
+from clintopics.schemas.settings import InputSettings, Settings
+from clintopics.tasks.bundle import Bundle
 from clintopics.tasks.ingest.layout import find_layout
+from clintopics.tasks.ingest.reading import Reading
 
 _ROLES = ("text", "id", "patient", "date", "line", "version")
+_DECIDED_BY_THE_RUN = {"metadata", "kinds", "split"}
+_NO_COLUMN = ""
+_DETECT = None
 
 
-def input_for(manifest: Manifest, trained: InputSettings, given: InputSettings) -> InputSettings:
-    """What is `given` wins over how the run was `trained`, and the run decides the metadata."""
-    chosen = given.model_fields_set - {"metadata", "kinds", "split"}
-    own = {key: getattr(given, key) for key in chosen if getattr(given, key) not in (None, [])}
-    base = trained.model_copy(update=own | {"split": "", "max_rejected": 1.0})
-    wanted: dict[str, Any] = {
-        role: getattr(base, role) if getattr(base, role) is not None else manifest.columns.get(role)
-        for role in _ROLES
-    }
+def open_new_notes(bundle: Bundle, settings: Settings, frame: pa.Table | None) -> Reading:
+    """Opens the frame, or else `settings.input.paths`.
 
-    def settings(roles: dict[str, Any], fields: list[str]) -> InputSettings:
-        kinds = {name: manifest.metadata[name] for name in fields}
-        return base.model_copy(update=roles | {"metadata": fields, "kinds": kinds})
+    Each column is looked for under the name that the user gives, then under the run's name, and
+    then detected. A metadata field that the notes lack is left out.
+    """
+    base = _merge(bundle.preprocessing.input, settings.input)
+    kinds = bundle.manifest.metadata
 
-    if _readable(whole := settings(wanted, list(manifest.metadata))):
-        return whole
-    roles: dict[str, Any] = dict.fromkeys(_ROLES, "")
-    for role in _ROLES:  # under the run's name, or else as detected
-        names = (
-            name for name in (wanted[role], None) if _readable(settings(roles | {role: name}, []))
-        )
-        roles[role] = next(names, "")
-        if role == "text" and roles[role] == "":
-            find_layout(settings(roles | {role: wanted[role]}, []))  # raises, and says why
-    fields = [name for name in manifest.metadata if _readable(settings(roles, [name]))]
-    return settings(roles, fields)
+    def with_columns(roles: dict[str, Any], fields: list[str]) -> InputSettings:
+        metadata = {"metadata": fields, "kinds": {name: kinds[name] for name in fields}}
+        return base.model_copy(update=roles | metadata)
+
+    def is_readable(roles: dict[str, Any], fields: list[str]) -> bool:
+        try:
+            find_layout(with_columns(roles, fields), frame=frame)
+        except InputError:
+            return False
+        return True
+
+    wanted = {role: getattr(base, role) for role in _ROLES}
+    for role, name in wanted.items():
+        if name is _DETECT:
+            wanted[role] = bundle.manifest.columns.get(role)
+
+    roles = wanted
+    fields = list(kinds)
+    if not is_readable(roles, fields):
+        roles = dict.fromkeys(_ROLES, _NO_COLUMN)
+        for role in _ROLES:
+            for name in (wanted[role], _DETECT):
+                if is_readable(roles | {role: name}, []):
+                    roles[role] = name
+                    break
+            if roles["text"] == _NO_COLUMN:  # raises, and says why the text cannot be found
+                find_layout(with_columns(roles | {"text": wanted["text"]}, []), frame=frame)
+        fields = [name for name in kinds if is_readable(roles, [name])]
+    return Reading(with_columns(roles, fields), settings.workspace, batch=True, frame=frame)
 
 
-def _readable(settings: InputSettings) -> bool:
-    try:
-        find_layout(settings)
-    except InputError:
-        return False
-    return True
+def _merge(trained: InputSettings, given: InputSettings) -> InputSettings:
+    """Returns the run's input settings, overridden by those that the user gave."""
+    update = {}
+    for key in given.model_fields_set - _DECIDED_BY_THE_RUN:
+        if getattr(given, key) not in (None, []):
+            update[key] = getattr(given, key)
+    # New notes have no split, and however many are rejected, the rest are scored.
+    return trained.model_copy(update=update | {"split": _NO_COLUMN, "max_rejected": 1.0})

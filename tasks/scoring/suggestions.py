@@ -1,8 +1,7 @@
-"""What a run's language model expects after some text, given metadata."""
+"""Tells which words a run's language model expects after some text, given metadata."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,19 +11,19 @@ from clintopics.models.interface import LanguageModel
 from clintopics.models.notes import Notes, Reals
 from clintopics.schemas.errors import SettingsError, suggest
 from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
-from clintopics.schemas.settings import InputSettings, Settings
 from clintopics.schemas.tables import METADATA_PREFIX
-from clintopics.tasks.execution.runtime import load_model
-from clintopics.tasks.scoring.batch import prepare
-from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.bundle import Bundle
+from clintopics.tasks.workspace.arrays import UNKNOWN_ID, level_numbers
 
 _LEVELS_SHOWN = 12
+_PROMPT_COLUMNS = {"note_id": pl.String, "patient_id": pl.String, "text": pl.String}
 
 
 @dataclass(frozen=True)
 class Prompt:
-    name: str
+    """The start of a note, as a language model has read it."""
+
+    model_name: str
     model: LanguageModel
     note: Notes
     labels: list[str]  # of the vocabulary
@@ -35,89 +34,98 @@ class Prompt:
         return [self.labels[word] for word in self.note.words]
 
     def next_words(self, count: int) -> list[tuple[str, float]]:
-        chances = self.model.next_words(self.note)[:-1]
-        likeliest = (word for word in np.argsort(-chances, kind="stable") if word != UNKNOWN_ID)
-        return [
-            (self.labels[w], float(chances[w]))
-            for w, _ in zip(likeliest, range(count), strict=False)
-        ]
+        """Returns the likeliest next words with their probabilities. <unk> is never one."""
+        probabilities = self.model.next_words(self.note)[:-1]  # the last is the note's end
+        ranked = np.argsort(-probabilities, kind="stable")
+        best = ranked[ranked != UNKNOWN_ID][: max(count, 0)]
+        return [(self.labels[word], float(probabilities[word])) for word in best]
 
     def continuation(self, most: int, *, temperature: float, seed: int | None) -> list[str]:
-        """It ends where the model ends the note."""
+        """Draws up to `most` further words. It stops where the model ends the note."""
         if not temperature > 0:
             raise SettingsError(f"The temperature must be above 0, not {temperature}.")
-        generator, words = np.random.default_rng(seed), self.note.words.tolist()
-        for _ in range(most):
-            note = Notes.from_phrases([[(w,) for w in words]], vocabulary_size=len(self.labels))
-            chances = self.model.next_words(replace(note, metadata=self.note.metadata))
-            word = int(generator.choice(len(chances), p=_tempered(chances, temperature)))
-            if word == len(self.labels):
+        generator = np.random.default_rng(seed)
+        end_of_note = len(self.labels)
+        drawn: list[int] = []
+        while len(drawn) < most:
+            phrases = [(word,) for word in [*self.note.words.tolist(), *drawn]]
+            note = Notes.from_phrases([phrases], vocabulary_size=len(self.labels))
+            probabilities = self.model.next_words(replace(note, metadata=self.note.metadata))
+            word = generator.choice(len(probabilities), p=_temper(probabilities, temperature))
+            if word == end_of_note:
                 break
-            words.append(word)
-        return [self.labels[word] for word in words[len(self.note.words) :]]
+            drawn.append(int(word))
+        return [self.labels[word] for word in drawn]
 
 
 def read_prompt(
-    run: RunFolder,
-    settings: Settings,
-    scratch: Path,
-    text: str,
-    metadata: Mapping[str, Any],
-    name: str | None,
+    bundle: Bundle, text: str, metadata: Mapping[str, Any], model_name: str | None
 ) -> Prompt:
-    values = _columns(MetadataEncoding.load(run.models), metadata)
-    name, model = language_model(run, settings, name)
-    file = scratch / "prompt.parquet"
-    pl.DataFrame({"prompt": [f"{text} ."]}).write_parquet(file)  # the point keeps an empty one
-    notes = InputSettings(paths=[str(file)], text="prompt")
-    batch = prepare(run, settings.model_copy(update={"input": notes}), scratch)
-    corpus = Corpus(batch)
-    rows = corpus.part(batch.parts()[0])[0].with_columns(values)
-    return Prompt(name, model, corpus.arrays(rows), corpus.vocabulary["label"].to_list())
+    """Reads the text with the language model named, or else the run's first."""
+    metadata_columns = _metadata_columns(bundle.corpus.encoding, metadata)
+    model_name = _choose_language_model(bundle, model_name)
+    model = bundle.model(model_name)
+    assert isinstance(model, LanguageModel)
+    note = pl.DataFrame([{"note_id": "prompt", "text": text}], _PROMPT_COLUMNS)
+    rows = bundle.transform(note).rows.with_columns(metadata_columns)
+    labels = bundle.corpus.vocabulary["label"].to_list()
+    return Prompt(model_name, model, bundle.corpus.arrays(rows), labels)
 
 
-def language_model(run: RunFolder, settings: Settings, name: str | None) -> tuple[str, Any]:
-    """The one named, or else the run's first."""
+def _choose_language_model(bundle: Bundle, name: str | None) -> str:
     names = [
-        n
-        for n, f in run.manifest().models.items()
-        if f.comparison_keys["test_perplexity"].startswith("causal/")
+        model
+        for model, summary in bundle.manifest.models.items()
+        if summary.comparison_keys["test_perplexity"].startswith("causal/")
     ]
-    if not names or name not in (None, *names):
-        known = f"It has: {', '.join(names)}." if names else "Add metrnn to the setting models."
-        raise SettingsError(f"The run has no language model{f' {name!r}' if name else ''}. {known}")
-    return (name := name or names[0]), load_model(run, name, settings)
+    if name in names or (names and name is None):
+        return name or names[0]
+    wanted = f" {name!r}" if name else ""
+    known = f"It has: {', '.join(names)}." if names else "Add metrnn to the setting models."
+    raise SettingsError(f"The run has no language model{wanted}. {known}")
 
 
-def _columns(encoding: MetadataEncoding, metadata: Mapping[str, Any]) -> list[pl.Series]:
+def _metadata_columns(encoding: MetadataEncoding, metadata: Mapping[str, Any]) -> list[pl.Series]:
+    """Returns each given value as a column of one row, or refuses it."""
     fields = {field.name: field for field in encoding.fields}
-    for name in metadata.keys() - fields.keys():
-        known = f"Its fields are: {', '.join(fields)}." if fields else "It has no metadata."
-        raise SettingsError(f"The run has no field {name!r}.{suggest(name, fields)} {known}")
-    return [pl.Series(METADATA_PREFIX + n, [_value(fields[n], v)]) for n, v in metadata.items()]
+    columns = []
+    for name, given in metadata.items():
+        if name not in fields:
+            known = f"Its fields are: {', '.join(fields)}." if fields else "It has no metadata."
+            raise SettingsError(f"The run has no field {name!r}.{suggest(name, fields)} {known}")
+        columns.append(pl.Series(METADATA_PREFIX + name, [_field_value(fields[name], given)]))
+    return columns
 
 
-def _value(field: FieldEncoding, given: Any) -> Any:
+def _field_value(field: FieldEncoding, given: Any) -> Any:
     values = list(given) if isinstance(given, list | tuple) else [given]
     wanted = {"multi-label": len(values), "vector": len(field.centre)}.get(field.kind, 1)
     if len(values) != wanted or not values:
         raise SettingsError(f"{field.name} takes {wanted or 1} value(s), not {len(values)}.")
-    if field.labelled:
-        levels = {level.casefold(): level for level in field.levels} | {v: v for v in field.levels}
-        found = [levels.get(str(v)) or levels.get(str(v).strip().casefold()) for v in values]
-        if None in found:
-            odd, some = str(values[found.index(None)]), ", ".join(field.levels[:_LEVELS_SHOWN])
-            hint = suggest(odd, field.levels)
-            raise SettingsError(f"The model knows no {field.name} {odd!r}.{hint} It knows {some}.")
-        return found if field.kind == "multi-label" else found[0]
-    numbers = pl.Series(list(map(str, values))).cast(pl.Float64, strict=False)
+    parsed = _known_labels(field, values) if field.labelled else _numbers(field, values, given)
+    return parsed if field.kind in ("multi-label", "vector") else parsed[0]
+
+
+def _known_labels(field: FieldEncoding, values: list[Any]) -> list[Any]:
+    labels = [str(value).strip() for value in values]
+    for label, number in zip(labels, level_numbers(field, labels), strict=True):
+        if number == len(field.levels):
+            raise SettingsError(
+                f"The model knows no {field.name} {label!r}.{suggest(label, field.levels)} "
+                f"It knows {', '.join(field.levels[:_LEVELS_SHOWN])}."
+            )
+    return labels
+
+
+def _numbers(field: FieldEncoding, values: list[Any], given: Any) -> list[Any]:
+    numbers = pl.Series([str(value) for value in values]).cast(pl.Float64, strict=False)
     if not numbers.is_finite().fill_null(value=False).all():
         raise SettingsError(f"{field.name} takes a number, not {given!r}.")
-    return numbers.to_list() if field.kind == "vector" else numbers[0]
+    return numbers.to_list()
 
 
-def _tempered(chances: Reals, temperature: float) -> Reals:
-    """And without <unk>."""
-    chances[UNKNOWN_ID] = 0
-    weights = (chances / chances.max()) ** (1 / temperature)
+def _temper(probabilities: Reals, temperature: float) -> Reals:
+    """Returns the probabilities without <unk>, sharpened by a temperature below 1."""
+    probabilities[UNKNOWN_ID] = 0
+    weights = (probabilities / probabilities.max()) ** (1 / temperature)
     return np.asarray(weights / weights.sum())

@@ -1,1 +1,1 @@
-"""All that touches MLflow."""
+"""Records runs and comparisons in MLflow. No other package touches MLflow."""

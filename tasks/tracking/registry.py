@@ -1,4 +1,7 @@
-"""Registers each run as one model that holds all its trained ones, and moves `champion`."""
+"""Keeps MLflow's model registry: one version for each run, and `champion` on the current one.
+
+A version holds all of the run's trained models, and scores raw notes through data/scorer.py.
+"""
 
 import os
 import shutil
@@ -15,84 +18,98 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from clintopics.schemas.settings import Settings
+from clintopics.tasks.config.mlflow_store import tracking_uri
 from clintopics.tasks.tracking.store import Experiment
-from clintopics.tasks.workspace.layout import PRIVATE, Workspace, scratch_folder
-from clintopics.tasks.workspace.note_cache import link_or_copy
+from clintopics.tasks.workspace.files import PRIVATE, link_or_copy
 from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.workspace import Workspace, scratch_folder
 
 _ALIAS = "champion"
-_FOR_SCORING = ("manifest.json", "models", "recipe", "vocabulary", "topics")
+_SCORER = Path(__file__).parent / "data/scorer.py"
+_FOLDERS_FOR_SCORING = ("models", "recipe", "vocabulary", "topics")
 
 
-def register(store: Experiment, settings: Settings, run: RunFolder, mlflow_run: str) -> None:
-    """Where the weights may not go, the model points to the run's folder instead."""
-    client, name, workspace = store.client, _name(settings), Workspace(settings.workspace)
-    artifacts = client.get_run(mlflow_run).info.artifact_uri
-    local = _local_folder(artifacts, settings)
-    whole = local or settings.tracking.send_weights
-    with scratch_folder(workspace.path) as scratch:
-        model = scratch / "model"
+def register(
+    experiment: Experiment, settings: Settings, run: RunFolder, mlflow_run_id: str
+) -> None:
+    """Logs the run's model to its MLflow run, and registers it as a new version.
+
+    A remote store gets the weights only with `tracking.send_weights`. Without them, the model
+    points to the run's folder.
+    """
+    client = experiment.client
+    artifact_uri = client.get_run(mlflow_run_id).info.artifact_uri
+    local_folder = _local_folder(artifact_uri, settings)
+    with scratch_folder(settings.workspace) as scratch:
+        artifacts = None
+        if local_folder or settings.tracking.send_weights:
+            artifacts = {"run": str(_copy_for_scoring(run, scratch))}
         with warnings.catch_warnings(action="ignore"):  # it asks for an example, which is a note
             pyfunc.save_model(
-                str(model),
-                python_model=str(Path(__file__).parent / "data/scorer.py"),
-                artifacts={"run": str(_bundle(run, scratch))} if whole else None,
+                str(scratch / "model"),
+                python_model=str(_SCORER),
+                artifacts=artifacts,
                 model_config={"run": str(run.path.absolute())},
                 pip_requirements=[f"clintopics>={version('clintopics')}"],
             )
-        if local:
-            (local / "model").mkdir(PRIVATE, parents=True, exist_ok=True)
-        client.log_artifacts(mlflow_run, str(model), "model")
+        if local_folder:
+            (local_folder / "model").mkdir(PRIVATE, parents=True, exist_ok=True)
+        client.log_artifacts(mlflow_run_id, str(scratch / "model"), "model")
+
+    name = _model_name(settings)
     if not client.search_registered_models(f"name = '{name}'"):
         client.create_registered_model(name)
-    tags = {"run_id": run.run_id, "workspace": str(workspace.path.resolve())}
-    client.create_model_version(name, f"{artifacts}/model", mlflow_run, tags)
+    tags = {"run_id": run.run_id, "workspace": str(settings.workspace.resolve())}
+    client.create_model_version(name, f"{artifact_uri}/model", mlflow_run_id, tags)
 
 
-def crown(store: Experiment, run: RunFolder) -> None:
-    for model in _versions(store, run.run_id):
-        store.client.set_registered_model_alias(model.name, _ALIAS, model.version)
-        with suppress(MlflowException):  # the user may have deleted its run
-            store.client.set_tag(model.run_id, "status", "promoted")
+def set_champion(experiment: Experiment, run: RunFolder) -> None:
+    """Puts the alias `champion` on the run's model version, and marks the run as promoted."""
+    for model in _model_versions(experiment, run.run_id):
+        experiment.client.set_registered_model_alias(model.name, _ALIAS, model.version)
+        with suppress(MlflowException):  # the user may have deleted its MLflow run
+            experiment.client.set_tag(model.run_id, "status", "promoted")
 
 
-def forget(store: Experiment, settings: Settings, run_id: str) -> None:
-    """Deletes a run's registered model. MLflow's own deleting would leave the weights."""
-    for model in _versions(store, run_id):
-        owner = Workspace(Path(model.tags["workspace"]))
-        if owner.path != settings.workspace.resolve() and os.access(owner.runs / run_id, os.F_OK):
-            continue  # this workspace is a copy, and the original still has the run
+def delete_model_version(experiment: Experiment, settings: Settings, run_id: str) -> None:
+    """Deletes a run's model version with its weights, which MLflow's own deleting would leave."""
+    for model in _model_versions(experiment, run_id):
+        origin = Workspace(Path(model.tags["workspace"]))
+        is_copy = origin.path != settings.workspace.resolve()
+        if is_copy and os.access(origin.runs / run_id, os.F_OK):
+            continue  # the original workspace still has the run
         delete_weights(settings, model.source.removesuffix("/model"))
-        store.client.delete_model_version(model.name, model.version)
+        experiment.client.delete_model_version(model.name, model.version)
 
 
-def delete_weights(settings: Settings, artifacts: str) -> None:
-    files = get_artifact_repository(artifacts, settings.tracking.uri())
-    if any(entry.path == "model" for entry in files.list_artifacts()):
-        files.delete_artifacts("model")
+def delete_weights(settings: Settings, artifact_uri: str) -> None:
+    """Deletes the model among an MLflow run's artifacts, if it has one."""
+    artifacts = get_artifact_repository(artifact_uri, tracking_uri(settings.tracking))
+    if any(entry.path == "model" for entry in artifacts.list_artifacts()):
+        artifacts.delete_artifacts("model")
 
 
-def _versions(store: Experiment, run_id: str) -> list[Any]:
-    return list(store.client.search_model_versions(f"tags.run_id = '{run_id}'"))
+def _model_versions(experiment: Experiment, run_id: str) -> list[Any]:
+    return list(experiment.client.search_model_versions(f"tags.run_id = '{run_id}'"))
 
 
-def _local_folder(artifacts: str, settings: Settings) -> Path | None:
-    place = urlparse(artifacts)
-    remote = place.scheme not in ("", "file") or settings.tracking.uri().startswith("http")
-    return None if remote else Path(url2pathname(place.path))
+def _local_folder(artifact_uri: str, settings: Settings) -> Path | None:
+    """Returns the folder of the artifacts, or None if they leave this machine."""
+    address = urlparse(artifact_uri)
+    if address.scheme not in ("", "file") or tracking_uri(settings.tracking).startswith("http"):
+        return None
+    return Path(url2pathname(address.path))
 
 
-def _name(settings: Settings) -> str:
-    """An experiment's name may hold signs that a model's may not."""
+def _model_name(settings: Settings) -> str:
+    """Returns the experiment's name without the signs that a model's name may not hold."""
     return settings.tracking.experiment.translate(str.maketrans("/:'", "---")).strip("-")
 
 
-def _bundle(run: RunFolder, scratch: Path) -> Path:
-    bundle = scratch / run.run_id
-    bundle.mkdir()
-    for name in _FOR_SCORING:
-        if (run.path / name).is_dir():
-            shutil.copytree(run.path / name, bundle / name, copy_function=link_or_copy)
-        else:
-            shutil.copy(run.path / name, bundle)
-    return bundle
+def _copy_for_scoring(run: RunFolder, scratch: Path) -> Path:
+    """Copies what scoring needs of the run, which is no note, to a folder in `scratch`."""
+    copy = scratch / run.run_id
+    for name in _FOLDERS_FOR_SCORING:
+        shutil.copytree(run.path / name, copy / name, copy_function=link_or_copy)
+    shutil.copy(run.manifest_file, copy)
+    return copy

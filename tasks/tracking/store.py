@@ -7,102 +7,132 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
-from clintopics.schemas.errors import ClintopicsError, PassingError, SettingsError, StageError
+from clintopics.schemas.errors import ClintopicsError, SettingsError, StageError, TransientError
 from clintopics.schemas.manifest import ModelSummary
 from clintopics.schemas.settings import Settings
+from clintopics.tasks.config.mlflow_store import sqlite_file, tracking_uri
+from clintopics.tasks.execution.redaction import save_traceback
 
 _LONGEST_VALUE = 5000
-_SIGNS_OF_A_PASSING_FAULT = ("onnection", "timed out", "timeout", "is locked", "too many 5")
+_LONGEST_NAME = 200
+_SIGNS_OF_A_TRANSIENT_FAULT = ("onnection", "timed out", "timeout", "is locked", "too many 5")
+
+
+class Period(NamedTuple):
+    """When something ran."""
+
+    started: datetime
+    finished: datetime
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """One MLflow experiment. Runs are named by id, since MLflow's active run is per thread."""
+
     client: MlflowClient
     id: str
 
     def record(
         self,
         name: str,
-        period: tuple[datetime, datetime],
+        period: Period,
         tags: dict[str, str],
-        values: dict[str, Any],
+        parameters: dict[str, Any],
         metrics: dict[str, float],
     ) -> str:
-        """Returns MLflow's id of the run."""
-        started, finished = (round(time.timestamp() * 1000) for time in period)
-        tags = {key: _text(value) for key, value in tags.items()}
+        """Records a finished run, and returns MLflow's id of it."""
+        started = _milliseconds(period.started)
+        finished = _milliseconds(period.finished)
+        tags = {key: _as_text(value) for key, value in tags.items()}
         run_id: str = self.client.create_run(self.id, started, tags, name).info.run_id
-        params = [Param(key, _text(value)) for key, value in values.items()]
-        logged = [Metric(_metric_name(key), value, finished, 0) for key, value in metrics.items()]
-        self.client.log_batch(run_id, metrics=logged, params=params)
+        self.client.log_batch(
+            run_id,
+            metrics=[Metric(_safe_name(key), value, finished, 0) for key, value in metrics.items()],
+            params=[Param(key, _as_text(value)) for key, value in parameters.items()],
+        )
         self.client.set_terminated(run_id, end_time=finished)
         return run_id
 
     def record_model(
         self,
         name: str,
-        period: tuple[datetime, datetime],
+        period: Period,
         tags: dict[str, str],
-        values: dict[str, Any],
-        facts: ModelSummary,
-    ) -> str:
-        """Curves have names of their own: MLflow shows a metric's last step, not its best."""
-        keys = {
-            "comparison_key": facts.comparison_keys["test_perplexity"],
-            "valid_comparison_key": facts.comparison_keys["valid_perplexity"],
+        parameters: dict[str, Any],
+        *,
+        parent: str,
+        model: str,
+        summary: ModelSummary,
+        topics: str,
+    ) -> None:
+        """Records one model as a child of the run `parent`, with its curves and topics."""
+        tags = tags | {
+            "mlflow.parentRunId": parent,
+            "model": model,
+            "comparison_key": summary.comparison_keys["test_perplexity"],
+            "valid_comparison_key": summary.comparison_keys["valid_perplexity"],
         }
-        values = values | {"topics": facts.topics, "start": facts.start}
-        run_id, time = self.record(name, period, tags | keys, values, facts.metrics), period[1]
+        parameters = parameters | {"model": model, "topics": summary.topics, "start": summary.start}
+        run_id = self.record(name, period, tags, parameters, summary.metrics)
+        # Curves get names of their own, because MLflow shows a metric's last step and not its best.
         points = [
-            Metric(f"curve/{curve}", value, round(time.timestamp() * 1000), step)
-            for curve, points in facts.curves.items()
-            for step, value in points
+            Metric(f"curve/{curve}", value, _milliseconds(period.finished), step)
+            for curve, steps in summary.curves.items()
+            for step, value in steps
         ]
         self.client.log_batch(run_id, metrics=points)
-        return run_id
+        self.client.log_text(run_id, topics, "topics.txt")
 
-    def tagged(self, tag: str, value: str) -> list[Any]:
-        return list(
-            self.client.search_runs([self.id], f"tags.`{tag}` = '{value}'", max_results=10_000)
-        )
+    def runs_tagged(self, tag: str, value: str) -> list[Any]:
+        """Returns the runs whose tag has that value."""
+        condition = f"tags.`{tag}` = '{value}'"
+        return list(self.client.search_runs([self.id], condition, max_results=10_000))
 
 
 @contextmanager
-def experiment(settings: Settings) -> Iterator[Experiment]:
-    """The store and the experiment are made if need be."""
+def open_experiment(settings: Settings) -> Iterator[Experiment]:
+    """Yields the settings' experiment, and makes it and the store if need be.
+
+    Any error inside becomes one that repeats neither the store's address nor MLflow's message,
+    because both may hold a password.
+    """
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.WARNING)
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its own seven take minutes
-    file, name = settings.tracking.database(), settings.tracking.experiment
+    uri = tracking_uri(settings.tracking)
+    file = sqlite_file(settings.tracking)
+    name = settings.tracking.experiment
     try:
         if file is None:
-            yield _open(settings.tracking.uri(), name, None)
-            return
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{file}.lock"):  # two processes that both create it collide
-            opened = _open(settings.tracking.uri(), name, file.with_name("mlruns").as_uri())
-        yield opened
+            experiment = _open(uri, name, artifacts=None)
+        else:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{file}.lock"):  # two processes that both create the file collide
+                experiment = _open(uri, name, artifacts=file.with_name("mlruns").as_uri())
+        yield experiment
     except ClintopicsError:
         raise
     except Exception as error:
-        # Neither the address nor the error's own words are repeated: they may hold a password.
-        passing = any(sign in str(error) for sign in _SIGNS_OF_A_PASSING_FAULT)
-        raise (PassingError if passing else StageError)(
+        transient = any(sign in str(error) for sign in _SIGNS_OF_A_TRANSIENT_FAULT)
+        kind = TransientError if transient else StageError
+        raise kind(
             f"Cannot use the MLflow store at {file or 'MLFLOW_TRACKING_URI'} "
             f"({type(error).__name__}). Check that it is reachable and writable; "
             "tracking.folder or MLFLOW_TRACKING_URI chooses another."
+            f"{save_traceback(error, settings.workspace)}"
         ) from None
 
 
 def check_store(settings: Settings) -> None:
-    with experiment(settings):
+    """Raises a ClintopicsError if the store cannot be used."""
+    with open_experiment(settings):
         pass
 
 
@@ -121,11 +151,16 @@ def _open(uri: str, name: str, artifacts: str | None) -> Experiment:
     return Experiment(client, found.experiment_id)
 
 
-def _text(value: Any) -> str:
-    return (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_VALUE]
+def _milliseconds(time: datetime) -> int:
+    return round(time.timestamp() * 1000)
 
 
-def _metric_name(name: str) -> str:
-    """A metadata field may be called anything."""
-    kept = "".join(sign if sign.isalnum() or sign in "_-. " else "_" for sign in name)
-    return kept[:200].rstrip(". ")
+def _as_text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value)
+    return text[:_LONGEST_VALUE]
+
+
+def _safe_name(name: str) -> str:
+    """Returns a metric's name without the signs that MLflow refuses, as a field's may hold."""
+    safe = "".join(sign if sign.isalnum() or sign in "_-. " else "_" for sign in name)
+    return safe[:_LONGEST_NAME].rstrip(". ")

@@ -1,6 +1,7 @@
-"""Fits one model and saves it in the run's `models` folder.
+"""The stage `train`: fits one model, and saves it in the run's `models` folder.
 
-It is trained in a folder of `checkpoints` that outlives a failed run, so the next one resumes.
+The model is trained in a folder of the workspace's `checkpoints`. That outlives a failed run, so
+the next run resumes the training, or takes the finished model as it is.
 """
 
 import shutil
@@ -11,99 +12,136 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clintopics.models.checkpoints import Checkpoint
-from clintopics.models.interface import Group, WarmModel, model_class
+from clintopics.models.interface import Group, History, Model, Runtime, WarmModel, model_class
 from clintopics.schemas.errors import DivergedError
 from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
-from clintopics.schemas.settings import ModelName, Settings
+from clintopics.schemas.roles import Affects
+from clintopics.schemas.settings import ModelName
+from clintopics.tasks.config.options import json_affecting
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.progress import log, progress
-from clintopics.tasks.execution.runtime import load_model, model_runtime
-from clintopics.tasks.execution.workers import together
-from clintopics.tasks.train.warm import carry, reason_for_cold
+from clintopics.tasks.execution.runtime import (
+    load_model,
+    model_runtime,
+    thread_count,
+    training_processes,
+)
+from clintopics.tasks.execution.workers import run_distributed
+from clintopics.tasks.train.warm import map_vocabulary, reason_for_cold
 from clintopics.tasks.workspace.arrays import Corpus
-from clintopics.tasks.workspace.digests import digest, files_digest
-from clintopics.tasks.workspace.layout import Workspace
-from clintopics.tasks.workspace.note_cache import link_or_copy
-from clintopics.tasks.workspace.run_folder import RunFolder, whole_file
+from clintopics.tasks.workspace.digests import digest, file_digest
+from clintopics.tasks.workspace.files import atomic_write, link_or_copy
+from clintopics.tasks.workspace.run_folder import RunFolder
+
+_SUMMARY_FILE = "facts.json"  # written last, so it marks a finished model
 
 
 class _Job(NamedTuple):
+    """What one of the processes that train a model must know."""
+
     name: ModelName
     group: Group
-    folder: Path
-    start: RunFolder | None  # the run to start warm from
+    folder: Path  # in `checkpoints`
+    warm_from: RunFolder | None
 
 
-def train(run: RunFolder, settings: Settings, name: ModelName) -> None:
-    workspace, hyperparameters = Workspace(settings.workspace), settings.hyperparameters(name)
-    parent = workspace.parent_of(run)
-    reason = reason_for_cold(run, parent, settings, name)
-    start = None if reason else parent
-    how = f"warm from {start.run_id}" if start else f"cold, since {reason}" if parent else "cold"
-    log.info("train %s: %s words; %s", name, f"{run.draft_manifest().counts['train_words']:,}", how)
+def train(context: RunContext, name: ModelName) -> None:
+    """Trains the model: warm from the parent run's if it can, and else cold."""
+    run = context.run
+    warm_from = _choose_start(context, name)
+    folder = _checkpoint_folder(context, name, warm_from)
+    if not (folder / _SUMMARY_FILE).exists():
+        size = training_processes(context.settings, name)
+        meeting = f"file://{run.work.path / name}.meeting"
+        jobs = [_Job(name, Group(rank, size, meeting), folder, warm_from) for rank in range(size)]
+        run_distributed(f"train {name}", _fit_and_save, context, jobs)
 
-    folder = workspace.private_folder("checkpoints") / f"{name}-{_key(run, settings, name, start)}"
+    shutil.rmtree(run.models / name, ignore_errors=True)
+    shutil.copytree(folder / "model", run.models / name, copy_function=link_or_copy)
+    summary = ModelSummary.model_validate_json((folder / _SUMMARY_FILE).read_bytes())
+    run.update_manifest(ManifestUpdate(models={name: summary}))
+
+
+def _choose_start(context: RunContext, name: ModelName) -> RunFolder | None:
+    """Returns the run to start warm from, or None for a cold start, and logs the choice."""
+    words = f"{context.run.draft_manifest().counts['train_words']:,}"
+    if context.parent is None:
+        log.info("train %s: %s words; cold", name, words)
+        return None
+    reason = reason_for_cold(context, context.parent, name)
+    if reason:
+        log.info("train %s: %s words; cold, since %s", name, words, reason)
+        return None
+    log.info("train %s: %s words; warm from %s", name, words, context.parent.run_id)
+    return context.parent
+
+
+def _checkpoint_folder(context: RunContext, name: ModelName, warm_from: RunFolder | None) -> Path:
+    """Returns a folder named by all that decides the model, and removes the model's others."""
+    run = context.run
+    settings = context.settings.model_copy(update={"models": [name]})
+    key = digest(
+        str(run.draft_manifest().corpus_fingerprint),
+        file_digest(run.encoding_file),
+        *run.note_index().select("stamp").collect().to_series(),
+        json_affecting(settings, Affects.CORPUS | Affects.TRAIN | Affects.ROUNDING),
+        str(thread_count(settings)),
+        warm_from.run_id if warm_from else "",
+        version("clintopics"),
+    )
+    folder = context.workspace.private_folder("checkpoints") / f"{name}-{key}"
     for stale in set(folder.parent.glob(f"{name}-*")) - {folder}:
         shutil.rmtree(stale)
     if folder.exists():
         log.info("train %s: resuming", name)
-    if not (folder / "facts.json").exists():
-        size, meeting = (
-            getattr(hyperparameters, "processes", 1),
-            f"file://{run.work / name}.meeting",
-        )
-        jobs = [_Job(name, Group(rank, size, meeting), folder, start) for rank in range(size)]
-        together(f"train {name}", _fit, run, settings, jobs)
-    shutil.rmtree(run.models / name, ignore_errors=True)
-    shutil.copytree(folder / "model", run.models / name, copy_function=link_or_copy)
-    facts = ModelSummary.model_validate_json((folder / "facts.json").read_bytes())
-    run.update_manifest(ManifestUpdate(models={name: facts}))
+    return folder
 
 
-def _key(run: RunFolder, settings: Settings, name: ModelName, start: RunFolder | None) -> str:
-    """Of all that decides the model."""
-    stamps = run.ledger.scan("identities").select("stamp").collect().to_series()
-    choices = settings.model_dump_json(include={name, "seed", "device", "corpus"})
-    corpus = (
-        str(run.draft_manifest().corpus_fingerprint),
-        files_digest([run.models / "metadata.json"]),
-    )
-    parent = start.run_id if start else ""
-    return digest(
-        *corpus, *stamps, choices, str(settings.thread_count()), parent, version("clintopics")
-    )
-
-
-def _fit(run: RunFolder, settings: Settings, job: _Job) -> None:
-    name, group, folder, start = job
-    corpus, hyperparameters = Corpus(run), settings.hyperparameters(name)
-    notes = replace(corpus.split("train"), min_patients=settings.corpus.min_patients)
-    given = notes, corpus.split("valid"), hyperparameters
-    runtime = replace(model_runtime(settings), group=group, checkpoint=Checkpoint(folder / "state"))
-    if not settings.cluster:
-        runtime = replace(runtime, threads=max(1, runtime.threads // group.size))
-    topics = hyperparameters.topic_count(len(notes.words))
-    facts = ModelSummary(topics=topics, device="", cold_since=datetime.now(UTC))
+def _fit_and_save(context: RunContext, job: _Job) -> None:
+    runtime = model_runtime(context.settings)
+    runtime = replace(runtime, group=job.group, checkpoint=Checkpoint(job.folder / "state"))
+    if not context.settings.cluster:  # the group's processes share this machine's cores
+        runtime = replace(runtime, threads=max(1, runtime.threads // job.group.size))
     try:
-        with progress(f"train {name}") as report:
-            runtime = replace(runtime, report=report)
-            if start:
-                earlier, facts = load_model(start, name, settings), start.manifest().models[name]
-                assert isinstance(earlier, WarmModel)
-                facts.start, facts.warm_starts = "warm", facts.warm_starts + 1
-                runtime = replace(runtime, seed=settings.seed + facts.warm_starts)
-                model, history = earlier.refit(*given, runtime, carry(run, start))
-            else:
-                model, history = model_class(name).fit(*given, runtime)
+        with progress(f"train {job.name}") as show:
+            model, history, summary = _fit(context, job, replace(runtime, report=show))
     except FloatingPointError as error:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(job.folder, ignore_errors=True)
         raise DivergedError(
-            f"Training {name} diverged: {error}. Nothing was published. "
+            f"Training {job.name} diverged: {error}. Nothing was published. "
             "Try a lower learning rate, or the default settings."
         ) from None
-    if group.rank == 0:
-        model.save(folder / "model")
-        facts.device, facts.curves = history.device, history.curves
-        facts.metrics = {"words_per_second": history.words_per_second}
-        with whole_file(folder / "facts.json") as file:
-            file.write_text(facts.model_dump_json(), encoding="utf-8")
-        shutil.rmtree(folder / "state", ignore_errors=True)
+    if job.group.rank != 0:
+        return
+
+    model.save(job.folder / "model")
+    summary.device = history.device
+    summary.curves = history.curves
+    summary.metrics = {"words_per_second": history.words_per_second}
+    with atomic_write(job.folder / _SUMMARY_FILE) as file:
+        file.write_text(summary.model_dump_json(), encoding="utf-8")
+    shutil.rmtree(job.folder / "state", ignore_errors=True)
+
+
+def _fit(context: RunContext, job: _Job, runtime: Runtime) -> tuple[Model, History, ModelSummary]:
+    settings = context.settings
+    hyperparameters = settings.hyperparameters(job.name)
+    corpus = Corpus(context.run)
+    training = replace(corpus.split("train"), min_patients=settings.corpus.min_patients)
+    validation = corpus.split("valid")
+
+    if job.warm_from is None:
+        topics = hyperparameters.topic_count(len(training.words))
+        summary = ModelSummary(topics=topics, device="", cold_since=datetime.now(UTC))
+        model, history = model_class(job.name).fit(training, validation, hyperparameters, runtime)
+        return model, history, summary
+
+    summary = job.warm_from.manifest().models[job.name]
+    summary.start = "warm"
+    summary.warm_starts += 1
+    runtime = replace(runtime, seed=settings.seed + summary.warm_starts)
+    earlier = load_model(job.warm_from, job.name, model_runtime(settings))
+    assert isinstance(earlier, WarmModel)
+    vocabulary_map = map_vocabulary(context.run, job.warm_from)
+    model, history = earlier.refit(training, validation, hyperparameters, runtime, vocabulary_map)
+    return model, history, summary

@@ -1,19 +1,23 @@
-"""Refuses a corpus that cannot support the models, before any of them is trained."""
+"""The stage `check-corpus`: refuses a corpus that cannot support the models, before training."""
 
 import polars as pl
 
 from clintopics.schemas.errors import InputError
-from clintopics.schemas.settings import Settings
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.workspace.arrays import HAS_KNOWN_WORD
-from clintopics.tasks.workspace.run_folder import RunFolder
 
 _WORDS_PER_TOPIC = 20
 
 
-def check_support(run: RunFolder, settings: Settings) -> None:
+def check_corpus(context: RunContext) -> None:
+    """Raises InputError if there are too few notes, words or held-out notes."""
+    run = context.run
+    settings = context.settings
     counts = run.draft_manifest().counts
-    notes, words = counts["train"], counts["train_words"]
+    notes = counts["train"]
+    words = counts["train_words"]
     size = f"The training split has {notes:,} distinct note(s) and {words:,} word(s)"
+
     most = min(notes, words // _WORDS_PER_TOPIC)
     for model in settings.models:
         topics = settings.hyperparameters(model).topic_count(words)
@@ -28,13 +32,15 @@ def check_support(run: RunFolder, settings: Settings) -> None:
         )
 
     scored = run.scan("corpus").filter(HAS_KNOWN_WORD)
-    filled = set(scored.select("split").unique().collect()["split"])
+    splits_with_notes = set(scored.select("split").unique().collect()["split"])
     for split in ("valid", "test"):
-        if split not in filled:
+        if split in splits_with_notes:
+            continue
+        if settings.input.split:
+            remedy = f"Mark some notes as {split} in the column {settings.input.split!r}"
+        else:
             remedy = (
-                f"Mark some notes as {split} in the column {settings.input.split!r}"
-                if settings.input.split
-                else "It gets a tenth of the patients: use about 50 or more, "
+                "It gets a tenth of the patients: use about 50 or more, "
                 "or give splits with input.split"
             )
-            raise InputError(f"The {split} split has no note with a known word. {remedy}.")
+        raise InputError(f"The {split} split has no note with a known word. {remedy}.")

@@ -1,4 +1,4 @@
-"""Whether a model starts from the current run's, and how the two corpora correspond."""
+"""Decides whether a model starts warm from the parent run's, and relates the two corpora."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -7,64 +7,94 @@ import polars as pl
 
 from clintopics.models.interface import VocabularyMap
 from clintopics.models.notes import Mask
-from clintopics.schemas.settings import ModelName, Settings
-from clintopics.tasks.workspace.arrays import Corpus, digests
-from clintopics.tasks.workspace.layout import Workspace
+from clintopics.schemas.metadata import MetadataEncoding
+from clintopics.schemas.settings import ModelName
+from clintopics.tasks.context import RunContext
+from clintopics.tasks.workspace.arrays import Corpus, note_digests
 from clintopics.tasks.workspace.run_folder import RunFolder
 
-_MOST_FRESH = 0.5  # of the training notes
+_MOST_NEW = 0.5  # of the training notes
 
 
-def reason_for_cold(
-    run: RunFolder, parent: RunFolder | None, settings: Settings, name: ModelName
-) -> str | None:
-    """None if the model can start warm."""
-    facts, chosen, days = (
-        run.draft_manifest(),
-        settings.hyperparameters(name),
-        settings.nightly.cold_days,
-    )
-    if parent is None or name not in (earlier := parent.manifest()).models:
+def reason_for_cold(context: RunContext, parent: RunFolder, name: ModelName) -> str | None:
+    """Returns why the model must be trained from scratch, or None if it can start warm."""
+    settings = context.settings
+    hyperparameters = settings.hyperparameters(name)
+    now = context.run.draft_manifest()
+    before = parent.manifest()
+    if name not in before.models:
         return "there is none to start from"
-    if facts.cold or not settings.nightly.warm:
+    if context.cold or not settings.nightly.warm:
         return "it was asked for"
-    if not chosen.adjustable:
+    if not hyperparameters.adjustable:
         return "it has no warm start"
-    if not chosen.continues(earlier.settings[name]) or earlier.settings["seed"] != settings.seed:
+    same_seed = before.settings["seed"] == settings.seed
+    if not same_seed or not hyperparameters.continues(before.settings[name]):
         return "its settings changed"
-    if earlier.recipes != facts.recipes:
+    if before.recipes != now.recipes:
         return "cleaning or the lexicon changed"
-    if earlier.metadata != facts.metadata and chosen.sees_metadata():
+    if before.metadata != now.metadata and hyperparameters.sees_metadata():
         return "the metadata fields changed"
-    # A cold start that was held back counts too, or every night after it would be one.
-    runs = (one.manifest().models.get(name) for one in Workspace(settings.workspace).published())
-    since = max(model.cold_since or earlier.started for model in runs if model)
-    if days and datetime.now(UTC) - since >= timedelta(days=days):
+    days = settings.nightly.cold_days
+    if days and _time_since_cold_start(context, name, before.started) / timedelta(days=1) >= days:
         return f"the last cold start is {days:g} days old"
-    return _reason_in_the_notes(run, parent)
+    if _learnt_notes_are_held_out(context.run, parent):
+        return "notes that it has learnt are now held out"
+    if _is_new(context.run, parent).mean() > _MOST_NEW:
+        return "most of the notes are new"
+    return None
 
 
-def carry(run: RunFolder, parent: RunFolder) -> VocabularyMap:
-    now, before = Corpus(run), Corpus(parent)
-    ids = before.vocabulary["word"], before.vocabulary["word_id"]
-    words = now.vocabulary["word"].replace_strict(*ids, default=-1).to_numpy().astype(np.int64)
-    places = {column: place for place, column in enumerate(before.encoding.columns())}
-    columns = np.array([places.get(column, -1) for column in now.encoding.columns()], np.int64)
-    return VocabularyMap(words, columns, _fresh(run, parent))
+def map_vocabulary(run: RunFolder, parent: RunFolder) -> VocabularyMap:
+    """Returns where the parent run had each word and each column of x, and which notes are new."""
+    now = Corpus(run)
+    before = Corpus(parent)
+    word_ids = now.vocabulary["word"].replace_strict(
+        before.vocabulary["word"], before.vocabulary["word_id"], default=-1
+    )
+    places = {meaning: place for place, meaning in enumerate(_column_meanings(before.encoding))}
+    columns = [places.get(meaning, -1) for meaning in _column_meanings(now.encoding)]
+    return VocabularyMap(
+        word_ids.to_numpy().astype(np.int64), np.array(columns, np.int64), _is_new(run, parent)
+    )
 
 
-def _fresh(run: RunFolder, parent: RunFolder) -> Mask:
-    now, before = (digests(one, "train")["content"] for one in (run, parent))
+def _column_meanings(encoding: MetadataEncoding) -> list[tuple[str, ...]]:
+    """Says what each column of x stands for, in a form that is equal between runs."""
+    meanings: list[tuple[str, ...]] = []
+    for field in encoding.fields:
+        if field.labelled:
+            own = [*(f"={level.casefold()}" for level in field.levels), "other"]
+        else:
+            own = [f"number {place}" for place in range(len(field.centre))]
+        meanings += [(field.name, field.kind, column) for column in [*own, "missing"]]
+    return meanings
+
+
+def _time_since_cold_start(context: RunContext, name: ModelName, default: datetime) -> timedelta:
+    """A cold start that was held back counts too, or every night after it would be cold."""
+    starts = []
+    for run in context.workspace.published():
+        summary = run.manifest().models.get(name)
+        if summary:
+            starts.append(summary.cold_since or default)
+    return datetime.now(UTC) - max(starts)
+
+
+def _is_new(run: RunFolder, parent: RunFolder) -> Mask:
+    """Returns for each training note whether the parent's training split lacks its text."""
+    now = note_digests(run, "train")["content"]
+    before = note_digests(parent, "train")["content"]
     return np.asarray(~now.is_in(before.implode()))
 
 
-def _reason_in_the_notes(run: RunFolder, parent: RunFolder) -> str | None:
-    def texts(of: RunFolder, *splits: str) -> set[str]:
-        return set(digests(of).filter(pl.col("split").is_in(splits))["text_digest"])
+def _learnt_notes_are_held_out(run: RunFolder, parent: RunFolder) -> bool:
+    """Returns whether a text has moved from training to a held-out split, by `input.split`.
 
-    # Only input.split can do this. Copies that it puts on both sides are the user's choice.
-    if (texts(parent, "train") - texts(run, "train")) & texts(run, "valid", "test"):
-        return "notes that it has learnt are now held out"
-    if _fresh(run, parent).mean() > _MOST_FRESH:
-        return "most of the notes are new"
-    return None
+    Copies that the user puts on both sides are the user's choice, and do not count.
+    """
+    learnt = set(note_digests(parent, "train")["text_digest"])
+    notes = note_digests(run)
+    still_training = set(notes.filter(split="train")["text_digest"])
+    held_out = set(notes.filter(pl.col("split").is_in(["valid", "test"]))["text_digest"])
+    return bool((learnt - still_training) & held_out)

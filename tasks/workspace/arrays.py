@@ -1,116 +1,175 @@
 """Reads a run's corpus as the arrays that the models take."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from scipy import sparse
 
-from clintopics.models.notes import Ids, Ints, Notes, starts_of
-from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
-from clintopics.tasks.workspace.run_folder import Parts, RunFolder
+from clintopics.models.notes import Ids, Ints, Notes, Reals, starts_of
+from clintopics.schemas.metadata import FieldEncoding
 from clintopics.schemas.tables import METADATA_PREFIX, METADATA_TYPES, UNKNOWN_WORD
+from clintopics.tasks.workspace.run_folder import RunFolder
 
-UNKNOWN_ID = 0
+UNKNOWN_ID = 0  # the id of <unk>
 HAS_KNOWN_WORD = pl.col("words").list.eval(pl.element() != UNKNOWN_WORD).list.any()
-_LARGEST_DEVIATION = 4.0
+
+_LARGEST_DEVIATION = 4.0  # scaled numbers are clipped to this
+
+
+class _Entries(NamedTuple):
+    """Entries of the sparse matrix x: for each, its note, its column and its value."""
+
+    notes: Ints
+    columns: Ints
+    values: Reals
 
 
 class Corpus:
+    """A run's vocabulary and metadata encoding, which turn any notes into its models' input."""
+
     def __init__(self, run: RunFolder) -> None:
         self._run = run
         self.vocabulary = run.scan("vocabulary").collect()
-        self.encoding = MetadataEncoding.load(run.models)
+        self.encoding = run.encoding()
+        self._word_ids = dict(self.vocabulary.select("word", "word_id").iter_rows())
+
+    def split(self, split: str) -> Notes:
+        """Returns all of the run's notes in one split."""
+        return _concatenate([self.part(part, split)[1] for part in self._run.parts()])
 
     def part(self, part: str, split: str | None = None) -> tuple[pl.DataFrame, Notes]:
-        """A part's rows of `corpus` with their notes' other columns, and the same as arrays."""
-        rows = rows_of(self._run, part)
+        """Returns one shard of the run's notes, as `corpus_rows` and as arrays.
+
+        With `split`, it has only that split. A held-out note without a known word has no score, and
+        is then left out.
+        """
+        rows = corpus_rows(self._run, part)
         if split:
-            # A held-out note without a known word has no score.
-            rows = rows.filter(pl.col("split") == split, HAS_KNOWN_WORD | (split == "train"))
+            rows = rows.filter(split=split)
+        if split and split != "train":
+            rows = rows.filter(HAS_KNOWN_WORD)
         return rows, self.arrays(rows)
 
     def arrays(self, rows: pl.DataFrame) -> Notes:
-        """The rows may be another run's. A field that they lack is missing."""
+        """Turns `corpus_rows` into arrays. They may be another run's, or new notes."""
         words, _ = self.word_ids(rows["words"])
-        lengths, note_starts = _flattened(rows["phrase_lengths"])
-        blocks = [_features(field, _values(field, rows)) for field in self.encoding.fields]
-        features = sparse.hstack([sparse.csr_array((len(rows), 0)), *blocks], "csr", np.float32)
-        phrase_starts = starts_of(lengths.to_numpy().astype(np.int64))
-        owner = pl.coalesce("patient_id", pl.col("words").list.join(" "))
-        patients = rows.select(owner.hash().reinterpret(signed=True)).to_series().to_numpy()
-        size = len(self.vocabulary)
-        return Notes(words, phrase_starts, note_starts, features, size, patients)
+        phrase_lengths, note_starts = _flatten(rows["phrase_lengths"])
+        # A note without a patient id counts as a patient of its own.
+        patient = pl.coalesce("patient_id", pl.col("words").list.join(" "))
+        patients = rows.select(patient.hash().reinterpret(signed=True)).to_series()
+        return Notes(
+            words=words,
+            phrase_starts=starts_of(phrase_lengths.to_numpy().astype(np.int64)),
+            note_starts=note_starts,
+            metadata=self._metadata_matrix(rows),
+            vocabulary_size=len(self.vocabulary),
+            patients=patients.to_numpy(),
+        )
 
-    def split(self, split: str) -> Notes:
-        return _joined([self.part(part, split)[1] for part in self._run.parts()])
+    def word_ids(self, word_lists: pl.Series) -> tuple[Ids, Ints]:
+        """Returns the ids of all words in the lists, end to end, and where each list starts."""
+        words, starts = _flatten(word_lists)
+        distinct = words.unique()
+        ids = [self._word_ids.get(word, UNKNOWN_ID) for word in distinct]
+        if not ids:
+            return np.zeros(0, np.int32), starts
+        found = words.replace_strict(distinct, ids, return_dtype=pl.Int32)
+        return np.array(found.to_numpy(), np.int32), starts
 
-    def word_ids(self, words: pl.Series) -> tuple[Ids, Ints]:
-        """A column of word lists as ids end to end, and where each list starts."""
-        flat, starts = _flattened(words)
-        known, ids = self.vocabulary["word"], self.vocabulary["word_id"]
-        numbers = flat.replace_strict(known, ids, default=UNKNOWN_ID, return_dtype=pl.Int32)
-        return np.array(numbers.to_numpy(), np.int32), starts
+    def _metadata_matrix(self, rows: pl.DataFrame) -> sparse.csr_array:
+        """Returns x for each note: [notes, M]. A field that the rows lack counts as missing."""
+        entries = [_Entries(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
+        for field, span in self.encoding.spans():
+            values = field_values(field, rows)
+            own = _label_entries(field, values) if field.labelled else _number_entries(field, values)
+            entries.append(own._replace(columns=own.columns + span.start))
+            missing = np.flatnonzero(values.is_null().to_numpy())
+            last_column = np.full(len(missing), span.stop - 1)
+            entries.append(_Entries(missing, last_column, np.ones(len(missing))))
+        notes, columns, numbers = map(np.concatenate, zip(*entries, strict=True))
+        shape = (len(rows), self.encoding.width)
+        return sparse.csr_array((numbers, (notes, columns)), shape, np.float32)
 
 
-def rows_of(run: RunFolder, part: str) -> pl.DataFrame:
-    notes = pl.scan_parquet(Parts(run.path).file("notes", part), glob=False)
-    known = notes.select("patient_id", "date", pl.selectors.starts_with(METADATA_PREFIX))
-    return run.read("corpus", part).hstack(known.collect())
+def corpus_rows(run: RunFolder, part: str) -> pl.DataFrame:
+    """Returns one part of `corpus`, with each note's patient, date and metadata."""
+    metadata = pl.selectors.starts_with(METADATA_PREFIX)
+    notes = run.scan("notes", part).select("patient_id", "date", metadata)
+    return run.read("corpus", part).hstack(notes.collect())
 
 
-def digests(run: RunFolder, split: str | None = None) -> pl.DataFrame:
-    """`note_id, split, content, text_digest`, in order. The last ignores white space."""
-    rows = run.scan("corpus").select("note_id", "split").collect()
-    rows = rows.hstack(run.ledger.scan("identities").select("content", "text_digest").collect())
-    return rows.filter(split=split) if split else rows
+def note_digests(run: RunFolder, split: str | None = None) -> pl.DataFrame:
+    """Returns `note_id, split, content, text_digest` of the notes in that split, or of all."""
+    notes = run.scan("corpus").select("note_id", "split").collect()
+    notes = notes.hstack(run.note_index().select("content", "text_digest").collect())
+    return notes.filter(split=split) if split else notes
 
 
-def _values(field: FieldEncoding, rows: pl.DataFrame) -> pl.Series:
+def field_values(field: FieldEncoding, rows: pl.DataFrame) -> pl.Series:
+    """Returns a field's column of the rows. A value of another kind or length becomes null."""
     missing = pl.Series(pa.nulls(len(rows), METADATA_TYPES[field.kind]))
     values = rows.get_column(METADATA_PREFIX + field.name, default=missing)
     if values.dtype != missing.dtype:
         return missing
     if field.kind == "vector" and field.centre:
-        return pl.select(pl.when(values.list.len() == len(field.centre)).then(values)).to_series()
+        right_length = values.list.len() == len(field.centre)
+        return pl.select(pl.when(right_length).then(values)).to_series()
     return values
 
 
-def _flattened(lists: pl.Series) -> tuple[pl.Series, Ints]:
+def level_numbers(field: FieldEncoding, labels: Sequence[str] | pl.Series) -> Ints:
+    """Returns the place of each label among the field's levels, whatever its case.
+
+    A label that is no level gets the place after the last, which is the column of other values.
+    """
+    places = {level.casefold(): place for place, level in enumerate(field.levels)}
+    other = len(field.levels)
+    return np.array([places.get(label.casefold(), other) for label in labels], np.int64)
+
+
+def all_labels(field: FieldEncoding, values: pl.Series) -> tuple[pl.Series, Ints]:
+    """Returns the labels in a labelled field's column, end to end, and the note of each."""
+    if field.kind == "categorical":
+        return values.drop_nulls(), np.flatnonzero(values.is_not_null().to_numpy())
+    labels, starts = _flatten(values)
+    return labels, np.repeat(np.arange(len(values)), np.diff(starts))
+
+
+def _label_entries(field: FieldEncoding, values: pl.Series) -> _Entries:
+    """Returns a 1 for each level that a note has, and one for all its other labels together."""
+    labels, notes = all_labels(field, values)
+    distinct = np.unique(notes * field.width + level_numbers(field, labels))
+    return _Entries(distinct // field.width, distinct % field.width, np.ones(len(distinct)))
+
+
+def _number_entries(field: FieldEncoding, values: pl.Series) -> _Entries:
+    """Returns each number, centred, scaled and clipped."""
+    scaled = np.zeros((len(values), len(field.centre)))
+    present = values.is_not_null().to_numpy()
+    if field.centre and present.any():
+        numbers = np.array(values.drop_nulls().to_list()).reshape(-1, len(field.centre))
+        scaled[present] = (numbers - field.centre) / field.scale
+    scaled = scaled.clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)
+    notes, columns = np.nonzero(scaled)
+    return _Entries(notes, columns, scaled[notes, columns])
+
+
+def _flatten(lists: pl.Series) -> tuple[pl.Series, Ints]:
+    """Returns the items of all lists, end to end, and where each list starts."""
     sizes = lists.list.len().fill_null(0)
-    return lists.filter(sizes > 0).explode(), starts_of(sizes.to_numpy().astype(np.int64))
+    items = lists.filter(sizes > 0).explode()
+    return items, starts_of(sizes.to_numpy().astype(np.int64))
 
 
-def _features(field: FieldEncoding, values: pl.Series) -> sparse.csr_array:
-    missing = values.is_null().to_numpy()
-    if field.labelled:
-        if field.kind == "multi-label":
-            labels, starts = _flattened(values)
-        else:
-            labels, starts = values.drop_nulls(), starts_of((~missing).astype(np.int64))
-        columns = {level: column for column, level in enumerate(field.levels)}
-        found = [columns.get(label, len(columns)) for label in labels]
-        block = sparse.csr_array(
-            (np.ones(len(found)), found, starts), (len(values), field.width - 1)
-        )
-        block.sum_duplicates()
-        block.data[:] = 1
-    else:
-        scaled = np.zeros((len(values), len(field.centre)))
-        if field.centre and not missing.all():
-            numbers = np.array(values.drop_nulls().to_list()).reshape(-1, len(field.centre))
-            scaled[~missing] = (numbers - field.centre) / field.scale
-        block = sparse.csr_array(scaled.clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION))
-    return sparse.hstack([block, sparse.csr_array(missing[:, None].astype(float))], "csr")
-
-
-def _joined(parts: Sequence[Notes]) -> Notes:
+def _concatenate(shards: Sequence[Notes]) -> Notes:
     return Notes(
-        np.concatenate([part.words for part in parts]),
-        starts_of(np.concatenate([np.diff(part.phrase_starts) for part in parts])),
-        starts_of(np.concatenate([np.diff(part.note_starts) for part in parts])),
-        sparse.vstack([part.metadata for part in parts], "csr"),
-        parts[0].vocabulary_size,
-        np.concatenate([part.patients for part in parts if part.patients is not None]),
+        words=np.concatenate([shard.words for shard in shards]),
+        phrase_starts=starts_of(np.concatenate([np.diff(shard.phrase_starts) for shard in shards])),
+        note_starts=starts_of(np.concatenate([np.diff(shard.note_starts) for shard in shards])),
+        metadata=sparse.vstack([shard.metadata for shard in shards], "csr"),
+        vocabulary_size=shards[0].vocabulary_size,
+        patients=np.concatenate([shard.patients for shard in shards if shard.patients is not None]),
     )

@@ -1,4 +1,7 @@
-"""Hashes that stay the same on every machine and every night."""
+"""Hashes that stay the same on every machine and every night.
+
+Note ids, splits and cache keys are made of them, so stored workspaces depend on every detail.
+"""
 
 import hashlib
 from collections.abc import Iterable
@@ -6,21 +9,26 @@ from pathlib import Path
 
 
 def digest(*parts: str) -> str:
-    """Sixteen hexadecimal digits."""
+    """Returns a hash of the strings, as sixteen hexadecimal digits."""
     return hashlib.blake2b("\x1f".join(parts).encode(), digest_size=8).hexdigest()
 
 
 def text_digest(text: str) -> str:
-    """Texts that differ only in white space are the same text."""
+    """Returns a digest that is equal for texts that differ only in white space."""
     return digest(" ".join(text.split()))
 
 
 def file_digest(path: Path) -> str:
+    """Returns the SHA-256 of a file."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def files_digest(paths: Iterable[Path]) -> str:
-    """Of the content of files, and of whole folders."""
-    files = (file for path in paths for file in [path, *sorted(path.rglob("*"))] if file.is_file())
-    return digest(*(file_digest(file) for file in files if "__pycache__" not in file.parts))
+    """Returns one digest of the content of files and of whole folders."""
+    digests = []
+    for path in paths:
+        for file in [path, *sorted(path.rglob("*"))]:
+            if file.is_file() and "__pycache__" not in file.parts:
+                digests.append(file_digest(file))
+    return digest(*digests)

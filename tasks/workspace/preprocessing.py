@@ -1,55 +1,62 @@
-"""Keeps in a run the settings and files that turn notes into its words, for scoring new ones.
+"""Keeps in a run the settings and files that turn notes into its words, for scoring new notes.
 
-They may list names, so they lie apart from `models` and the manifest.
+They may list names, so they lie apart from the models and the manifest.
 """
 
 import json
 import shutil
 from pathlib import Path
 
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.schemas.roles import Affects
 from clintopics.schemas.settings import BUILT_IN_STOP_LISTS, Settings
-from clintopics.tasks.workspace.layout import Workspace
-from clintopics.tasks.workspace.digests import files_digest
+from clintopics.tasks.config.options import nest, values_affecting
 from clintopics.tasks.phrases.user_lexicons import lexicon_files
-from clintopics.tasks.workspace.note_cache import link_or_copy
+from clintopics.tasks.workspace.digests import files_digest
+from clintopics.tasks.workspace.files import link_or_copy
+from clintopics.tasks.workspace.run_folder import RunFolder
 
-# Where the training input lay and how it was packed says nothing of new notes.
-_OF_THE_FILES = {"paths", "format", "query", "table", "joins", "encoding", "separator", "quoting"}
 
-
-def save_recipe(run: RunFolder, settings: Settings) -> None:
-    parent = Workspace(settings.workspace).parent_of(run)
-
-    def kept(files: list[Path]) -> str:
-        """A lexicon can be large, so an unchanged one is shared with the run before."""
-        folder = Path(files_digest(files))
-        (run.recipe / folder).mkdir(parents=True, exist_ok=True)
-        for file in files:
-            target, earlier = (one and one.recipe / folder / file.name for one in (run, parent))
-            assert target
-            if not target.exists() and earlier and earlier.exists():
-                link_or_copy(earlier, target)
-            elif not target.exists():
-                shutil.copyfile(file, target)
-        return str(folder / files[0].name)
-
-    values = settings.model_dump(mode="json", include={"input", "clean", "phrases", "corpus"})
-    values["input"] = {k: value for k, value in values["input"].items() if k not in _OF_THE_FILES}
-    values["clean"]["stopwords"] = [
-        name if name in BUILT_IN_STOP_LISTS else kept([Path(name)])
+def save_preprocessing(run: RunFolder, settings: Settings, parent: RunFolder | None) -> None:
+    """Copies the text settings, stop lists and lexicons into the run."""
+    values = values_affecting(settings, Affects.TEXT)
+    values["clean.stopwords"] = [
+        name if name in BUILT_IN_STOP_LISTS else _keep([Path(name)], run, parent)
         for name in settings.clean.stopwords
     ]
-    values["phrases"]["lexicons"] = [kept(lexicon_files(n)) for n in settings.phrases.lexicons]
-    run.recipe.mkdir(exist_ok=True)
-    (run.recipe / "settings.json").write_text(json.dumps(values, indent=1), encoding="utf-8")
+    values["phrases.lexicons"] = [
+        _keep(lexicon_files(name), run, parent) for name in settings.phrases.lexicons
+    ]
+    run.preprocessing.mkdir(exist_ok=True)
+    content = json.dumps(nest(values), indent=1)
+    (run.preprocessing / "settings.json").write_text(content, encoding="utf-8")
 
 
-def load_recipe(run: RunFolder) -> Settings:
-    values = json.loads((run.recipe / "settings.json").read_bytes())
-    for section, key in (("clean", "stopwords"), ("phrases", "lexicons")):
-        values[section][key] = [
-            name if name in BUILT_IN_STOP_LISTS else str(run.recipe.absolute() / name)
-            for name in values[section][key]
-        ]
+def load_preprocessing(run: RunFolder) -> Settings:
+    """Returns the run's text settings, which name its own copies of the files."""
+    folder = run.preprocessing.absolute()
+    values = json.loads((folder / "settings.json").read_bytes())
+    values["clean"]["stopwords"] = [
+        name if name in BUILT_IN_STOP_LISTS else str(folder / name)
+        for name in values["clean"]["stopwords"]
+    ]
+    values["phrases"]["lexicons"] = [str(folder / name) for name in values["phrases"]["lexicons"]]
     return Settings.model_validate(values)
+
+
+def _keep(files: list[Path], run: RunFolder, parent: RunFolder | None) -> str:
+    """Copies files that belong together into the run, and returns the first one's path there.
+
+    A lexicon can be large, so one that has not changed is shared with the parent run.
+    """
+    subfolder = Path(files_digest(files))
+    (run.preprocessing / subfolder).mkdir(parents=True, exist_ok=True)
+    for file in files:
+        relative = subfolder / file.name
+        target = run.preprocessing / relative
+        if target.exists():
+            continue
+        if parent and (parent.preprocessing / relative).exists():
+            link_or_copy(parent.preprocessing / relative, target)
+        else:
+            shutil.copyfile(file, target)
+    return str(subfolder / files[0].name)

@@ -1,12 +1,20 @@
-"""One run's folder: where the stages meet."""
+"""One run's folder, where the stages meet.
 
-import json
-import os
-import secrets
+    notes/, mentions/, topics/, ...   the tables, each a folder of Parquet parts
+    manifest.json, report.html
+    models/                           the weights, and all else that was fitted to the corpus
+    recipe/                           the preprocessing: settings, stop lists and lexicons
+    ledger/identities/                the note index
+    ledger/sides/                     the split assignments
+    work/                             what only later stages need; removed on publishing
+
+The notes are cut into shards, and part 00003 of each text table covers the same shard.
+"""
+
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,167 +22,213 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clintopics.schemas.errors import StageError, check_format
-from clintopics.schemas.manifest import FORMAT_VERSION, ManifestUpdate, Manifest
+from clintopics.schemas.errors import StageError
+from clintopics.schemas.manifest import FORMAT_VERSION, Manifest, ManifestUpdate
+from clintopics.schemas.metadata import MetadataEncoding
 from clintopics.schemas.tables import TABLES
+from clintopics.tasks.workspace.files import atomic_write, read_versioned
 
 Rows = pl.DataFrame | Sequence[Mapping[str, Any]]
 
-_REPORTING = threading.Lock()  # only the flow's own process reports
-_WORK_ROWS = 50_000  # in a row group, so that a range of a sorted column is cheap to read
+TIME_FORMAT = "%Y%m%dT%H%M%SZ"  # a run's id starts with the time at which it began
+
+_UPDATES_LOCK = threading.Lock()  # only the flow's own process updates the manifest
+_ROW_GROUP = 50_000  # small, so that a range of a sorted column is cheap to read
 
 
 @dataclass(frozen=True)
 class Parts:
-    """Tables for the product's own use, without a schema."""
+    """A folder of tables for the product's own use. They have no declared schema."""
 
     path: Path
 
-    def write(self, name: str, part: str, frame: pl.DataFrame) -> None:
-        with whole_file(self.file(name, part)) as file:
-            frame.write_parquet(file, compression="lz4", row_group_size=_WORK_ROWS)
-
-    def read(self, name: str, part: str) -> pl.DataFrame:
-        return pl.read_parquet(self.file(name, part), glob=False)
-
-    def scan(self, name: str) -> pl.LazyFrame:
-        return pl.scan_parquet(sorted((self.path / name).glob("*.parquet")), glob=False)
-
     def file(self, name: str, part: str) -> Path:
+        """Returns the path of one part of a table."""
         return self.path / name / f"{part}.parquet"
+
+    def write(self, name: str, part: str, frame: pl.DataFrame) -> None:
+        """Writes one part of a table."""
+        with atomic_write(self.file(name, part)) as file:
+            frame.write_parquet(file, compression="lz4", row_group_size=_ROW_GROUP)
+
+    def read(self, name: str, part: str, columns: list[str] | None = None) -> pl.DataFrame:
+        """Reads one part of a table."""
+        return pl.read_parquet(self.file(name, part), columns=columns, glob=False)
+
+    def scan(self, name: str, part: str = "*") -> pl.LazyFrame:
+        """Returns one part of a table, or by default all parts in order, as a lazy frame."""
+        files = sorted((self.path / name).glob(f"{part}.parquet"))
+        return pl.scan_parquet(files, glob=False)
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    """The tables of text stages share their parts: part 00003 of each covers the same notes."""
+    """A run that is being built or has been published."""
 
     path: Path
 
     @property
     def run_id(self) -> str:
+        """The run's id, such as 20250131T020000Z-3fa9c1."""
         return self.path.name
 
     @property
+    def started(self) -> datetime:
+        """When the run began."""
+        time = self.run_id.partition("-")[0]
+        return datetime.strptime(time, TIME_FORMAT).replace(tzinfo=UTC)
+
+    @property
     def manifest_file(self) -> Path:
+        """The path of manifest.json, which only a published run has."""
         return self.path / "manifest.json"
 
     @property
     def report_file(self) -> Path:
+        """The path of report.html."""
         return self.path / "report.html"
 
     @property
     def models(self) -> Path:
+        """The folder of the weights, templates, modelled terms and metadata encoding."""
         return self.path / "models"
 
     @property
-    def work(self) -> Path:
-        """What only later stages need; removed on publishing."""
-        return self.path / "work"
-
-    @property
-    def ledger(self) -> Parts:
-        """What the next run must know of this one's notes."""
-        return Parts(self.path / "ledger")
-
-    @property
-    def recipe(self) -> Path:
-        """The settings and files that turn new notes into this run's words."""
+    def preprocessing(self) -> Path:
+        """The folder of the settings and files that turn new notes into this run's words."""
         return self.path / "recipe"
 
+    @property
+    def work(self) -> Parts:
+        """The tables that only later stages of this run need."""
+        return Parts(self.path / "work")
+
+    # The published tables
+
     def write(self, table: str, part: str, rows: Rows, *, schema: pa.Schema | None = None) -> None:
-        """Adds `run_id`, and refuses columns, types or nulls that the schema does not allow."""
-        schema = schema or TABLES[table]
-        given = schema.remove(schema.get_field_index("run_id"))
-        if isinstance(rows, pl.DataFrame):
-            _check_columns(table, rows.columns, given)
-            arrow = rows.select(given.names).to_arrow()
-        else:
-            _check_columns(table, list(rows[0]) if rows else given.names, given)
-            arrow = pa.Table.from_pylist(rows, schema=given)
-        for field in given:
-            if not field.nullable and arrow[field.name].null_count:
-                raise StageError(f"The column {table}.{field.name} may not hold nulls.")
-        arrow = arrow.append_column("run_id", pa.repeat(self.run_id, len(arrow))).cast(schema)
-        with whole_file(Parts(self.path).file(table, part)) as file:
+        """Checks the rows against the table's schema, and writes them as one part."""
+        arrow = conform(table, rows, self.run_id, schema)
+        with atomic_write(Parts(self.path).file(table, part)) as file:
             pq.write_table(arrow, file, compression="zstd")
 
     def read(self, table: str, part: str, columns: list[str] | None = None) -> pl.DataFrame:
-        return pl.read_parquet(self.path / table / f"{part}.parquet", columns=columns, glob=False)
+        """Reads one part of a table."""
+        return Parts(self.path).read(table, part, columns)
 
-    def scan(self, table: str) -> pl.LazyFrame:
-        return Parts(self.path).scan(table)
+    def scan(self, table: str, part: str = "*") -> pl.LazyFrame:
+        """Returns a whole table, or one part of it, as a lazy frame."""
+        return Parts(self.path).scan(table, part)
 
     def has(self, table: str) -> bool:
+        """Returns whether the run has that table."""
         return (self.path / table).is_dir()
 
     def parts(self) -> list[str]:
+        """Returns the name of each shard's part, in order."""
         return sorted(file.stem for file in (self.path / "notes").glob("*.parquet"))
 
-    def holds_all(self, notes: pl.LazyFrame, by: str) -> bool:
-        """Whether it has each of those notes, as told by that column of its identities."""
-        own = self.ledger.scan("identities").select(by)
-        return notes.join(own, on=by, how="anti").head(1).collect().is_empty()
+    # What the next run must know of this one's notes
 
-    def write_work(self, name: str, part: str, frame: pl.DataFrame) -> None:
-        Parts(self.work).write(name, part, frame)
+    @property
+    def _ledger(self) -> Parts:
+        return Parts(self.path / "ledger")
 
-    def read_work(self, name: str, part: str) -> pl.DataFrame:
-        return Parts(self.work).read(name, part)
+    def note_index(self, part: str = "*") -> pl.LazyFrame:
+        """Returns the ids and digests of the notes, in order. See `schemas.tables.NOTE_INDEX`."""
+        return self._ledger.scan("identities", part)
 
-    def scan_work(self, name: str) -> pl.LazyFrame:
-        return Parts(self.work).scan(name)
+    def write_note_index(self, part: str, index: pl.DataFrame) -> None:
+        """Writes one shard's part of the note index."""
+        self._ledger.write("identities", part, index)
 
-    def update_manifest(self, facts: ManifestUpdate) -> None:
-        """Adds to what the manifest will say."""
-        self.work.mkdir(exist_ok=True)
-        with _REPORTING, (self.work / "facts.jsonl").open("a", encoding="utf-8") as file:
-            file.write(facts.model_dump_json() + "\n")
+    def has_all(self, notes: pl.LazyFrame, by: str) -> bool:
+        """Returns whether the run has each of those notes, by that column of the note index."""
+        lacking = notes.join(self.note_index().select(by), on=by, how="anti")
+        return lacking.head(1).collect().is_empty()
+
+    def split_assignments(self) -> pl.DataFrame:
+        """Returns the split of every patient, note and text that the workspace has seen."""
+        return self._ledger.read("sides", "all")
+
+    def write_split_assignments(self, assignments: pl.DataFrame) -> None:
+        """Writes the split assignments."""
+        self._ledger.write("sides", "all", assignments)
+
+    # The metadata's encoding
+
+    @property
+    def encoding_file(self) -> Path:
+        """The path of the metadata's encoding, which the corpus stage writes last."""
+        return self.models / "metadata.json"
+
+    def encoding(self) -> MetadataEncoding:
+        """Reads the metadata's encoding."""
+        return MetadataEncoding.model_validate_json(self.encoding_file.read_bytes())
+
+    def write_encoding(self, encoding: MetadataEncoding) -> None:
+        """Writes the metadata's encoding."""
+        with atomic_write(self.encoding_file) as file:
+            file.write_text(encoding.model_dump_json(indent=1), encoding="utf-8")
+
+    # The manifest
+
+    def update_manifest(self, update: ManifestUpdate) -> None:
+        """Adds to what the manifest will say when the run is published."""
+        self.work.path.mkdir(exist_ok=True)
+        with _UPDATES_LOCK, self._updates_file.open("a", encoding="utf-8") as file:
+            file.write(update.model_dump_json() + "\n")
 
     def draft_manifest(self) -> ManifestUpdate:
-        merged = ManifestUpdate()
-        for facts in self._reports():
-            merged = merged.merged(facts)
-        return merged
+        """Returns all that the stages have added to the manifest so far."""
+        with _UPDATES_LOCK:
+            content = self._updates_file.read_bytes() if self._updates_file.exists() else b""
+        draft = dict(ManifestUpdate())
+        for line in content.splitlines():
+            for name, value in ManifestUpdate.model_validate_json(line):
+                if isinstance(value, dict):
+                    draft[name] |= value
+                elif isinstance(value, list):
+                    draft[name] += value
+                elif value is not None:
+                    draft[name] = value
+        return ManifestUpdate(**draft)
 
     def manifest(self) -> Manifest:
-        stored = json.loads(self.manifest_file.read_text(encoding="utf-8"))
-        check_format(f"The run in {self.path}", stored["format_version"], FORMAT_VERSION)
+        """Reads the manifest of a published run."""
+        stored = read_versioned(self.manifest_file, f"The run in {self.path}", FORMAT_VERSION)
         return Manifest.model_validate(stored)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        with whole_file(self.manifest_file) as file:
+        """Writes or replaces manifest.json."""
+        with atomic_write(self.manifest_file) as file:
             file.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
 
-    def borrow(self, other: "RunFolder", *names: str) -> None:
-        """Makes those folders or files of another run appear in this one."""
-        for name in names:
-            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.path / name).symlink_to((other.path / name).absolute())
-
-    def _reports(self) -> Iterator[ManifestUpdate]:
-        with _REPORTING:
-            file = self.work / "facts.jsonl"
-            lines = file.read_bytes().splitlines() if file.exists() else []
-        return map(ManifestUpdate.model_validate_json, lines)
+    @property
+    def _updates_file(self) -> Path:
+        return self.work.path / "facts.jsonl"
 
 
-@contextmanager
-def whole_file(file: Path) -> Iterator[Path]:
-    """Appears whole or not at all, with the permissions of the file that it replaces."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = file.with_name(f".{secrets.token_hex(8)}.unfinished")
-    try:
-        yield unfinished
-        if file.exists():
-            unfinished.chmod(file.stat().st_mode)
-        if file.suffix == ".json":  # after a power cut, an empty one would stop every run
-            with unfinished.open("rb") as written:
-                os.fsync(written.fileno())
-        unfinished.replace(file)
-    finally:
-        unfinished.unlink(missing_ok=True)
+def conform(table: str, rows: Rows, run_id: str, schema: pa.Schema | None = None) -> pa.Table:
+    """Returns the rows with `run_id` added, in the table's schema.
+
+    Raises StageError for columns or nulls that the schema does not allow. `schema` is needed only
+    for a table whose columns are not all in `TABLES`.
+    """
+    schema = schema or TABLES[table]
+    expected = schema.remove(schema.get_field_index("run_id"))
+    if isinstance(rows, pl.DataFrame):
+        _check_columns(table, rows.columns, expected)
+        arrow = rows.to_arrow().select(expected.names)
+    else:
+        _check_columns(table, list(rows[0]) if rows else expected.names, expected)
+        arrow = pa.Table.from_pylist(rows, schema=expected)
+    for field in expected:
+        if not field.nullable and arrow[field.name].null_count:
+            raise StageError(f"The column {table}.{field.name} may not hold nulls.")
+    return arrow.append_column("run_id", pa.repeat(run_id, len(arrow))).cast(schema)
 
 
 def _check_columns(table: str, columns: list[str], schema: pa.Schema) -> None:
-    if odd := set(columns) ^ set(schema.names):
-        raise StageError(f"The table {table} and its schema differ in the columns {sorted(odd)}.")
+    differing = sorted(set(columns) ^ set(schema.names))
+    if differing:
+        raise StageError(f"The table {table} and its schema differ in the columns {differing}.")

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from clintopics import telemetry
-from clintopics.tasks.config.loading import load_settings, options
+from clintopics.tasks.config.loading import load_settings
 
 HEAVY = {"torch", "spacy", "prefect", "mlflow", "numba"}
 
@@ -91,7 +91,7 @@ def test_quick_commands_import_nothing_heavy(cli, small_notes, example_run):
         assert not imported & HEAVY
 
 
-def test_init_writes_every_setting_and_keeps_an_existing_file(cli, write_csv, tmp_path):
+def test_init_writes_a_short_file_and_keeps_an_existing_file(cli, write_csv, tmp_path):
     notes = write_csv([{"Note Text": "cough", "subject_id": "1", "unit": "a"}])
     cli("init", notes.name, "--set", 'input.metadata=["unit"]')
     config = tmp_path / "clintopics.toml"
@@ -102,7 +102,7 @@ def test_init_writes_every_setting_and_keeps_an_existing_file(cli, write_csv, tm
         "metadata": ["unit"],
     }
     assert tomllib.loads(config.read_text())["input"] == chosen
-    assert all(option.description in config.read_text() for option in options())
+    assert len(config.read_text().splitlines()) < 40
     assert load_settings(config).input.paths == [str(notes)]
     assert json.loads(cli("preview", "--json").stdout)["note_count"] == 1
     assert "--force" in cli("init", status=2).stderr

@@ -19,12 +19,16 @@ pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parents[2]
 GRAPH = {
-    "ingest": set(),
-    "clean": {"ingest"},
+    "check": set(),
+    "prepare": {"check"},
+    "ingest": {"prepare"},
+    "find-unchanged": {"ingest"},
+    "clean": {"find-unchanged"},
     "phrases": {"clean"},
     "corpus": {"phrases"},
-    "train-tpm": {"corpus"},
-    "train-metrnn": {"corpus"},
+    "check-corpus": {"corpus"},
+    "train-tpm": {"check-corpus"},
+    "train-metrnn": {"check-corpus"},
     "evaluate-tpm": {"train-tpm"},
     "evaluate-metrnn": {"train-metrnn"},
     "insights": {"evaluate-tpm", "evaluate-metrnn"},

@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 
 from clintopics import SettingsError
-from clintopics.tasks.config.loading import load_settings, options, parse_override
-from clintopics.tasks.config.privacy import recordable
+from clintopics.tasks.config.loading import load_settings, parse_override
+from clintopics.tasks.config.options import options
+from clintopics.tasks.config.privacy import password_environment, recordable
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_a_bad_file_is_named(tmp_path, content, message):
 def test_a_password_is_taken_out_of_its_address(address):
     settings = load_settings(None, {"input.paths": address})
     assert settings.input.paths == ["postgresql://ann@db/notes"]
-    assert settings.input.environment() == {"PGPASSWORD": "hunter@2"}
+    assert password_environment(settings.input) == {"PGPASSWORD": "hunter@2"}
     assert "hunter" not in repr(settings) + settings.model_dump_json()
 
 
@@ -101,7 +102,7 @@ def test_another_kind_of_address_is_refused_without_repeating_it(address):
 
 
 def test_every_setting_is_described():
-    assert [option.key for option in options() if not option.description] == []
+    assert [option.key for option in options().values() if not option.description] == []
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,7 @@ def test_every_setting_is_described():
 def test_only_the_password_is_taken_out(address, bare, password):
     given = load_settings(None, {"input.paths": f"postgresql://{address}"}).input
     assert given.paths == [f"postgresql://{bare}"]
-    assert given.environment().get("PGPASSWORD") == password
+    assert password_environment(given).get("PGPASSWORD") == password
 
 
 @pytest.mark.parametrize(
@@ -146,7 +147,7 @@ def test_a_misspelt_address_is_not_repeated(address):
 )
 def test_a_query_is_recorded_without_what_may_name_a_patient(name):
     settings = load_settings(None, {"input.query": f"SELECT {name}\nFROM t WHERE a = 'Doe'"})
-    query = recordable(settings.model_dump(mode="json"))["input"]["query"]
+    query = recordable(settings)["input"]["query"]
     assert query == "SELECT ?\nFROM t WHERE a = ?"
 
 
@@ -165,5 +166,5 @@ def test_a_file_or_folder_for_each_patient_is_not_recorded(tmp_path, given, reco
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch() if "." in name else (tmp_path / name).mkdir()
     settings = load_settings(None, {"input.paths": given}, overrides_folder=tmp_path)
-    paths = recordable(settings.model_dump(mode="json"))["input"]["paths"]
+    paths = recordable(settings)["input"]["paths"]
     assert paths == [str(tmp_path / name) for name in recorded]

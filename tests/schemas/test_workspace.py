@@ -3,8 +3,8 @@ import json
 import pytest
 
 import clintopics
-from clintopics.tasks.workspace.layout import Workspace
 from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.workspace import Workspace
 
 ROW = {"model": "tpm", "metric": "npmi", "value": 0.1, "comparison_key": None}
 

@@ -41,7 +41,12 @@ def in_child(work):
 
 def main(settings, *places):
     settings = json.loads(settings)
-    for module in ("models.metrnn.estimator", "tasks.phrases.extractor", "tasks.night", "results"):
+    for module in (
+        "models.metrnn.estimator",
+        "tasks.phrases.extractor",
+        "flows.pipeline",
+        "results",
+    ):
         import_module(f"clintopics.{module}")
     import_module("torch._dynamo")  # which an optimiser would import in every child
 

@@ -11,27 +11,27 @@ import pytest
 import clintopics
 from clintopics.tasks.execution.redaction import redact_errors
 from clintopics.tasks.train import stage as training
-from clintopics.tasks.workspace.layout import Workspace
 from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.workspace import Workspace
 
 SETTINGS = {"models": ["tpm", "metrnn"], "gate.enabled": False, "tpm.warm_iterations": 60}
 # Each attempt dies one step further on than the one before, and so resumes from all of them.
 STAGES = [
     "tasks.workspace.run_folder:Parts.write",  # ingest
-    "tasks.clean:_clean",
-    "tasks.workspace.note_cache:link_or_copy",  # into the cache
-    "tasks.phrases.stage:_find",
-    "tasks.corpus.stage:write_shard",
+    "tasks.clean:_clean_notes",
+    "tasks.note_cache:link_or_copy",  # into the cache
+    "tasks.phrases.stage:_tag_new_notes",
+    "tasks.corpus.writing:_write_shard",
     "models.checkpoints:Checkpoint.save",  # TPM
     "models.tpm.model:Tpm.save",
-    "tasks.evaluate.stage:score_notes",
+    "tasks.evaluate.stage:write_note_scores",
     "models.checkpoints:Checkpoint.save",  # MeTRNN
     "tasks.insights.stage:topic_trends",
     "tasks.gate.stage:measure_drift",
     "tasks.report.stage:term_groups",
     "tasks.workspace.run_folder:RunFolder.write_manifest",
 ]
-PUBLISHING = ["tasks.publish.stage:release", "tasks.publish.stage:make_current"]
+PUBLISHING = ["tasks.publish.stage:move_into_runs", "tasks.publish.promotion:_make_current"]
 
 
 @pytest.mark.slow
@@ -64,8 +64,8 @@ def test_a_full_disk_loses_no_trained_model(night, rows, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(RunFolder, "write_manifest", full)
         with pytest.raises(clintopics.StageError, match="disk is full") as raised:
-            redact_errors("publish", partial(night, rows[:170], SETTINGS))
-    assert not raised.value.passing
+            redact_errors("publish", partial(night, rows[:170], SETTINGS), None)
+    assert not raised.value.transient
     assert clintopics.load(tmp_path / "workspace").run_id == first.run_id
     monkeypatch.setattr(training, "_fit", lambda *_: pytest.fail("it trained again"))
     assert night(rows[:170], SETTINGS).status == "promoted"

@@ -34,6 +34,6 @@ def full_disk():
 )
 def test_an_error_leaves_a_stage_without_the_text_that_it_quoted(work, kind, message):
     with pytest.raises(kind, match=message) as raised:
-        redact_errors("clean", work)
+        redact_errors("clean", work, None)
     assert raised.value.__context__ is None
     assert NAME not in "".join(traceback.format_exception(raised.value))

@@ -10,9 +10,10 @@ import pytest
 
 import clintopics
 from clintopics.tasks.phrases.extractor import Extractor
-from clintopics.tasks.publish.promotion import name_topic, release_rollback
-from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.publish.promotion import end_rollback
+from clintopics.tasks.publish.topic_names import name_topic
 from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.workspace import Workspace
 
 BOTH = {"models": ["tpm", "metrnn"]}
 THEMES = {"tpm.topics": 12, "tpm.iterations": 100, "tpm.start_iterations": 150}
@@ -241,7 +242,7 @@ def test_a_rollback_holds_until_it_is_released_and_outlives_pruning(night, rows,
     assert "rolled back" in held[1].manifest["objections"][0]
     assert [run.run_id for run in workspace.published()] == [first.run_id, held[1].run_id]
     assert workspace.current().run_id == first.run_id
-    release_rollback(workspace)
+    end_rollback(workspace)
     assert night(rows[:156], keep).status == "promoted"
 
 

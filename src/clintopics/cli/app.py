@@ -146,7 +146,7 @@ def topics(
     """Print the current topics."""
     from clintopics.cli.topics import give_name, show_examples, show_topics
     from clintopics.results import Run, topic_model
-    from clintopics.tasks.workspace.layout import Workspace
+    from clintopics.tasks.workspace.workspace import Workspace
 
     place = Workspace(settings_of(None, assignments, config, workspace).workspace)
     chosen = place.run(run_id)

@@ -9,9 +9,10 @@ import polars as pl
 from clintopics.cli.output import console, near, print_json, printable, say, table
 from clintopics.launch import launched
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.compare.grid import cells_of, parse_grid
-from clintopics.tasks.compare.summary import averaged
-from clintopics.tasks.config.loading import PATH_KEYS, flatten, given_keys, load_settings
+from clintopics.tasks.compare.grid import parse_grid, plan_trials
+from clintopics.tasks.compare.summary import mean_over_seeds
+from clintopics.tasks.config.loading import load_settings, read_file
+from clintopics.tasks.config.options import flat_values, flatten, is_path
 
 _COLUMNS = {
     "valid_perplexity": ",.1f",
@@ -28,18 +29,16 @@ def compare_and_show(
         return load_settings(config, overrides | choices)
 
     grid, settings = parse_grid(assignments), settings_with({})
-    cells_of(grid, settings_with)  # refuses a wrong value before Prefect starts
-    for key in grid.keys() & PATH_KEYS:  # the flow would look for them beside its own settings file
-        grid[key] = [
-            flatten(settings_with({key: v}).model_dump(mode="json"))[key] for v in grid[key]
-        ]
+    plan_trials(grid, settings_with)  # refuses a wrong value before Prefect starts
+    for key in filter(is_path, grid):  # the flow would look for them beside its own settings file
+        grid[key] = [flat_values(settings_with({key: v}))[key] for v in grid[key]]
     # Only what was given travels, so that a profile in the grid can fill in the rest.
-    with launched(settings, given_keys(config, overrides)) as file:
+    with launched(settings, {*read_file(config), *flatten(overrides)}) as file:
         from clintopics.flows.comparison import compare
 
         folder = Path(compare(grid=grid, config=file))
     results = pl.read_parquet(folder / "results.parquet", glob=False)
-    means = averaged(results)
+    means = mean_over_seeds(results)
     best = means.filter("recommended").select("model", "settings", "topics")
     if as_json:
         print_json({"path": folder, "results": results.to_dicts(), "recommended": best.to_dicts()})

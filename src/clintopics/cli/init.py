@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from clintopics import settings_file
 from clintopics.cli.output import near, print_json, program, say
 from clintopics.cli.preview import read_through, show_detected
 from clintopics.schemas.errors import SettingsError
-from clintopics.tasks.config.loading import DEFAULT_FILE, flatten, load_settings
+from clintopics.tasks.config.loading import DEFAULT_FILE, load_settings
+from clintopics.tasks.config.options import flatten
+from clintopics.tasks.config.writing import commented_file
 from clintopics.tasks.ingest.reading import Reading
 
 _REPORTED = ("format", "export", "columns", "note_count", "rejected_count", "warnings")
@@ -32,7 +33,7 @@ def write_settings(
     reading, found = read_through(settings, 0) if settings.input.paths else (None, {})
     chosen = (_detected(reading) if reading else {}) | chosen
     try:
-        path.write_text(settings_file.render(chosen, path.parent), encoding="utf-8")
+        path.write_text(commented_file(chosen, path.parent), encoding="utf-8")
     except OSError as error:
         raise SettingsError(f"Cannot write {path}: {error.strerror}. Check --config.") from None
 

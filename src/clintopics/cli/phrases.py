@@ -22,8 +22,12 @@ def show_phrases(settings: Settings, rows: int | None, *, piped: bool, as_json: 
         raise SettingsError("phrases.enabled is false. Add --set phrases.enabled=true.")
     check_resources(settings)
     read = partial(Reading, settings.input, settings.workspace)
-    notes = _piped_note() if piped else _notes(redact_errors("ingest", read))
-    redact_errors("phrases", partial(_show, islice(notes, rows), settings, as_json=as_json))
+    notes = _piped_note() if piped else _notes(redact_errors("ingest", read, settings.workspace))
+    redact_errors(
+        "phrases",
+        partial(_show, islice(notes, rows), settings, as_json=as_json),
+        settings.workspace,
+    )
 
 
 def _piped_note() -> Iterator[tuple[str, str]]:

@@ -36,7 +36,7 @@ def show_preview(settings: Settings, rows: int, *, as_json: bool) -> None:
 
 
 def read_through(settings: Settings, rows: int) -> tuple[Reading, dict[str, Any]]:
-    return redact_errors("ingest", partial(_read, settings, rows))
+    return redact_errors("ingest", partial(_read, settings, rows), settings.workspace)
 
 
 def show_detected(reading: Reading, found: dict[str, Any], *, synthetic: bool) -> None:

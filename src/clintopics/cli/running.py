@@ -10,6 +10,7 @@ from clintopics.cli.output import console, near, print_json, program, say, table
 from clintopics.cli.topics import topic_table
 from clintopics.results import Run
 from clintopics.schemas.settings import Settings, TextStage
+from clintopics.tasks.config.mlflow_store import tracking_uri
 
 _TOPICS_SHOWN = 10
 _FORMATS = {
@@ -133,5 +134,5 @@ def _show_places(run: Run, settings: Settings) -> None:
         say(f"  MLflow:  {experiment} at MLFLOW_TRACKING_URI")
         return
     here = near(settings.tracking.folder) == "."
-    store = "" if here else f" --backend-store-uri {shlex.quote(settings.tracking.uri())}"
+    store = "" if here else f" --backend-store-uri {shlex.quote(tracking_uri(settings.tracking))}"
     say(f"  MLflow:  MLFLOW_DISABLE_TELEMETRY=true {program('mlflow')} ui{store}   # {experiment}")

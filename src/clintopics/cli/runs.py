@@ -7,9 +7,8 @@ from clintopics.cli.output import console, print_json, printable, program, say, 
 from clintopics.schemas.errors import SettingsError, StageError
 from clintopics.schemas.manifest import Manifest
 from clintopics.schemas.settings import Settings, TrackingSettings
-from clintopics.tasks.publish.promotion import release_rollback
-from clintopics.tasks.publish.stage import promote
-from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.publish.promotion import end_rollback, promote
+from clintopics.tasks.workspace.workspace import Workspace
 
 
 def show_runs(settings: Settings, *, as_json: bool) -> None:
@@ -53,13 +52,13 @@ def promote_and_show(
     workspace.run(run_id)
     holding = bool(run_id and promote(settings, run_id)) and not release
     if release:
-        release_rollback(workspace)
+        end_rollback(workspace)
     current = workspace.run().run_id
     if run_id:
         from clintopics.tasks.tracking.runs import synchronise  # imports MLflow
 
         try:
-            with workspace.writing():
+            with workspace.write_lock():
                 synchronise(_as_tracked(workspace, settings))
         except StageError as error:
             raise StageError(

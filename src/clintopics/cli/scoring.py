@@ -1,6 +1,5 @@
 """`clintopics score` and `suggest`."""
 
-import logging
 import math
 from functools import partial
 from pathlib import Path
@@ -9,12 +8,12 @@ from typing import Any
 from clintopics.cli.output import console, near, print_json, printable, say, table
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.settings import Settings
-from clintopics.tasks.execution.progress import log
+from clintopics.tasks.bundle import load_bundle
 from clintopics.tasks.execution.redaction import redact_errors
-from clintopics.tasks.scoring.batch import score_into
-from clintopics.tasks.scoring.output import SCORE_TABLES
+from clintopics.tasks.scoring.batch import SCORE_TABLES
+from clintopics.tasks.scoring.output import score_to_folder
 from clintopics.tasks.scoring.suggestions import Prompt, read_prompt
-from clintopics.tasks.workspace.layout import Workspace, scratch_folder
+from clintopics.tasks.workspace.workspace import Workspace
 
 _NOTES_LISTED = 30
 
@@ -24,17 +23,16 @@ def score_and_show(
 ) -> None:
     if not output and not field:
         raise SettingsError("Say where the tables go with --output DIR.")
-    run = Workspace(settings.workspace).run()
-    counts, audited = redact_errors("score", partial(score_into, run, settings, output, field))
+    work = partial(score_to_folder, settings, output, field)
+    run_id, counts, audited = redact_errors("score", work, settings.workspace)
     odd = [] if audited is None else audited.filter("implausible").drop("run_id").to_dicts()
     if as_json:
         place = output and output.absolute()
         print_json(
-            {"run_id": run.run_id, "path": place, **counts}
-            | ({"implausible": odd} if field else {})
+            {"run_id": run_id, "path": place, **counts} | ({"implausible": odd} if field else {})
         )
         return
-    say(f"Scored {counts['notes']:,} notes with {run.run_id}; {counts['rejected']:,} rejected.")
+    say(f"Scored {counts['notes']:,} notes with {run_id}; {counts['rejected']:,} rejected.")
     if audited is not None:
         say(f"{len(odd):,} of {len(audited):,} notes read as if they had another {field}.")
         _show_implausible(odd)
@@ -64,21 +62,21 @@ def prompt_of(settings: Settings, text: str, pairs: list[str], model: str | None
         if not equals:
             raise SettingsError("--with takes FIELD=VALUE, such as age=70. Repeat it for several.")
         metadata.setdefault(field.strip(), []).append(value)
-    log.setLevel(logging.WARNING)  # the stages' counts of one prompt say nothing
     run = Workspace(settings.workspace).run()
-    with scratch_folder(settings.workspace) as folder:
-        return redact_errors(
-            "suggest", partial(read_prompt, run, settings, folder, text, metadata, model)
-        )
+    return redact_errors(
+        "suggest",
+        lambda: read_prompt(load_bundle(run, settings), text, metadata, model),
+        settings.workspace,
+    )
 
 
 def show_next_words(prompt: Prompt, count: int, *, as_json: bool) -> None:
     found = prompt.next_words(count)
     if as_json:
         rows = [{"word": word, "probability": chance} for word, chance in found]
-        print_json({"model": prompt.name, "read_as": prompt.words, "next_words": rows})
+        print_json({"model": prompt.model_name, "read_as": prompt.words, "next_words": rows})
         return
-    say(f"{prompt.name} reads: {' '.join(prompt.words) or '(the start of a note)'}")
+    say(f"{prompt.model_name} reads: {' '.join(prompt.words) or '(the start of a note)'}")
     listing = table("next word", "probability")
     for word, chance in found:
         listing.add_row(printable(word), f"{chance:.1%}")
@@ -87,6 +85,6 @@ def show_next_words(prompt: Prompt, count: int, *, as_json: bool) -> None:
 
 def show_sample(prompt: Prompt, words: list[str], *, as_json: bool) -> None:
     if as_json:
-        print_json({"model": prompt.name, "read_as": prompt.words, "continuation": words})
+        print_json({"model": prompt.model_name, "read_as": prompt.words, "continuation": words})
     else:
         say(" ".join([*prompt.words, "→", *words]))

@@ -10,7 +10,7 @@ from clintopics.cli.output import near, print_json, program, say
 from clintopics.schemas.errors import SettingsError
 from clintopics.serve import Addresses, serve
 from clintopics.tasks.checks import check_quickly
-from clintopics.tasks.config.loading import flatten
+from clintopics.tasks.config.options import flatten
 from clintopics.tasks.execution.redaction import redact_errors
 
 
@@ -30,13 +30,8 @@ def serve_and_show(
             "with `clintopics init YOUR_NOTES`, name one with --config, or try `serve --demo`."
         )
     settings = resolve_settings([], overrides, file, workspace)
-    redact_errors("check", partial(check_quickly, settings))
+    redact_errors("check", partial(check_quickly, settings), settings.workspace)
     given = {*flatten(overrides), *(["workspace"] if workspace else [])}
-    resolved = {k: v for k, v in flatten(settings.model_dump(mode="json")).items() if k in given}
-    if private := {"input.query", "input.joins"} & given:
-        raise SettingsError(
-            f"Prefect would store {private.pop()}. Put it in {near(file.absolute())}."
-        )
 
     def ready(addresses: Addresses) -> None:
         command = (
@@ -59,7 +54,7 @@ def serve_and_show(
     serve(
         file,
         settings,
-        resolved,
+        given,
         prefect_port=ports[0],
         mlflow_port=ports[1],
         cron=cron,

@@ -9,8 +9,8 @@ from clintopics.cli.output import console, print_json, printable, show_legend, s
 from clintopics.results import Run
 from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.tables import METADATA_PREFIX
-from clintopics.tasks.publish.promotion import name_topic
-from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.publish.topic_names import name_topic
+from clintopics.tasks.workspace.workspace import Workspace
 
 
 def give_name(workspace: Workspace, model: str, topic: int | None, name: str) -> None:

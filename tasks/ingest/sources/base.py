@@ -13,7 +13,7 @@ from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.encodings import detect_encoding, open_text
 from clintopics.tasks.ingest.files import DAMAGE, InputFile
-from clintopics.tasks.workspace.layout import FRAME_FILE
+from clintopics.tasks.workspace.workspace import FRAME_FILE
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,14 +6,19 @@ import pytest
 from clintopics import SettingsError
 from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.schemas.manifest import ModelSummary
-from clintopics.tasks.compare.cells import Outcome, comparing, corpus_for, text_settings, try_cell
-from clintopics.tasks.compare.grid import cells_of, parse_grid
+from clintopics.tasks.compare.grid import parse_grid, plan_trials, share_corpora
 from clintopics.tasks.compare.summary import write_summary
+from clintopics.tasks.compare.trials import (
+    TrialResult,
+    build_shared_corpus,
+    comparison_folder,
+    run_trial,
+)
 from clintopics.tasks.config.loading import load_settings
 
 
-def cells(*assignments, **base):
-    return cells_of(parse_grid(assignments), lambda choices: load_settings(None, base | choices))
+def trials(*assignments, **base):
+    return plan_trials(parse_grid(assignments), lambda choices: load_settings(None, base | choices))
 
 
 def test_values_are_toml_or_plain():
@@ -22,17 +27,17 @@ def test_values_are_toml_or_plain():
 
 
 def test_a_model_is_trained_only_for_the_settings_that_bear_on_it():
-    assert [cell.name for cell in cells("tpm.topics=2,3", "lda.unit=word,phrase", "seed=7")] == [
+    assert [trial.name for trial in trials("tpm.topics=2,3", "lda.unit=word,phrase", "seed=7")] == [
         "tpm tpm.topics=2 seed=7",
         "lda lda.unit=word seed=7",
         "lda lda.unit=phrase seed=7",
         "tpm tpm.topics=3 seed=7",
     ]
-    assert [cell.name for cell in cells("models=tpm,lda", "tpm.topics=2")] == [
+    assert [trial.name for trial in trials("models=tpm,lda", "tpm.topics=2")] == [
         "tpm tpm.topics=2",
         "lda",
     ]
-    assert len(set(map(text_settings, cells("clean.stem=true,false", "seed=0,1")))) == 2
+    assert len(share_corpora(trials("clean.stem=true,false", "seed=0,1"))) == 2
 
 
 @pytest.mark.parametrize(
@@ -49,13 +54,13 @@ def test_a_model_is_trained_only_for_the_settings_that_bear_on_it():
 )
 def test_a_wrong_grid_is_refused(grid, message):
     with pytest.raises(SettingsError, match=message):
-        cells(*grid)
+        trials(*grid)
 
 
 def test_the_best_topics_among_those_that_fit_well_are_recommended(tmp_path):
     scores = {10: (120, 0.3, 1.0), 20: (104, 0.2, 0.9), 40: (100, 0.21, 0.7), 80: (101, 0.1, 0.9)}
-    outcomes = [
-        Outcome(
+    results = [
+        TrialResult(
             key=str(topics),
             started=(now := datetime.now(UTC)),
             finished=now,
@@ -72,16 +77,16 @@ def test_the_best_topics_among_those_that_fit_well_are_recommended(tmp_path):
         )
         for topics, values in scores.items()
     ]
-    folder = write_summary(tmp_path, cells("tpm.topics=10,20,40,80"), outcomes)
+    folder = write_summary(tmp_path, trials("tpm.topics=10,20,40,80"), results)
     assert pl.read_parquet(folder / "results.parquet").filter("recommended")["topics"].item() == 20
     assert (folder / "results.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_cell_that_diverges_is_left_out(small_settings, tmp_path):
+def test_a_trial_that_diverges_is_left_out(small_settings, tmp_path):
     base = small_settings | {"workspace": tmp_path, "threads": 1, "phrases.enabled": False}
-    (cell,) = cells("metrnn.learning_rate=1e30", **base)
-    with comparing(cell.settings) as folder:
-        assert try_cell(folder, corpus_for(folder, [cell]), cell) is None
+    (trial,) = trials("metrnn.learning_rate=1e30", **base)
+    with comparison_folder(trial.settings) as folder:
+        assert run_trial(folder, build_shared_corpus(folder, [trial]), trial) is None
 
 
 def test_every_model_goes_through_the_one_evaluator(small_settings, tmp_path):
@@ -93,11 +98,11 @@ def test_every_model_goes_through_the_one_evaluator(small_settings, tmp_path):
         if option.name in small
     }
     base |= small_settings | {"workspace": tmp_path, "threads": 1}
-    grid = cells(f"models={','.join(HYPERPARAMETERS)}", **base)
-    with comparing(grid[0].settings) as folder:
-        corpus = corpus_for(folder, grid)
-        outcomes = [try_cell(folder, corpus, cell) for cell in grid]
-    table = pl.read_parquet(write_summary(folder, grid, outcomes) / "results.parquet")
+    grid = trials(f"models={','.join(HYPERPARAMETERS)}", **base)
+    with comparison_folder(grid[0].settings) as folder:
+        corpus = build_shared_corpus(folder, grid)
+        results = [run_trial(folder, corpus, trial) for trial in grid]
+    table = pl.read_parquet(write_summary(folder, grid, results) / "results.parquet")
     assert table.filter(pl.col("npmi").is_null())["model"].to_list() == ["rnn"]
     assert sorted(map(sorted, table.group_by("comparison_key").agg("model")["model"])) == [
         ["crnn", "metrnn", "rnn", "topicrnn"],

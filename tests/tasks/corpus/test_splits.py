@@ -4,7 +4,12 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clintopics.tasks.corpus.splits import NO_LEDGER, assign_splits, hashed_split, ledger_of
+from clintopics.tasks.corpus.splits import (
+    NO_ASSIGNMENTS,
+    assign_splits,
+    hashed_split,
+    update_assignments,
+)
 
 TRAIN, VALID = (
     [name for name in map(str, range(200)) if hashed_split(name) == side]
@@ -14,14 +19,14 @@ TRAIN, VALID = (
 
 def nights(*all_notes, deduplicate=True):
     """Each night's splits, from its (note id, patient, text)."""
-    ledger, found = NO_LEDGER, []
+    earlier, found = NO_ASSIGNMENTS, []
     for notes in all_notes:
         columns = dict.fromkeys(["note_id", "patient_id", "text_digest"], pl.String)
-        identities = pl.DataFrame(notes, columns, orient="row").with_columns(
+        index = pl.DataFrame(notes, columns, orient="row").with_columns(
             given_split=pl.lit(None, pl.String), date=pl.lit(None, pl.Date)
         )
-        assigned = assign_splits(identities, deduplicate=deduplicate, earlier=ledger)
-        ledger = ledger_of(identities, assigned, ledger)
+        assigned = assign_splits(index, deduplicate=deduplicate, earlier=earlier)
+        earlier = update_assignments(index, assigned, earlier)
         found.append(assigned["split"].to_list())
     return found
 

@@ -194,7 +194,7 @@ def test_mtsamples_as_usually_downloaded(read):
 def test_mtsamples_is_accounted_for(stages, real_data):
     run = stages({"input.paths": real_data / "mtsamples/mtsamples.csv.gz"}, until="ingest")
     assert run.draft_manifest().counts == {"records": 4999, "notes": 4966, "rejected": 33}
-    assert run.ledger.scan("identities").collect()["text_digest"].n_unique() == 2357
+    assert run.note_index().collect()["text_digest"].n_unique() == 2357
 
 
 def test_vaers_agrees_with_a_plain_count(stages, real_data):

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 from playwright.sync_api import sync_playwright
 
-from clintopics.tasks.publish.promotion import name_topic
+from clintopics.tasks.publish.topic_names import name_topic
 from clintopics.tasks.report import stage
-from clintopics.tasks.workspace.layout import Workspace
+from clintopics.tasks.workspace.workspace import Workspace
 
 pytestmark = pytest.mark.slow
 

@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 
 import clintopics
 from clintopics.tasks.config.loading import load_settings
+from clintopics.tasks.config.mlflow_store import tracking_uri
 from clintopics.tasks.tracking import registry
 from clintopics.tasks.tracking.runs import synchronise
 from clintopics.tasks.tracking.store import check_store
@@ -62,17 +63,20 @@ def test_mlflow_gets_a_parent_and_a_child_for_each_model(example_run, tmp_path):
     assert b"SYN-" not in stored
 
 
-def test_an_unusable_store_is_named_without_its_password(monkeypatch):
+def test_an_unusable_store_is_named_without_its_password(monkeypatch, tmp_path):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "nonsense://user:hunter2@127.0.0.1/db")
     with pytest.raises(clintopics.ClintopicsError, match="MLFLOW_TRACKING_URI") as raised:
-        check_store(load_settings())
-    assert "hunter2" not in str(raised.value)
+        check_store(load_settings(None, {"workspace": tmp_path}))
+    (traceback,) = (tmp_path / "errors").iterdir()
+    assert str(traceback) in str(raised.value)
+    assert "nonsense://user" in traceback.read_text()
+    assert "hunter2" not in str(raised.value) + traceback.read_text()
 
 
 def test_a_relative_store_means_the_same_file_from_every_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///own.db")
-    assert load_settings().tracking.uri() == f"sqlite:///{tmp_path}/own.db"
+    assert tracking_uri(load_settings().tracking) == f"sqlite:///{tmp_path}/own.db"
 
 
 def test_the_registered_model_scores_raw_notes_without_the_workspace(example_run, rows, tmp_path):
@@ -91,7 +95,7 @@ def test_the_registry_follows_the_gate_a_rollback_and_a_purge(night, rows, tmp_p
     first, second = (night(rows[:size], {"gate.enabled": False}) for size in (300, 302))
     held = night(rows[:150])
     synchronise(settings)
-    client = MlflowClient(settings.tracking.uri())
+    client = MlflowClient(tracking_uri(settings.tracking))
     assert champion(client).tags["run_id"] == second.run_id
     (record,) = client.search_runs(["1"], "tags.status = 'held_back'")
     assert record.info.run_name == held.run_id
@@ -120,7 +124,7 @@ def test_a_copy_of_a_workspace_deletes_no_model_of_the_original(night, rows, tmp
         shutil.rmtree(tmp_path / "workspace")
     night(rows[1:150], {"workspace": copy, "gate.enabled": False}, cold=True, purge=True)
     synchronise(settings := settings_for(tmp_path, copy))
-    versions = MlflowClient(settings.tracking.uri()).search_model_versions()
+    versions = MlflowClient(tracking_uri(settings.tracking)).search_model_versions()
     assert (first.run_id in [version.tags["run_id"] for version in versions]) != moved
 
 
@@ -134,15 +138,15 @@ def test_what_mlflow_missed_or_half_got_is_recorded_once_by_the_next_run(
         patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         with pytest.raises(clintopics.StageError, match="Cannot use the MLflow store") as raised:
             synchronise(settings)
-        assert raised.value.passing
+        assert raised.value.transient
     with monkeypatch.context() as patch:
         patch.setattr(registry, "register", lambda *_: 1 / 0)
         with pytest.raises(clintopics.StageError) as raised:
             synchronise(settings)
-        assert not raised.value.passing
+        assert not raised.value.transient
     second = night(rows[:152], {"gate.enabled": False})
     synchronise(settings)
-    runs = MlflowClient(settings.tracking.uri()).search_runs(["1"])
+    runs = MlflowClient(tracking_uri(settings.tracking)).search_runs(["1"])
     assert sorted(run.data.tags["clintopics.run_id"] for run in runs) == sorted(
         [first.run_id, second.run_id] * 2
     )
@@ -156,5 +160,5 @@ def test_weights_go_to_a_remote_store_only_when_a_setting_says_so(
     workspace = copy_of(example_run, tmp_path)
     synchronise(settings := settings_for(tmp_path, workspace, **{"tracking.send_weights": send}))
     assert bool(list(tmp_path.glob("mlruns/**/*.safetensors"))) == send
-    model = mlflow.pyfunc.load_model(champion(MlflowClient(settings.tracking.uri())).source)
+    model = mlflow.pyfunc.load_model(champion(MlflowClient(tracking_uri(settings.tracking))).source)
     assert model.predict(pd.DataFrame(rows[:1]))["tpm_perplexity"][0] > 1

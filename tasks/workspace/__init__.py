@@ -1,0 +1,1 @@
+"""The files that a workspace holds, and how to read and write them safely."""
