@@ -25,18 +25,18 @@ def similarities(now: Reals, before: Reals, earlier_ids: Ints) -> Reals:
     return np.asarray((roots_now @ roots_before.T).clip(0, 1))
 
 
-def matches(similarity: Reals, least: float) -> dict[int, int]:
+def match_topics(similarity: Reals, min_similarity: float) -> dict[int, int]:
     """Pairs the rows with the columns, one to one, so that their similarities sum highest.
 
-    No pair has a similarity under `least`, so a topic may stay without a partner. Returns the
-    column of each row that has one.
+    No pair has a similarity under `min_similarity`, so a topic may stay without a partner. Returns
+    the column of each row that has one.
     """
-    gains = np.where(similarity >= least, similarity, 0)
+    gains = np.where(similarity >= min_similarity, similarity, 0)
     rows, columns = linear_sum_assignment(gains, maximize=True)
     return {
         int(row): int(column)
         for row, column in zip(rows, columns, strict=True)
-        if similarity[row, column] >= least
+        if similarity[row, column] >= min_similarity
     }
 
 

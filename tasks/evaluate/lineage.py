@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from clintopics.models.analysis import coherence
-from clintopics.models.analysis.matching import matches, similarities
+from clintopics.models.analysis.matching import match_topics, similarities
 from clintopics.models.interface import Model
 from clintopics.models.notes import Reals
 from clintopics.tasks.context import RunContext
@@ -49,7 +49,7 @@ def trace_lineage(context: RunContext, name: str, model: Model, topics: list[Top
     next_id = max(next_id, earlier.next_topic_id)
     earlier_model = load_model(parent, name, model_runtime(context.settings))
     similarity = _similarity(context.run, model, parent, earlier_model)  # [topics, earlier topics]
-    matched = matches(similarity, context.settings.nightly.same_topic)
+    matched = match_topics(similarity, context.settings.nightly.same_topic)
     earlier_terms = parent.read("topic_terms", name)
 
     rows = []

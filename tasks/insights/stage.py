@@ -10,7 +10,7 @@ from scipy import sparse
 from clintopics.models.notes import Reals
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.insights.effects import topic_effects
-from clintopics.tasks.insights.trends import topic_trends, unit_for
+from clintopics.tasks.insights.trends import choose_period_unit, topic_trends
 from clintopics.tasks.workspace.arrays import HAS_KNOWN_WORD, Corpus
 from clintopics.tasks.workspace.run_folder import Rows, RunFolder
 
@@ -72,7 +72,7 @@ def _trend_period(context: RunContext, dates: pl.Series) -> str | None:
     if shifted or not dates.count():
         return None
     if settings.insights.period == "auto":
-        return unit_for(dates, min_patients=settings.corpus.min_patients)
+        return choose_period_unit(dates, min_patients=settings.corpus.min_patients)
     return settings.insights.period
 
 

@@ -33,7 +33,7 @@ _BASELINE_PERIODS = 4
 _FALSE_DISCOVERY_RATE = 0.05
 
 
-def unit_for(dates: pl.Series, *, min_patients: int) -> str:
+def choose_period_unit(dates: pl.Series, *, min_patients: int) -> str:
     """Chooses the unit of the periods: "week", "month", "quarter" or "year".
 
     It is the finest one that suits the length of the bulk. A year of notes gets months.

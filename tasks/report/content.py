@@ -55,7 +55,7 @@ class Detail:
 
 
 @dataclass(frozen=True)
-class Topics:
+class ModelTopics:
     """What the report needs of one model's topics, beyond the run's tables."""
 
     name: str  # the model's
@@ -64,7 +64,9 @@ class Topics:
     places: Reals  # [topics, 2], on the map
 
 
-def content(run: RunFolder, terms: Terms, models: list[Topics], detail: Detail) -> dict[str, Any]:
+def page_data(
+    run: RunFolder, terms: Terms, models: list[ModelTopics], detail: Detail
+) -> dict[str, Any]:
     """Builds the page's data, ready for `json.dumps`, with no more in it than `detail` allows."""
     model_data = [_model_data(run, model, detail) for model in models[: detail.models]]
 
@@ -80,7 +82,7 @@ def content(run: RunFolder, terms: Terms, models: list[Topics], detail: Detail) 
     return {
         "labels": [terms.labels[term] for term in kept_terms],
         "groups": "".join(str(terms.groups[term]) for term in kept_terms),
-        "words": terms.words,
+        "words": terms.word_count,
         "aliases": aliases[: detail.phrases],
         "listLength": detail.terms,
         "models": model_data,
@@ -90,9 +92,11 @@ def content(run: RunFolder, terms: Terms, models: list[Topics], detail: Detail) 
 
 def _terms_to_keep(terms: Terms, model_data: list[dict[str, Any]], detail: Detail) -> list[int]:
     """Lists, in order, all words, the commonest phrases, and every phrase that a topic lists."""
-    kept = set(range(terms.words))
-    phrase_counts = terms.counts[terms.words :]
-    commonest_phrases = terms.words + np.argsort(-phrase_counts, kind="stable")[: detail.phrases]
+    kept = set(range(terms.word_count))
+    phrase_counts = terms.counts[terms.word_count :]
+    commonest_phrases = (
+        terms.word_count + np.argsort(-phrase_counts, kind="stable")[: detail.phrases]
+    )
     kept.update(commonest_phrases.tolist())
     for model in model_data:
         for topic in model["topics"]:
@@ -100,7 +104,7 @@ def _terms_to_keep(terms: Terms, model_data: list[dict[str, Any]], detail: Detai
     return sorted(kept)
 
 
-def _model_data(run: RunFolder, model: Topics, detail: Detail) -> dict[str, Any]:
+def _model_data(run: RunFolder, model: ModelTopics, detail: Detail) -> dict[str, Any]:
     """Builds one item of `models`. Its terms still have the numbers of `Terms`."""
     topics = run.read("topics", model.name)
     statuses = dict(run.read("topic_lineage", model.name, ["topic_id", "status"]).iter_rows())

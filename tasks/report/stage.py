@@ -13,7 +13,7 @@ from markupsafe import Markup
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.runtime import load_model, model_runtime
 from clintopics.tasks.report.aliases import written_forms
-from clintopics.tasks.report.content import Detail, Topics, content
+from clintopics.tasks.report.content import Detail, ModelTopics, page_data
 from clintopics.tasks.report.groups import term_groups
 from clintopics.tasks.report.placing import place_topics
 from clintopics.tasks.report.terms import Listing, Terms
@@ -34,7 +34,7 @@ def write_report(context: RunContext) -> None:
     """Fills the page's template."""
     run = context.run
     min_patients = context.settings.corpus.min_patients
-    data, detail = _page_data(context)
+    data, detail = _fitting_data(context)
     script = "\n".join((_DATA / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     changed_topics = run.scan("topic_lineage").filter(pl.col("status") != "kept").collect()
 
@@ -60,7 +60,7 @@ def write_report(context: RunContext) -> None:
     run.report_file.write_text(page, encoding="utf-8")
 
 
-def _page_data(context: RunContext) -> tuple[str, Detail]:
+def _fitting_data(context: RunContext) -> tuple[str, Detail]:
     """Returns the page's data as JSON, with as much detail as fits, and that level of detail."""
     run = context.run
     settings = context.settings
@@ -72,13 +72,13 @@ def _page_data(context: RunContext) -> tuple[str, Detail]:
     for name in settings.models:
         if summaries[name].topics:
             uses = terms.uses(load_model(run, name, model_runtime(settings)))
-            places = place_topics(uses[:, : terms.words])
+            places = place_topics(uses[:, : terms.word_count])
             listing = Listing(terms, uses, settings.corpus.min_patients)
-            models.append(Topics(name, topic_names.get(name, {}), listing, places))
+            models.append(ModelTopics(name, topic_names.get(name, {}), listing, places))
     curves = {name: summaries[name].curves["valid_perplexity"] for name in settings.models}
 
     for detail in _DETAILS:
-        data = _script_safe_json(content(run, terms, models, detail) | {"curves": curves})
+        data = _script_safe_json(page_data(run, terms, models, detail) | {"curves": curves})
         if len(data) <= _MOST_BYTES:
             break
     return data, detail

@@ -44,7 +44,7 @@ class Terms:
         term_of_spelling = {spelling: term for term, spelling in enumerate(spellings)}
 
         # The number of words, which is also the number of the first phrase.
-        self.words = len(words)
+        self.word_count = len(words)
         # For each term: how it is shown, its count in the corpus, and its index into GROUPS.
         self.labels: list[str] = [*words["label"], *phrases["label"]]
         self.counts: Ints = np.array([*words["count"], *phrases["count"]], np.int64)
@@ -67,7 +67,7 @@ class Terms:
         A model may have phrases of its own. Those that the corpus lacks are left out, and a phrase
         of the corpus that the model lacks has no uses.
         """
-        phrase_counts = self.counts[self.words :]
+        phrase_counts = self.counts[self.word_count :]
         model_phrases, model_uses = model.phrase_weights(self._phrases, phrase_counts)
         column_of_phrase = {phrase: column for column, phrase in enumerate(model_phrases)}
         # A phrase that the model lacks takes the last column, which is added here and is all 0.
@@ -104,7 +104,7 @@ class Listing:
         total_uses = self._total_uses
         eligible = np.flatnonzero(uses >= self.least_uses)
         groups = np.array(self.terms.groups)[eligible]
-        is_phrase = eligible >= self.terms.words
+        is_phrase = eligible >= self.terms.word_count
 
         chosen: set[int] = set()
         for group in np.unique(groups):
@@ -142,7 +142,7 @@ class Listing:
         """
         uses = self.uses[topic]
         eligible = np.flatnonzero(uses >= self.least_uses)
-        phrases = eligible[eligible >= self.terms.words]
+        phrases = eligible[eligible >= self.terms.word_count]
         phrases_by_first_word = defaultdict(list)
         for term in sorted(phrases, key=lambda term: -uses[term]):
             words = self.terms.labels[term].split()

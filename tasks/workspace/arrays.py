@@ -84,7 +84,9 @@ class Corpus:
         entries = [_Entries(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
         for field, span in self.encoding.spans():
             values = field_values(field, rows)
-            own = _label_entries(field, values) if field.labelled else _number_entries(field, values)
+            own = (
+                _label_entries(field, values) if field.labelled else _number_entries(field, values)
+            )
             entries.append(own._replace(columns=own.columns + span.start))
             missing = np.flatnonzero(values.is_null().to_numpy())
             last_column = np.full(len(missing), span.stop - 1)

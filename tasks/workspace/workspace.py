@@ -1,16 +1,16 @@
 """The workspace: the folder that holds all runs, and what lasts from one to the next.
 
-    runs/           the published runs
-    latest          a link to the current run
-    state.json      rollbacks, topic names and the MLflow outbox
-    staging/        the run that is being built
-    cache/          each note's words and mentions, for the next run
-    checkpoints/    models that are being trained
-    comparisons/    the results of `clintopics compare`
-    errors/         the tracebacks of unexpected errors
-    handover/       temporary files that hold notes or private settings
-    example/        the notes and settings of `clintopics demo`
-    serve/          the logs and settings of `clintopics serve`
+runs/           the published runs
+latest          a link to the current run
+state.json      rollbacks, topic names and the MLflow outbox
+staging/        the run that is being built
+cache/          each note's words and mentions, for the next run
+checkpoints/    models that are being trained
+comparisons/    the results of `clintopics compare`
+errors/         the tracebacks of unexpected errors
+handover/       temporary files that hold notes or private settings
+example/        the notes and settings of `clintopics demo`
+serve/          the logs and settings of `clintopics serve`
 """
 
 import secrets
@@ -68,7 +68,7 @@ class Workspace:
         return self.path / "latest"
 
     def private_folder(self, name: str) -> Path:
-        """Returns a folder of the workspace that only its user can enter, and makes it if need be."""
+        """Returns a folder of the workspace that only its user can enter, made if need be."""
         try:
             self.path.mkdir(mode=PRIVATE, parents=True, exist_ok=True)
             if not self.runs.exists():

@@ -12,7 +12,7 @@ from clintopics import example
 from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
 from clintopics.tasks.insights import stage
 from clintopics.tasks.insights.effects import topic_effects
-from clintopics.tasks.insights.trends import topic_trends, unit_for
+from clintopics.tasks.insights.trends import choose_period_unit, topic_trends
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
 
@@ -22,8 +22,8 @@ def population(example_run):
     """The example's notes with their fitted proportions."""
     run = RunFolder(example_run.path)
     corpus = Corpus(run)
-    notes, x = stage._modelled(run, corpus)
-    theta = stage._proportions(run, "tpm", notes["note_id"], 11)
+    notes, x = stage._modelled_notes(run, corpus)
+    theta = stage._read_theta(run, "tpm", notes["note_id"], 11)
     return corpus.encoding, x, theta, notes["patient"].to_numpy()
 
 
@@ -201,7 +201,7 @@ def test_a_trends_interval_is_the_wider_of_its_periods_own_and_the_pooled_one():
 def test_a_date_of_birth_is_not_shown_and_changes_neither_the_unit_nor_the_gaps(notes):
     days = [date(2024, 1, 1) + timedelta(n % 365) for n in range(notes - 1)]
     dates = pl.Series([*days, date(1948, 3, 8)])
-    assert unit_for(dates, min_patients=5) == "month"
+    assert choose_period_unit(dates, min_patients=5) == "month"
     found = topic_trends(dates, np.ones((notes, 1)), np.arange(notes), unit="month", min_patients=5)
     assert found["period"].to_list() == [date(2024, month, 1) for month in range(1, 13)]
 
