@@ -32,8 +32,8 @@ from clintopics.models.tpm import gibbs
 from clintopics.models.tpm.counts import Ngrams
 from clintopics.models.tpm.gibbs import Assignments
 from clintopics.models.tpm.restaurants import (
-    CUSTOMERS,
-    TABLES,
+    ROOT_CUSTOMERS,
+    ROOT_TABLES,
     Root,
     Seating,
     add_counts,
@@ -248,8 +248,10 @@ def _merge_totals(seating: Seating, copies: list[Seating]) -> None:
 @kernel
 def _add_to_totals(root: Root, changes: Ints) -> None:
     for topic in range(len(changes)):
-        if changes[topic, CUSTOMERS] or changes[topic, TABLES]:
-            add_root_totals(root, topic, changes[topic, CUSTOMERS], changes[topic, TABLES])
+        customers = changes[topic, ROOT_CUSTOMERS]
+        tables = changes[topic, ROOT_TABLES]
+        if customers or tables:
+            add_root_totals(root, topic, customers, tables)
 
 
 # Who owns which word
@@ -419,12 +421,13 @@ def probability_after_leaving(
         gone = closed
 
     closed = gone * root_closing_probability(root, ratios, dish, topic)
-    customers_left = root.counts[dish, topic, CUSTOMERS] - gone
-    joining = customers_left - root.discount * (root.counts[dish, topic, TABLES] - closed)
-    all_tables_left = root.totals[topic, TABLES] - closed
+    customers_left = root.counts[dish, topic, ROOT_CUSTOMERS] - gone
+    joining = customers_left - root.discount * (root.counts[dish, topic, ROOT_TABLES] - closed)
+    all_tables_left = root.totals[topic, ROOT_TABLES] - closed
     opening = (root.concentration + root.discount * all_tables_left) * root.base
     numerator = reach * (joining + opening)
-    return float(result + numerator / (root.concentration + root.totals[topic, CUSTOMERS] - gone))
+    denominator = root.concentration + root.totals[topic, ROOT_CUSTOMERS] - gone
+    return float(result + numerator / denominator)
 
 
 @kernel
@@ -465,10 +468,10 @@ def _make_moves(
                 dish = tree.parent[dish]
                 closed -= 1
                 opened -= 1
-            totals[old, CUSTOMERS] -= closed >= 0
-            totals[old, TABLES] -= closed > 0
-            totals[new, CUSTOMERS] += opened >= 0
-            totals[new, TABLES] += opened > 0
+            totals[old, ROOT_CUSTOMERS] -= closed >= 0
+            totals[old, ROOT_TABLES] -= closed > 0
+            totals[new, ROOT_CUSTOMERS] += opened >= 0
+            totals[new, ROOT_TABLES] += opened > 0
     return count
 
 

@@ -12,16 +12,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clintopics.models.compiled import Floats, RandomState, inlined, kernel, uniform
+from clintopics.models.compiled import Floats, RandomState, inlined, uniform
 from clintopics.models.notes import Ids, Ints, Mask, Reals, spans, starts_of
 from clintopics.models.tpm.counts import Counts, Priors, Tree
 from clintopics.models.tpm.simd import aligned, padded
 from clintopics.models.tpm.stirling import StirlingRatios, closing_probability
 
-# The columns of counts. The root's have only the first two.
-CUSTOMERS = 0
-TABLES = 1
-TOPIC = 2
+# The columns of the root's counts and totals.
+ROOT_CUSTOMERS = 0
+ROOT_TABLES = 1
+
+# The columns of an entry below the root. Their order affects how the compiler vectorises the loops
+# of `weights.py`, so time a sweep before you change it.
+TOPIC = 0
+CUSTOMERS = 1
+TABLES = 2
 
 _DENSE_SHARE = 0.25  # a node with customers in more of the topics gets an entry for every topic
 
@@ -48,7 +53,7 @@ class SparseCounts(NamedTuple):
     """The counts of the dishes, or of the restaurants, below the root. Each is a node here."""
 
     spans: Ints  # [nodes, 2]: where a node's entries start and end; there is room after the end
-    entries: Ids  # [slots, 3]: CUSTOMERS, TABLES and TOPIC; a node's largest drift to its front
+    entries: Ids  # [slots, 3]: TOPIC, CUSTOMERS and TABLES; a node's largest drift to its front
     dense: Mask  # [nodes]: those with an entry for every topic, in order
 
 
@@ -164,7 +169,7 @@ def update_totals(seating: Seating, dish: int, topic: int, tables: int, sign: in
         add_root_totals(seating.root, topic, sign, sign * tables)
 
 
-@kernel
+@inlined
 def undo(seating: Seating, dish: int, topic: int, tables: int, sign: int) -> None:
     """Reverses a `remove_customer` (sign 1) or an `add_customer` (sign -1), sums included.
 
@@ -196,28 +201,28 @@ def opens_root_table(root: Root, word: int, topic: int, state: RandomState) -> i
 @inlined
 def root_closing_probability(root: Root, ratios: StirlingRatios, word: int, topic: int) -> float:
     """Looks up the probability that a customer who leaves the root closes a table."""
-    customers = root.counts[word, topic, CUSTOMERS]
-    tables = root.counts[word, topic, TABLES]
+    customers = root.counts[word, topic, ROOT_CUSTOMERS]
+    tables = root.counts[word, topic, ROOT_TABLES]
     return closing_probability(ratios, 0, customers, tables)
 
 
 @inlined
 def add_root_counts(root: Root, word: int, topic: int, customers: int, tables: int) -> None:
     """Adds to a word's counts at the root, and updates the part of Eq. 3 that they enter."""
-    new_customers = root.counts[word, topic, CUSTOMERS] + customers
-    new_tables = root.counts[word, topic, TABLES] + tables
-    root.counts[word, topic, CUSTOMERS] = new_customers
-    root.counts[word, topic, TABLES] = new_tables
+    new_customers = root.counts[word, topic, ROOT_CUSTOMERS] + customers
+    new_tables = root.counts[word, topic, ROOT_TABLES] + tables
+    root.counts[word, topic, ROOT_CUSTOMERS] = new_customers
+    root.counts[word, topic, ROOT_TABLES] = new_tables
     root.discounted[word, topic] = new_customers - root.discount * new_tables
 
 
 @inlined
 def add_root_totals(root: Root, topic: int, customers: int, tables: int) -> None:
     """Adds to a topic's sums at the root, and updates the parts of Eq. 3 that they enter."""
-    all_customers = root.totals[topic, CUSTOMERS] + customers
-    all_tables = root.totals[topic, TABLES] + tables
-    root.totals[topic, CUSTOMERS] = all_customers
-    root.totals[topic, TABLES] = all_tables
+    all_customers = root.totals[topic, ROOT_CUSTOMERS] + customers
+    all_tables = root.totals[topic, ROOT_TABLES] + tables
+    root.totals[topic, ROOT_CUSTOMERS] = all_customers
+    root.totals[topic, ROOT_TABLES] = all_tables
     inverse = 1 / (root.concentration + all_customers)
     root.inverse_total[topic] = inverse
     root.backoff[topic] = (root.concentration + root.discount * all_tables) * root.base * inverse
@@ -303,13 +308,13 @@ def new_seating(
 def seating_counts(seating: Seating) -> Counts:
     """Lists the counts of all dishes. This is the inverse of `new_seating`."""
     root = seating.root.counts
-    word, topic = np.nonzero(root[..., CUSTOMERS])
+    word, topic = np.nonzero(root[..., ROOT_CUSTOMERS])
     below = sparse_counts(seating.dishes)
     return Counts(
         node=np.concatenate([word, below.node], dtype=np.int32),
         topic=np.concatenate([topic, below.topic], dtype=np.int32),
-        customers=np.concatenate([root[word, topic, CUSTOMERS], below.customers]),
-        tables=np.concatenate([root[word, topic, TABLES], below.tables]),
+        customers=np.concatenate([root[word, topic, ROOT_CUSTOMERS], below.customers]),
+        tables=np.concatenate([root[word, topic, ROOT_TABLES], below.tables]),
     )
 
 
@@ -333,16 +338,16 @@ def _new_root(counts: Counts, priors: Priors, vocabulary_size: int) -> Root:
     word = counts.node[at_root]
     topic = counts.topic[at_root]
     dense = np.zeros((vocabulary_size, width, 2), np.int32)
-    dense[word, topic, CUSTOMERS] = counts.customers[at_root]
-    dense[word, topic, TABLES] = counts.tables[at_root]
+    dense[word, topic, ROOT_CUSTOMERS] = counts.customers[at_root]
+    dense[word, topic, ROOT_TABLES] = counts.tables[at_root]
 
     totals = dense.sum(axis=0)  # [K, 2]
     is_topic = np.arange(width) < priors.topic_count  # the padding gets probability 0
-    inverse_total = is_topic / (concentration + totals[:, CUSTOMERS])
-    backoff = (concentration + discount * totals[:, TABLES]) * inverse_total / vocabulary_size
+    inverse_total = is_topic / (concentration + totals[:, ROOT_CUSTOMERS])
+    backoff = (concentration + discount * totals[:, ROOT_TABLES]) * inverse_total / vocabulary_size
     return Root(
         counts=aligned(dense, np.int32),
-        discounted=aligned(dense[..., CUSTOMERS] - discount * dense[..., TABLES]),
+        discounted=aligned(dense[..., ROOT_CUSTOMERS] - discount * dense[..., ROOT_TABLES]),
         totals=totals,
         inverse_total=aligned(inverse_total),
         backoff=aligned(backoff),
@@ -357,7 +362,7 @@ def _new_sparse(
 ) -> SparseCounts:
     """Lays out the wanted rows of `counts`, with room for each node's `max_customers`."""
     node = counts.node[wanted]  # [rows], sorted
-    rows = np.stack([counts.customers, counts.tables, counts.topic], axis=1)[wanted]  # [rows, 3]
+    rows = np.stack([counts.topic, counts.customers, counts.tables], axis=1)[wanted]  # [rows, 3]
     rows = rows[np.lexsort((-rows[:, CUSTOMERS], node))]  # each node's largest first
 
     room = max_customers.clip(max=topic_count)  # [nodes]: the topics that it can come to have

@@ -9,7 +9,14 @@ from clintopics.models.notes import Ids
 from clintopics.models.tpm import gibbs
 from clintopics.models.tpm.counts import NO_COUNTS, Counts, PhraseCorpus, Priors
 from clintopics.models.tpm.parallel import ParallelSweep
-from clintopics.models.tpm.restaurants import CUSTOMERS, TABLES, new_seating, seating_counts
+from clintopics.models.tpm.restaurants import (
+    CUSTOMERS,
+    ROOT_CUSTOMERS,
+    ROOT_TABLES,
+    TABLES,
+    new_seating,
+    seating_counts,
+)
 from clintopics.models.tpm.stirling import StirlingRatios, stirling_ratios_with_room
 from clintopics.models.tpm.weights import new_scratch
 
@@ -131,8 +138,8 @@ class NumbaSampler:
         """Returns the most customers, and the most tables, that any dish has in a topic."""
         at_root = self.seating.root.counts
         below_root = self.seating.dishes.entries
-        customers = max(at_root[..., CUSTOMERS].max(), below_root[:, CUSTOMERS].max(initial=0))
-        tables = max(at_root[..., TABLES].max(), below_root[:, TABLES].max(initial=0))
+        customers = max(at_root[..., ROOT_CUSTOMERS].max(), below_root[:, CUSTOMERS].max(initial=0))
+        tables = max(at_root[..., ROOT_TABLES].max(), below_root[:, TABLES].max(initial=0))
         return int(customers), int(tables)
 
 

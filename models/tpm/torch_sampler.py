@@ -18,8 +18,11 @@ from torch import Tensor
 
 from clintopics.models.notes import Ids
 from clintopics.models.tpm.counts import Counts, PhraseCorpus, Priors
-from clintopics.models.tpm.restaurants import CUSTOMERS, TABLES
 from clintopics.models.tpm.stirling import stirling_ratios_with_room
+
+# The first axis of the dense counts.
+_CUSTOMERS = 0
+_TABLES = 1
 
 _MIN_STRIDE = 16
 # The most weights in a batch, that is its phrases times the topics.
@@ -90,7 +93,7 @@ class TorchSampler:
 
     def counts(self) -> Counts:
         """Lists the current seating."""
-        dish, topic = self._dish_counts[CUSTOMERS].nonzero().T
+        dish, topic = self._dish_counts[_CUSTOMERS].nonzero().T
         customers, tables = self._dish_counts[:, dish, topic]
         columns = [dish, topic, customers, tables]
         return Counts(*(column.int().contiguous().cpu().numpy() for column in columns))
@@ -239,7 +242,7 @@ class TorchSampler:
         depth = self._depth[restaurant]
         discount = self._discount[depth]
         concentration = self._concentration[depth]
-        all_tables = self._totals[TABLES, restaurant, topic]
+        all_tables = self._totals[_TABLES, restaurant, topic]
         in_parent = self.probabilities(self._parent[dish], topic)
         opening = (concentration + discount * all_tables) * in_parent
 
@@ -262,7 +265,7 @@ class TorchSampler:
         return customers, tables
 
     def _dense(self, counts: Counts, node_count: int) -> Tensor:
-        """Lays out a list of counts as [2, nodes, K], for CUSTOMERS and TABLES."""
+        """Lays out a list of counts as [2, nodes, K], for customers and tables."""
         dense = torch.zeros(
             2, node_count, self._topic_count, dtype=torch.int32, device=self._device
         )

@@ -11,7 +11,15 @@ import numpy as np
 from clintopics.models.compiled import Floats, RandomState, inlined, uniform
 from clintopics.models.notes import Ids
 from clintopics.models.tpm.counts import Tree
-from clintopics.models.tpm.restaurants import CUSTOMERS, TABLES, TOPIC, Root, Seating
+from clintopics.models.tpm.restaurants import (
+    CUSTOMERS,
+    ROOT_CUSTOMERS,
+    ROOT_TABLES,
+    TABLES,
+    TOPIC,
+    Root,
+    Seating,
+)
 from clintopics.models.tpm.simd import BLOCK, aligned, padded, prefetch, sum_block, weigh_block
 
 _PREFETCH_DISTANCE = 4  # phrases
@@ -114,11 +122,11 @@ def draw_word_topic(
     discount = root.discount
     concentration = root.concentration
     note_weight = scratch.note_counts[old] - 1 + scratch.alpha[old]
-    scale = note_weight / (concentration + root.totals[old, CUSTOMERS] - 1)
-    customers = root.counts[word, old, CUSTOMERS] - 1
-    tables = root.counts[word, old, TABLES] - closed
+    scale = note_weight / (concentration + root.totals[old, ROOT_CUSTOMERS] - 1)
+    customers = root.counts[word, old, ROOT_CUSTOMERS] - 1
+    tables = root.counts[word, old, ROOT_TABLES] - closed
     joining = scale * (customers - discount * tables)
-    all_tables = root.totals[old, TABLES] - closed
+    all_tables = root.totals[old, ROOT_TABLES] - closed
     opening = scale * (concentration + discount * all_tables) * root.base
     staying = joining + opening
     total = max(total - weights[old], 0.0) + staying

@@ -12,6 +12,7 @@ from clintopics.models.compiled import new_random_state
 from clintopics.models.notes import Notes
 from clintopics.models.tpm.counts import Ngrams, PhraseCorpus, Priors
 from clintopics.models.tpm.restaurants import (
+    ROOT_TABLES,
     TABLES,
     add_customer,
     probability,
@@ -143,7 +144,7 @@ def new_sampler(case):
 
 def table_count(seating):
     """Counts all tables, without the time that `counts` would take after every sweep."""
-    at_root = seating.root.totals[:, TABLES].tolist()
+    at_root = seating.root.totals[:, ROOT_TABLES].tolist()
     below = seating.dishes.entries[:, TABLES].tolist()
     return sum(at_root) + sum(sum(below[start:end]) for start, end in seating.dishes.spans.tolist())
 
