@@ -97,6 +97,12 @@ def small_settings(small_notes):
 
 
 @pytest.fixture(scope="session")
+def small_run(tmp_path_factory, small_settings):
+    """A run of tiny models, for tests that need a whole run but not a good one."""
+    return run_stages(tmp_path_factory.mktemp("small"), small_settings)
+
+
+@pytest.fixture(scope="session")
 def example_run(tmp_path_factory):
     """The built-in example with its own settings, in several shards."""
     folder = tmp_path_factory.mktemp("example")

@@ -26,6 +26,7 @@ RESULTS = {
     ("clinical", "e13235d5"): "ff11a884ca00bfaa",
     ("PHRASES", "7155d008"): "a6208f8a038a051e",
     ("LEXICON", "717683db"): "fa056472ab9a215c",
+    ("CORPUS", "a8a2ccc5"): "bd2f787266943b50",
 }
 TASKS = Path(files("clintopics.tasks"))
 AWKWARD_NOTES = [
@@ -56,8 +57,8 @@ def content(file):
 def check(name, version, *results):
     found = digest(*results)
     assert RESULTS.get((name, version[:8])) == found, (
-        f"The results of {name} changed. Change it in tasks/versions.py, and add the new version "
-        f"to RESULTS with the digest {found}."
+        f"The results of {name} changed. Change it in tasks/versions.py, and add this line to "
+        f'RESULTS: ("{name}", "{version[:8]}"): "{found}",'
     )
 
 
@@ -83,6 +84,18 @@ def test_phrase_extraction(notes):
     found = [extractor.extract(note, placeholders.blank(note)) for note in notes]
     results = [json.dumps([one.mentions, one.sections], sort_keys=True) for one in found]
     check("PHRASES", versions.PHRASES, placeholder_patterns(), *results)
+
+
+def test_the_corpus(stages, write_csv, notes):
+    rows = [{"patient_id": n // 2, "text": note} for n, note in enumerate(notes)]
+    rows.append({"patient_id": 0, "text": f"{notes[0]} Improving."})
+    settings = {"corpus.min_patients": 2, "corpus.template_patients": 5}
+    run = stages(settings | {"input.paths": write_csv(rows)}, until="corpus")
+    tables = [run.scan(name).drop("run_id").collect() for name in ("boilerplate", "corpus")]
+    assert set(tables[0]["kind"]) == {"template", "copied"}
+    # The corpus also follows from the earlier stages, so their versions count too.
+    version = digest(*versions.CORPUS, *versions.CLEAN, versions.PHRASES, versions.LEXICON)
+    check("CORPUS", version, *(repr(table.rows()) for table in tables))
 
 
 def test_the_lexicon_and_rules():

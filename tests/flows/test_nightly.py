@@ -1,14 +1,13 @@
 """Nights and comparisons from the command line, on a real Prefect server."""
 
 import json
-import subprocess
-import sys
 
 import polars as pl
 import pytest
 from mlflow import MlflowClient
 
 import clintopics
+from clintopics.tasks.workspace.workspace import Workspace
 
 pytestmark = pytest.mark.slow
 
@@ -18,16 +17,14 @@ TPM = "-s", "models=tpm"
 def test_a_held_back_night_says_why_and_can_be_promoted(
     prefect, cli, small_config, rows, write_csv, tmp_path
 ):
-    command = [sys.executable, "-m", "clintopics", "run", "--json", *TPM]
-    options = {"cwd": tmp_path, "env": prefect.environment, "text": True}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    together = [subprocess.Popen(command, **options, **pipes) for _ in range(2)]
-    ended = sorted((*process.communicate(timeout=600), process.returncode) for process in together)
-    outcomes = sorted(
-        json.loads(out)["status"] if out else f"stopped: {err}" for out, err, _ in ended
+    with Workspace(tmp_path / "workspace").new_run() as other:
+        refused = cli("run", *TPM, status=1, env=prefect.environment)
+        assert "Another run is writing" in refused.stderr
+        assert list((tmp_path / "workspace/staging").iterdir()) == [other.path]
+    assert (
+        json.loads(cli("run", "--json", *TPM, env=prefect.environment).stdout)["status"]
+        == "promoted"
     )
-    assert "promoted" in outcomes
-    assert "unchanged" in outcomes or "Another run is writing" in outcomes[1]
     first = clintopics.load(tmp_path / "workspace")
 
     printed = cli("run", write_csv(rows[:150]), *TPM, env=prefect.environment).stdout

@@ -1,6 +1,7 @@
 """The flow on a real Prefect server."""
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -125,7 +126,13 @@ def test_partial_and_refused_runs_leave_the_current_one(prefect, cli, small_conf
 
     first = json.loads(run().stdout)
     assert first["status"] == "promoted"
-    assert first["metrics"]["tpm"]["test_perplexity"] > 1
+    published = clintopics.load(first["path"])
+    scores = published.note_scores.join(
+        published.corpus.filter(split="test").select("note_id"), on="note_id"
+    )
+    perplexity = math.exp(-scores["log_likelihood"].sum() / scores["words"].sum())
+    assert first["metrics"]["tpm"]["test_perplexity"] == pytest.approx(perplexity)
+    assert perplexity < len(published.vocabulary) / 4  # a guess would score the vocabulary's size
 
     partial = json.loads(run("--until", "ingest").stdout)
     assert (partial["status"], partial["metrics"]) == ("partial", {})

@@ -9,9 +9,11 @@ import polars as pl
 import pytest
 
 import clintopics
+from clintopics.tasks.execution.redaction import save_traceback
 from clintopics.tasks.phrases.extractor import Extractor
 from clintopics.tasks.publish.promotion import end_rollback
 from clintopics.tasks.publish.topic_names import name_topic
+from clintopics.tasks.train.warm import map_vocabulary
 from clintopics.tasks.workspace.run_folder import RunFolder
 from clintopics.tasks.workspace.workspace import Workspace
 
@@ -91,6 +93,7 @@ def test_a_deleted_note_leaves_the_run_and_the_caches_and_a_purge_the_older_runs
     assert "Zorblat" in stored(guilty.path)
     for place in (heir.path, workspace / "cache"):
         assert not any(word in stored(place) for word in ("Zorblat", "zorblat", "ZQ-SECRET"))
+    save_traceback(ValueError("Zorblat"), workspace)
     purged = night(rows[:150], UNGATED, cold=True, purge=True)
     assert {run.name for run in (workspace / "runs").iterdir()} == {innocent.run_id, purged.run_id}
     assert "orblat" not in stored(workspace)
@@ -149,6 +152,23 @@ def test_both_models_start_warm_with_new_words_and_values_until_a_cold_start_is_
         manifest.models["tpm"].cold_since -= timedelta(days=30)
         RunFolder(run.path).write_manifest(manifest)
     assert starts(night(rows[:201] + new[1:], BOTH)) == {"tpm": "cold", "metrnn": "warm"}
+
+
+@pytest.mark.parametrize("never", [0, None])
+def test_a_cold_start_can_be_put_off_for_ever(night, rows, never):
+    first = RunFolder(night(rows[:150]).path)
+    manifest = first.manifest()
+    manifest.models["tpm"].cold_since -= timedelta(days=4000)
+    first.write_manifest(manifest)
+    assert starts(night(rows[:152], {"nightly.cold_days": never})) == {"tpm": "warm"}
+
+
+def test_a_label_whose_case_changes_is_the_same_level(night, rows):
+    first = night(rows[:150])
+    shouted = night([row | {"setting": row["setting"].upper()} for row in rows[:152]])
+    assert shouted.manifest["drift"]["new_levels.setting"] == 0
+    columns = map_vocabulary(RunFolder(shouted.path), RunFolder(first.path)).metadata
+    assert columns.tolist() == list(range(len(columns)))
 
 
 def test_a_learnt_note_that_the_user_holds_out_forces_a_cold_start(night, rows):

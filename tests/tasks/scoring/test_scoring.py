@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 
 import polars as pl
@@ -65,7 +66,16 @@ def test_a_single_row_is_scored_or_rejected(example_run):
         "empty_text",
         "no_known_words",
     )
-    assert plain["tpm_perplexity"].item() > 1
+    own = example_run.score(pl.DataFrame({"text": ["Chest pain."]})).note_scores.filter(
+        model="metrnn"
+    )
+    assert own["words"].item() == 3  # "chest", "pain" and the note's end
+    assert plain["metrnn_perplexity"].item() == pytest.approx(
+        math.exp(-own["log_likelihood"].item() / 3)
+    )
+    main = example_run.topic_terms.filter(model="tpm", topic_id=plain["tpm_topic"].item())
+    assert "chest pain" in main["term"]
+    assert plain["tpm_perplexity"].item() < len(example_run.vocabulary) / 2
     assert empty.schema == unknown.schema == plain.schema
 
 

@@ -161,4 +161,6 @@ def test_weights_go_to_a_remote_store_only_when_a_setting_says_so(
     synchronise(settings := settings_for(tmp_path, workspace, **{"tracking.send_weights": send}))
     assert bool(list(tmp_path.glob("mlruns/**/*.safetensors"))) == send
     model = mlflow.pyfunc.load_model(champion(MlflowClient(tracking_uri(settings.tracking))).source)
-    assert model.predict(pd.DataFrame(rows[:1]))["tpm_perplexity"][0] > 1
+    frame = pd.DataFrame(rows[:1])
+    expected = example_run.score(frame).by_row()
+    assert_frame_equal(pl.from_pandas(model.predict(frame)), expected, check_dtypes=False)
