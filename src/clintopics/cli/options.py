@@ -1,4 +1,6 @@
-"""The options that several commands share."""
+"""Declares the options that several commands share, and turns them into settings."""
+
+from __future__ import annotations
 
 import sys
 from pathlib import Path
@@ -26,7 +28,6 @@ WorkspaceFolder = Annotated[
     typer.Option("--workspace", "-w", metavar="DIR", help="The folder that holds the runs."),
 ]
 Json = Annotated[bool, typer.Option("--json", "-j", help="Print JSON and nothing else.")]
-
 ModelChoice = Annotated[
     str | None, typer.Option("--model", "-m", help="By default the first that suits.")
 ]
@@ -34,20 +35,34 @@ ModelChoice = Annotated[
 DEMO_WORKSPACE = Path("demo-workspace")
 
 
-def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
+def parse_assignments(assignments: list[str] | None) -> dict[str, Any]:
+    """Returns the overrides that were given as `--set KEY=VALUE`."""
     from clintopics.tasks.config.loading import parse_override
 
-    return dict(map(parse_override, assignments or []))
+    return dict(parse_override(assignment) for assignment in assignments or [])
 
 
-def settings_of(
-    inputs: list[str] | None,
-    assignments: list[str] | None,
+def path_overrides(inputs: list[str] | None, workspace: Path | None) -> dict[str, Any]:
+    """Returns the overrides that INPUT and `--workspace` stand for, as far as they were given."""
+    overrides: dict[str, Any] = {}
+    if inputs:
+        overrides["input.paths"] = inputs
+    if workspace:
+        overrides["workspace"] = workspace
+    return overrides
+
+
+def load_command_settings(
     config: Path | None,
+    assignments: list[str] | None,
     workspace: Path | None,
-) -> "Settings":
+    inputs: list[str] | None = None,
+) -> Settings:
+    """Loads the settings file, and applies `--set`, `--workspace` and INPUT."""
     from clintopics.api import resolve_settings, settings_file
 
-    if inputs and config is None and (file := settings_file(None)):
+    # A user who names the input may not expect a file in this folder to apply to it.
+    file = settings_file(config)
+    if inputs and file and config is None:
         print(f"Using the settings in {file}.", file=sys.stderr)
-    return resolve_settings(inputs or [], overrides_of(assignments), config, workspace)
+    return resolve_settings(inputs or [], parse_assignments(assignments), config, workspace)

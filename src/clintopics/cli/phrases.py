@@ -1,73 +1,125 @@
-"""`clintopics phrases`."""
+"""The command `phrases`: shows the mentions that the stage `phrases` would find."""
+
+from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from rich.text import Text
+import typer
 
-from clintopics.cli.output import GROUP_STYLES, console, print_json, printable, show_marked, table
+from clintopics.cli.options import (
+    Assignments,
+    Config,
+    Inputs,
+    Json,
+    WorkspaceFolder,
+    load_command_settings,
+)
+from clintopics.cli.output import (
+    GROUP_STYLES,
+    console,
+    new_table,
+    print_highlighted,
+    print_json,
+    printable,
+)
 from clintopics.schemas.errors import InputError, SettingsError
-from clintopics.schemas.settings import CONTEXTS, Settings
-from clintopics.tasks.checks import check_resources
-from clintopics.tasks.execution.redaction import redact_errors
-from clintopics.tasks.ingest.reading import Note, Reading
-from clintopics.tasks.text.placeholders import Placeholders
+
+if TYPE_CHECKING:
+    from clintopics.schemas.settings import Settings
+
+_STANDARD_INPUT = "-"
+_Notes = Iterator[tuple[str, str]]  # the id and the text of each
 
 
-def show_phrases(settings: Settings, rows: int | None, *, piped: bool, as_json: bool) -> None:
+def phrases(
+    inputs: Inputs = None,
+    rows: Annotated[
+        int | None, typer.Option("--rows", "-n", min=1, help="Notes to show; by default all.")
+    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    workspace: WorkspaceFolder = None,
+    as_json: Json = False,
+) -> None:
+    """Print the mentions found, highlighted.
+
+    `-` reads one note from standard input.
+    """
+    from clintopics.tasks.checks import check_resources
+    from clintopics.tasks.execution.redaction import redact_errors
+
+    piped = inputs == [_STANDARD_INPUT]
+    paths = None if piped else inputs
+    settings = load_command_settings(config, assignments, workspace, paths)
     if not settings.phrases.enabled:
         raise SettingsError("phrases.enabled is false. Add --set phrases.enabled=true.")
     check_resources(settings)
-    read = partial(Reading, settings.input, settings.workspace)
-    notes = _piped_note() if piped else _notes(redact_errors("ingest", read, settings.workspace))
+
+    notes = _read_standard_input() if piped else _read_notes(settings)
+    first_notes = islice(notes, rows)
     redact_errors(
         "phrases",
-        partial(_show, islice(notes, rows), settings, as_json=as_json),
+        lambda: _find_and_print_mentions(first_notes, settings, as_json=as_json),
         settings.workspace,
     )
 
 
-def _piped_note() -> Iterator[tuple[str, str]]:
+def _read_standard_input() -> _Notes:
     try:
         text = sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeError:
         raise InputError("Standard input is not UTF-8. Convert it first, as with iconv.") from None
-    return iter([("-", text)])
+    return iter([(_STANDARD_INPUT, text)])
 
 
-def _notes(reading: Reading) -> Iterator[tuple[str, str]]:
+def _read_notes(settings: Settings) -> _Notes:
+    """Opens the input now, and reads its notes as they are asked for. Rejections are skipped."""
+    from clintopics.tasks.execution.redaction import redact_errors
+    from clintopics.tasks.ingest.reading import Note, Reading
+
+    reading = redact_errors(
+        "ingest", lambda: Reading(settings.input, settings.workspace), settings.workspace
+    )
     return ((note.note_id, note.text) for note in reading if isinstance(note, Note))
 
 
-def _show(notes: Iterator[tuple[str, str]], settings: Settings, *, as_json: bool) -> None:
-    from clintopics.tasks.phrases.extractor import Extractor  # spaCy takes seconds to import
+def _find_and_print_mentions(notes: _Notes, settings: Settings, *, as_json: bool) -> None:
+    from clintopics.tasks.phrases.extractor import Extractor
+    from clintopics.tasks.text.placeholders import Placeholders
 
-    placeholders, extractor = Placeholders(settings.clean.placeholders), Extractor(settings.phrases)
+    placeholders = Placeholders(settings.clean.placeholders)
+    extractor = Extractor(settings.phrases)
+    kind = "Synthetic note" if settings.input.synthetic else "Note"
     for note_id, text in notes:
         mentions = extractor.extract(text, placeholders.blank(text)).mentions
         if as_json:
             for mention in mentions:
                 print_json({"note_id": note_id, **mention})
         else:
-            _show_note(
-                f"Synthetic note {note_id}" if settings.input.synthetic else f"Note {note_id}",
-                text,
-                mentions,
-            )
+            print_highlighted(f"{kind} {note_id}", text, mentions)
+            _print_mention_table(mentions)
 
 
-def _show_note(title: str, text: str, mentions: list[dict[str, Any]]) -> None:
-    listing = table("text", "phrase", "group", "context", "section")
+def _print_mention_table(mentions: list[dict[str, Any]]) -> None:
+    from rich.text import Text
+
+    from clintopics.schemas.settings import CONTEXTS
+
+    if not mentions:
+        console().print("No mentions.")
+        return
+    table = new_table("text", "phrase", "group", "context", "section")
     for mention in mentions:
-        listing.add_row(
-            printable(" ".join(mention["text"].split())),
+        on_one_line = " ".join(mention["text"].split())
+        contexts = [context for context in CONTEXTS if mention[context]]
+        table.add_row(
+            printable(on_one_line),
             printable(mention["phrase"]),
             Text(mention["group"], GROUP_STYLES[mention["group"]]),
-            ", ".join(context for context in CONTEXTS if mention[context]),
+            ", ".join(contexts),
             mention["section"],
         )
-    show_marked(title, text, mentions)
-    console().print(listing if mentions else "No mentions.")
+    console().print(table)

@@ -1,116 +1,218 @@
-"""`clintopics preview`."""
+"""The command `preview`: reads the whole input, and shows how it is understood."""
 
-from dataclasses import asdict
-from functools import partial
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from clintopics.cli.output import console, near, print_json, printable, say, table
-from clintopics.schemas.settings import Settings
-from clintopics.tasks.checks import check_resources
-from clintopics.tasks.execution.redaction import redact_errors
-from clintopics.tasks.ingest.reading import Note, Reading
+import typer
 
-_EXCERPT = 160
+from clintopics.cli.options import (
+    Assignments,
+    Config,
+    Inputs,
+    Json,
+    WorkspaceFolder,
+    load_command_settings,
+)
+from clintopics.cli.output import console, new_table, print_json, print_line, printable, short_path
+
+if TYPE_CHECKING:
+    from clintopics.schemas.settings import Settings
+    from clintopics.tasks.ingest.reading import Note, Reading, Rejection
+
+_EXCERPT_LENGTH = 160
 _FEWEST_NOTES = 50
-_NAMES_SHOWN = 2
-_MAIN_ROLES = ("text", "id", "patient", "date")
+_SOURCES_SHOWN = 2
+_MAIN_ROLES = ("text", "id", "patient", "date")  # shown even if no column has them
 _NOTE_KEYS = ("note_id", "patient_id", "date", "text", "metadata")
 
 
-def show_preview(settings: Settings, rows: int, *, as_json: bool) -> None:
-    reading, found = read_through(settings, rows)
+def preview(
+    inputs: Inputs = None,
+    rows: Annotated[int, typer.Option("--rows", "-n", min=0, help="Notes to show.")] = 5,
+    config: Config = None,
+    assignments: Assignments = None,
+    workspace: WorkspaceFolder = None,
+    as_json: Json = False,
+) -> None:
+    """Show how the input is understood. Writes nothing."""
+    settings = load_command_settings(config, assignments, workspace, inputs)
+    found = read_preview(settings, rows)
     if as_json:
-        print_json(found)
+        print_json(found.to_json())
         return
-    show_detected(reading, found, synthetic=settings.input.synthetic)
-    listing = table("note_id", "patient_id", "date", "metadata", "text", lines=True)
-    for note in found["notes"]:
-        metadata = "\n".join(
-            f"{name}: {_excerpt(value)}" for name, value in note["metadata"].items()
-        )
-        cells = note["note_id"], note["patient_id"], note["date"]
-        listing.add_row(*(_excerpt(cell or "") for cell in cells), metadata, _excerpt(note["text"]))
-    if found["notes"]:
-        console().print(listing)
+    print_overview(found, synthetic=settings.input.synthetic)
+    if found.notes:
+        _print_notes(found.notes)
 
 
-def read_through(settings: Settings, rows: int) -> tuple[Reading, dict[str, Any]]:
-    return redact_errors("ingest", partial(_read, settings, rows), settings.workspace)
+@dataclass(frozen=True)
+class Preview:
+    """What one pass over the input has found."""
+
+    reading: Reading  # read to its end, so its counts are those of the whole input
+    notes: list[Note]  # the first few
+    rejections: list[Rejection]  # the first few for each reason
+    warnings: list[str]
+
+    @property
+    def formats(self) -> str:
+        """The formats of the input, such as "csv, parquet"."""
+        formats = [table.source.format for table in self.reading.layout.tables]
+        return ", ".join(dict.fromkeys(formats))
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns what `preview --json` prints."""
+        reading = self.reading
+        return {
+            "format": self.formats,
+            "export": ", ".join(reading.layout.exports) or None,
+            "columns": {**reading.roles, "metadata": reading.kinds},
+            "record_count": reading.accounts.records,
+            "note_count": reading.accounts.notes,
+            "rejected_count": reading.accounts.rejections.total(),
+            "notes": [{key: getattr(note, key) for key in _NOTE_KEYS} for note in self.notes],
+            "rejected": [asdict(rejection) for rejection in self.rejections],
+            "warnings": self.warnings,
+        }
 
 
-def show_detected(reading: Reading, found: dict[str, Any], *, synthetic: bool) -> None:
-    layout, accounts = reading.layout, reading.accounts
-    say(f"Input:     {_some([table.source.name for table in layout.tables])} ({found['format']})")
+def read_preview(settings: Settings, rows: int) -> Preview:
+    """Reads the whole input, and keeps the first `rows` notes."""
+    from clintopics.tasks.execution.redaction import redact_errors
+
+    return redact_errors("ingest", lambda: _read(settings, rows), settings.workspace)
+
+
+def print_overview(found: Preview, *, synthetic: bool) -> None:
+    """Prints what was read, what its columns were taken for, and what became of its records."""
+    layout = found.reading.layout
+    sources = _list_sources([table.source.name for table in layout.tables])
+    print_line(f"Input:     {sources} ({found.formats})")
     if layout.exports:
-        say(f"Export:    {', '.join(layout.exports)}")
-    roles = [(role, name) for role, name in reading.roles.items() if name or role in _MAIN_ROLES]
-    say("Columns:   " + ", ".join(f"{role} = {name or '(none)'}" for role, name in roles))
-    if not reading.roles["patient"]:
-        say(
-            "           Each text counts as one patient. If a column names them, set input.patient."
-        )
-    fields = ", ".join(f"{name} ({kind})" for name, kind in reading.kinds.items())
-    say(f"Metadata:  {fields or 'none; choose columns with input.metadata'}")
-    for side in layout.sides:
-        say(
-            f"Joined:    {', '.join(side.fields)} from {_some([s.name for s in side.sources])} "
-            f"on {', '.join(side.on)}, for {accounts.joined[side]:,} notes"
-        )
-    first = layout.tables[0]
-    if unused := [name for name in first.source.columns if name not in first.used]:
-        say(f"Not used:  {', '.join(unused)}")
-    if layout.unread:
-        say(f"Not read:  {_some(layout.unread)}")
-    lines = accounts.records - accounts.rejections.total()
-    say(
-        f"Records:   {accounts.records:,}: {accounts.notes:,} {'synthetic ' * synthetic}notes"
-        + (f" of {lines:,} lines" if lines > accounts.notes else "")
-        + f", {found['rejected_count']:,} rejected"
-    )
-    if accounts.notes < _FEWEST_NOTES:
-        say(f"           Training needs about {_FEWEST_NOTES} patients or more.")
-    for reason, count in accounts.rejections.items():
-        example = next(r for r in found["rejected"] if r["reason"] == reason)
-        place = f"record {example['record']:,} of {near(Path(example['source']))}"
-        say(f"Rejected:  {count:,} {reason}, the first at {place}")
-    for warning in found["warnings"]:
-        say(f"Warning:   {warning}")
+        print_line(f"Export:    {', '.join(layout.exports)}")
+    _print_columns(found.reading)
+    _print_joins(found.reading)
+    _print_left_out(found.reading)
+    _print_records(found.reading, synthetic=synthetic)
+    _print_rejections(found)
+    for warning in found.warnings:
+        print_line(f"Warning:   {warning}")
 
 
-def _read(settings: Settings, rows: int) -> tuple[Reading, dict[str, Any]]:
+def _read(settings: Settings, rows: int) -> Preview:
+    from clintopics.tasks.checks import check_resources
+    from clintopics.tasks.ingest.reading import Note, Reading
+
     check_resources(settings)
     reading = Reading(settings.input, settings.workspace)
-    layout, accounts = reading.layout, reading.accounts
-    notes, rejected = [], []
+    rejections_kept = max(rows, 1)  # the overview points to the first of each reason
+    notes = []
+    rejections = []
     for outcome in reading:
         if isinstance(outcome, Note):
-            if accounts.notes <= rows:
-                notes.append({key: getattr(outcome, key) for key in _NOTE_KEYS})
-        elif accounts.rejections[outcome.reason] <= max(rows, 1):
-            rejected.append(asdict(outcome))
-    excess = accounts.excess()
-    return reading, {
-        "format": ", ".join(dict.fromkeys(table.source.format for table in layout.tables)),
-        "export": ", ".join(layout.exports) or None,
-        "columns": {**reading.roles, "metadata": reading.kinds},
-        "record_count": accounts.records,
-        "note_count": accounts.notes,
-        "rejected_count": accounts.rejections.total(),
-        "notes": notes,
-        "rejected": rejected,
-        "warnings": reading.warnings() + ([f"A run would stop: {excess}"] if excess else []),
-    }
+            if len(notes) < rows:
+                notes.append(outcome)
+        elif reading.accounts.rejections[outcome.reason] <= rejections_kept:
+            rejections.append(outcome)
+
+    warnings = list(reading.warnings())
+    too_many_rejected = reading.accounts.excess()
+    if too_many_rejected:
+        warnings.append(f"A run would stop: {too_many_rejected}")
+    return Preview(reading, notes, rejections, warnings)
 
 
-def _some(names: list[str]) -> str:
-    shown = [name if "://" in name else near(Path(name)) for name in names[:_NAMES_SHOWN]]
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(shown) + (f" and {more:,} more" if more > 0 else "")
+def _print_columns(reading: Reading) -> None:
+    roles = [
+        f"{role} = {column or '(none)'}"
+        for role, column in reading.roles.items()
+        if column or role in _MAIN_ROLES
+    ]
+    print_line(f"Columns:   {', '.join(roles)}")
+    if not reading.roles["patient"]:
+        print_line(
+            "           Each text counts as one patient. If a column names them, set input.patient."
+        )
+    fields = ", ".join(f"{field} ({kind})" for field, kind in reading.kinds.items())
+    print_line(f"Metadata:  {fields or 'none; choose columns with input.metadata'}")
+
+
+def _print_joins(reading: Reading) -> None:
+    for side_table in reading.layout.sides:
+        fields = ", ".join(side_table.fields)
+        sources = _list_sources([source.name for source in side_table.sources])
+        keys = ", ".join(side_table.on)
+        matched = reading.accounts.joined[side_table]
+        print_line(f"Joined:    {fields} from {sources} on {keys}, for {matched:,} notes")
+
+
+def _print_left_out(reading: Reading) -> None:
+    """Prints the first table's unused columns, and the files that were not read."""
+    first = reading.layout.tables[0]
+    unused = [column for column in first.source.columns if column not in first.used]
+    if unused:
+        print_line(f"Not used:  {', '.join(unused)}")
+    if reading.layout.unread:
+        print_line(f"Not read:  {_list_sources(reading.layout.unread)}")
+
+
+def _print_records(reading: Reading, *, synthetic: bool) -> None:
+    accounts = reading.accounts
+    rejected = accounts.rejections.total()
+    kind = "synthetic notes" if synthetic else "notes"
+    notes = f"{accounts.notes:,} {kind}"
+    lines = accounts.records - rejected
+    if lines > accounts.notes:  # the export has a record for each line of a note
+        notes += f" of {lines:,} lines"
+    print_line(f"Records:   {accounts.records:,}: {notes}, {rejected:,} rejected")
+    if accounts.notes < _FEWEST_NOTES:
+        print_line(f"           Training needs about {_FEWEST_NOTES} patients or more.")
+
+
+def _print_rejections(found: Preview) -> None:
+    for reason, count in found.reading.accounts.rejections.items():
+        first = next(rejection for rejection in found.rejections if rejection.reason == reason)
+        place = f"record {first.record:,} of {short_path(Path(first.source))}"
+        print_line(f"Rejected:  {count:,} {reason}, the first at {place}")
+
+
+def _print_notes(notes: list[Note]) -> None:
+    table = new_table("note_id", "patient_id", "date", "metadata", "text", spaced=True)
+    for note in notes:
+        metadata = [f"{field}: {_excerpt(value)}" for field, value in note.metadata.items()]
+        table.add_row(
+            _excerpt(note.note_id or ""),
+            _excerpt(note.patient_id or ""),
+            _excerpt(note.date or ""),
+            "\n".join(metadata),
+            _excerpt(note.text),
+        )
+    console().print(table)
+
+
+def _list_sources(names: list[str]) -> str:
+    """Names the first few files or databases, as in "a.csv, b.csv and 3 more"."""
+    shown = []
+    for name in names[:_SOURCES_SHOWN]:
+        is_address = "://" in name
+        shown.append(name if is_address else short_path(Path(name)))
+    listed = ", ".join(shown)
+    if len(names) > len(shown):
+        listed += f" and {len(names) - len(shown):,} more"
+    return listed
 
 
 def _excerpt(value: object) -> str:
+    """Returns the start of a value, on one line."""
+    if value is None:
+        return "(missing)"
     if isinstance(value, list):
-        value = " | ".join(map(str, value))
-    text = "(missing)" if value is None else printable(" ".join(str(value)[: 4 * _EXCERPT].split()))
-    return text if len(text) <= _EXCERPT else text[:_EXCERPT] + "…"
+        value = " | ".join(str(item) for item in value)
+    start = str(value)[: 4 * _EXCERPT_LENGTH]  # enough, even if most of it is white space
+    text = printable(" ".join(start.split()))
+    if len(text) > _EXCERPT_LENGTH:
+        return text[:_EXCERPT_LENGTH] + "…"
+    return text

@@ -1,97 +1,164 @@
-"""`clintopics runs` and `promote`."""
+"""The commands `runs` and `promote`: they list the published runs, and choose the current one."""
 
-from contextlib import suppress
-from typing import Any
+from __future__ import annotations
 
-from clintopics.cli.output import console, print_json, printable, program, say, table
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from clintopics.cli.options import Assignments, Config, Json, WorkspaceFolder, load_command_settings
+from clintopics.cli.output import console, format_number, new_table, print_json, print_line, program
 from clintopics.schemas.errors import SettingsError, StageError
-from clintopics.schemas.manifest import Manifest
-from clintopics.schemas.settings import Settings, TrackingSettings
-from clintopics.tasks.publish.promotion import end_rollback, promote
-from clintopics.tasks.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from clintopics.schemas.manifest import Manifest
+    from clintopics.schemas.settings import Settings
+    from clintopics.tasks.workspace.workspace import Workspace
 
 
-def show_runs(settings: Settings, *, as_json: bool) -> None:
-    workspace = Workspace(settings.workspace)
-    runs, current = workspace.published() or [workspace.run()], workspace.current()
-    rows = [_row(run.manifest(), current=run == current) for run in reversed(runs)]
-    held_at = None
-    with suppress(PermissionError):  # the state is the owner's alone
-        held_at = workspace.state().rolled_back_to
+def runs(
+    config: Config = None,
+    assignments: Assignments = None,
+    workspace: WorkspaceFolder = None,
+    as_json: Json = False,
+) -> None:
+    """List the runs, the newest first."""
+    from clintopics.tasks.workspace.workspace import Workspace
+
+    settings = load_command_settings(config, assignments, workspace)
+    _print_runs(Workspace(settings.workspace), as_json=as_json)
+
+
+def promote(
+    run_id: Annotated[str | None, typer.Argument(show_default=False)] = None,
+    release: Annotated[bool, typer.Option("--release", help="End a rollback.")] = False,
+    config: Config = None,
+    assignments: Assignments = None,
+    workspace: WorkspaceFolder = None,
+    as_json: Json = False,
+) -> None:
+    """Make a run current.
+
+    An earlier run stays current, night after night, until --release.
+    """
+    from clintopics.tasks.publish import promotion
+    from clintopics.tasks.workspace.workspace import Workspace
+
+    settings = load_command_settings(config, assignments, workspace)
+    if run_id is None and not release:
+        raise SettingsError("Name a run, or end a rollback with --release. See `clintopics runs`.")
+    opened = Workspace(settings.workspace)
+    opened.run(run_id)  # refuses an unknown run or an empty workspace before anything is written
+
+    rolled_back = False
+    if run_id:
+        rolled_back = promotion.promote(settings, run_id)
+    if release:
+        promotion.end_rollback(opened)
+        rolled_back = False
+    current_id = opened.run().run_id
+    if run_id:
+        _tell_mlflow(opened, settings, current_id)
+
     if as_json:
-        print_json({"rolled_back_to": held_at, "runs": rows})
+        print_json({"run_id": current_id, "rolled_back": rolled_back})
         return
-    listing = table("", "run", "status", "notes", "model", "start", "valid perplexity", "npmi")
+    print_line(f"{current_id} is current.")
+    if rolled_back:
+        _print_rollback_notice()
+    else:
+        print_line("The next run that passes the gate will replace it.")
+
+
+def _print_runs(workspace: Workspace, *, as_json: bool) -> None:
+    published = workspace.published()
+    if not published:
+        published = [workspace.run()]  # the folder is itself a run, or else this raises
+    current = workspace.current()
+    rows = [_describe(run.manifest(), is_current=run == current) for run in reversed(published)]
+    rolled_back_to = _rolled_back_to(workspace)
+    if as_json:
+        print_json({"rolled_back_to": rolled_back_to, "runs": rows})
+        return
+
+    _print_table(rows)
+    for row in rows:
+        if row["status"] == "held_back":
+            print_line(f"{row['run_id']}: {' '.join(row['objections'])}")
+    if rolled_back_to:
+        _print_rollback_notice()
+
+
+def _describe(manifest: Manifest, *, is_current: bool) -> dict[str, Any]:
+    """Returns what `runs --json` prints of one run."""
+    models = {
+        name: {"start": summary.start, **summary.metrics}
+        for name, summary in manifest.models.items()
+    }
+    return {
+        "run_id": manifest.run_id,
+        "status": manifest.status,
+        "current": is_current,
+        "finished": manifest.finished.isoformat(),
+        "notes": manifest.counts["notes"],
+        "objections": manifest.objections,
+        "models": models,
+    }
+
+
+def _rolled_back_to(workspace: Workspace) -> str | None:
+    """Returns the id of the run that a rollback keeps current, if this user may know of one."""
+    try:
+        return workspace.state().rolled_back_to
+    except PermissionError:  # others may be let read the runs, but never state.json
+        return None
+
+
+def _print_table(rows: list[dict[str, Any]]) -> None:
+    """Prints a row for each run, and in it a line for each model."""
+    table = new_table("", "run", "status", "notes", "model", "start", "valid perplexity", "npmi")
     for row in rows:
         models = row["models"].values()
-        listing.add_row(
+        table.add_row(
             "*" if row["current"] else "",
             row["run_id"],
             row["status"],
             f"{row['notes']:,}",
             "\n".join(row["models"]),
             "\n".join(model["start"] for model in models),
-            "\n".join(f"{model['valid_perplexity']:,.1f}" for model in models),
-            "\n".join(f"{model['npmi']:.3f}" if "npmi" in model else "" for model in models),
+            "\n".join(format_number(model["valid_perplexity"], ",.1f") for model in models),
+            "\n".join(format_number(model.get("npmi"), ".3f") for model in models),
         )
-    console().print(listing)
-    say("* is the current run.")
-    for row in rows:
-        if row["status"] == "held_back":
-            say(printable(f"{row['run_id']}: {' '.join(row['objections'])}"))
-    if held_at:
-        say(_holding())
+    console().print(table)
+    print_line("* is the current run.")
 
 
-def promote_and_show(
-    settings: Settings, run_id: str | None, *, release: bool, as_json: bool
-) -> None:
-    workspace = Workspace(settings.workspace)
-    if run_id is None and not release:
-        raise SettingsError("Name a run, or end a rollback with --release. See `clintopics runs`.")
-    workspace.run(run_id)
-    holding = bool(run_id and promote(settings, run_id)) and not release
-    if release:
-        end_rollback(workspace)
-    current = workspace.run().run_id
-    if run_id:
-        from clintopics.tasks.tracking.runs import synchronise  # imports MLflow
-
-        try:
-            with workspace.write_lock():
-                synchronise(_as_tracked(workspace, settings))
-        except StageError as error:
-            raise StageError(
-                f"{current} is current, and the next run will tell MLflow. {error}"
-            ) from None
-    if as_json:
-        print_json({"run_id": current, "rolled_back": holding})
-    else:
-        say(f"{current} is current.")
-        say(_holding() if holding else "The next run that passes the gate will replace it.")
+def _print_rollback_notice() -> None:
+    print_line(f"Rolled back: new runs are held until `{program('clintopics')} promote --release`.")
 
 
-def _as_tracked(workspace: Workspace, settings: Settings) -> Settings:
-    """With the store of the newest run, as this command may be given in any folder."""
-    tracking = TrackingSettings.model_validate(
-        workspace.published()[-1].manifest().settings["tracking"]
-    )
-    return (
-        settings.model_copy(update={"tracking": tracking}) if tracking.folder.exists() else settings
-    )
+def _tell_mlflow(workspace: Workspace, settings: Settings, current_id: str) -> None:
+    """Brings MLflow up to date, so that its champion is the current run."""
+    from clintopics.tasks.tracking.runs import synchronise
+
+    try:
+        with workspace.write_lock():
+            synchronise(_with_store_of_newest_run(settings, workspace))
+    except StageError as error:
+        raise StageError(
+            f"{current_id} is current, and the next run will tell MLflow. {error}"
+        ) from None
 
 
-def _holding() -> str:
-    return f"Rolled back: new runs are held until `{program('clintopics')} promote --release`."
+def _with_store_of_newest_run(settings: Settings, workspace: Workspace) -> Settings:
+    """Returns the settings with the MLflow store that the newest run used, if that is still there.
 
+    The default store lies in the working directory, and `promote` may be given in any folder.
+    """
+    from clintopics.schemas.settings import TrackingSettings
 
-def _row(manifest: Manifest, *, current: bool) -> dict[str, Any]:
-    return {
-        "run_id": manifest.run_id,
-        "status": manifest.status,
-        "current": current,
-        "finished": manifest.finished.isoformat(),
-        "notes": manifest.counts["notes"],
-        "objections": manifest.objections,
-        "models": {name: {"start": m.start, **m.metrics} for name, m in manifest.models.items()},
-    }
+    newest = workspace.published()[-1]
+    tracking = TrackingSettings.model_validate(newest.manifest().settings["tracking"])
+    if not tracking.folder.exists():
+        return settings
+    return settings.model_copy(update={"tracking": tracking})
