@@ -11,9 +11,12 @@ _LETTERS = str.maketrans("0123456789", "bcdfghklmn")  # MALLET drops digits, and
 
 
 class Mallet:
+    """An installation of MALLET, and a folder that holds one corpus in its formats."""
+
     def __init__(self, home: Path, folder: Path, notes: Notes) -> None:
-        """The notes become the files `words` and `bigrams` of `folder`."""
-        self._home, self._folder = home, folder
+        """Imports the notes into the files `words` and `bigrams` of `folder`."""
+        self._home = home
+        self._folder = folder
         lines = (" ".join(f"ww{w}" for w in words) for words in word_lists(notes) if words)
         (folder / "notes").write_text(
             "".join(f"n x {line.translate(_LETTERS)}\n" for line in lines)
@@ -22,6 +25,7 @@ class Mallet:
             self.run("classify.tui.Csv2Vectors", f"--input notes --output {output} {kind}")
 
     def run(self, program: str, options: str) -> str:
+        """Runs one of MALLET's programs in the folder, and returns what it printed."""
         java = [
             self._home / "bin/java",
             "-cp",

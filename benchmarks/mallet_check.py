@@ -34,13 +34,17 @@ from clintopics.tasks.evaluate.terms import topic_terms
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
 
-TOPICS, LDA_SWEEPS, TNG_SWEEPS, SEEDS = 50, 500, 200, 2
+TOPICS = 50
+LDA_SWEEPS = 500
+TNG_SWEEPS = 200
+SEEDS = 2
 TNG_PRIORS = TngPriors(np.full(TOPICS, 50 / TOPICS), 0.01, 0.01, np.array([0.2, 1000.0]))
 
 Fitted = tuple[Model, float]  # and α's sum in LDA, or the share of bigrams in TNG
 
 
 def mallets_state(home: Path, train: Notes, program: str, options: str) -> list[str]:
+    """Trains one of MALLET's models, and returns the lines of its last state."""
     with tempfile.TemporaryDirectory() as folder:
         options += f" --num-topics {TOPICS} --show-topics-interval 0 --output-state state"
         Mallet(home, Path(folder), train).run(f"topics.tui.{program}", options)
@@ -51,6 +55,7 @@ def mallets_state(home: Path, train: Notes, program: str, options: str) -> list[
 
 
 def column(lines: list[str], place: int, train: Notes) -> np.ndarray:
+    """Reads one number for each word from the lines of a state."""
     values = np.array([line.split()[place] for line in lines if line[0] != "#"], np.int32)
     if len(values) != len(train.words):
         sys.exit(f"MALLET read {len(values):,} of {len(train.words):,} words.")
@@ -58,6 +63,7 @@ def column(lines: list[str], place: int, train: Notes) -> np.ndarray:
 
 
 def lda(home: Path | None, train: Notes, valid: Notes, seed: int) -> Fitted:
+    """Trains LDA in the MALLET at `home`, or here if that is None."""
     if home is None:
         settings = LdaHyperparameters(topics=TOPICS, iterations=LDA_SWEEPS, tolerance=0)
         model, _ = Lda.fit(train, valid, settings, Runtime(seed=seed))
@@ -82,9 +88,12 @@ def lda(home: Path | None, train: Notes, valid: Notes, seed: int) -> Fitted:
 
 
 def tng(home: Path | None, train: Notes, valid: Notes, seed: int) -> Fitted:
-    chain, generator = TngChain(train), np.random.default_rng(seed)
+    """Trains TNG in the MALLET at `home`, or here if that is None."""
+    chain = TngChain(train)
+    generator = np.random.default_rng(seed)
     if home is None:
-        chain.start(state := chain.initial_state(TNG_PRIORS, generator), generator)
+        state = chain.initial_state(TNG_PRIORS, generator)
+        chain.start(state, generator)  # the sweeps change the state in place
         for _ in range(TNG_SWEEPS):
             chain.sweep()
     else:
@@ -97,8 +106,10 @@ def tng(home: Path | None, train: Notes, valid: Notes, seed: int) -> Fitted:
 
 
 def trial(run: RunFolder, fit: Any, seed: int) -> Result:
+    """Trains one model, and scores it with our evaluator."""
     corpus = Corpus(run)
-    model, own = fit(corpus.split("train"), valid := corpus.split("valid"), seed)
+    valid = corpus.split("valid")
+    model, own = fit(corpus.split("train"), valid, seed)
     terms = topic_terms(corpus, run.scan("phrases").collect(), model, 10)
     found = measure_coherence(run, corpus, terms, Settings(threads=1))
     return {
@@ -110,6 +121,7 @@ def trial(run: RunFolder, fit: Any, seed: int) -> Result:
 
 
 def main(folder: Path, home: Path) -> None:
+    """Runs the trials that are still missing, and prints all results."""
     run = mtsamples(folder)
     trials = {
         f"{fit.__name__}, {who}, seed {seed}": partial(trial, run, partial(fit, place), seed)

@@ -57,11 +57,10 @@ Runs = dict[tuple[str, int], list[Result]]  # by method and number of topics
 
 
 def trial(run: RunFolder, method: str, topics: int, seed: int) -> Result:
-    (name, changes), (train, valid, test), corpus = (
-        (METHODS | CONTROLS)[method],
-        splits(run),
-        Corpus(run),
-    )
+    """Trains one method, and returns its scores, its curve and its top terms."""
+    name, changes = (METHODS | CONTROLS)[method]
+    train, valid, test = splits(run)
+    corpus = Corpus(run)
     settings = HYPERPARAMETERS[name](topics=topics, **changes)
     model, history = model_class(name).fit(train, valid, settings, Runtime(seed=seed))
     terms = topic_terms(corpus, run.scan("phrases").collect(), model, 10)
@@ -80,6 +79,7 @@ def trial(run: RunFolder, method: str, topics: int, seed: int) -> Result:
 
 
 def draw(runs: Runs, file: Path) -> None:
+    """Draws perplexity by sweep, and perplexity and coherence by the number of topics."""
     figure = Figure((13, 3.9), dpi=100, layout="constrained")
     by_sweep, *by_topics = figure.subplots(1, 4)
     counts = sorted(SEEDS)
@@ -100,11 +100,12 @@ def draw(runs: Runs, file: Path) -> None:
 
 
 def print_samples(runs: Runs) -> None:
-    """Of the first seed: the topic that ranks each word highest, by its first phrases."""
+    """Prints the top phrases of the topic that ranks each sample word highest, for seed 0."""
 
     def sample(found: Result, word: str) -> str:
         ranks = [words.index(word) if word in words else len(words) for words in found["words"]]
-        listed = word in found["words"][topic := ranks.index(min(ranks))]
+        topic = ranks.index(min(ranks))
+        listed = word in found["words"][topic]
         return ", ".join(found["phrases"][topic][:5]) if listed else "(no topic)"
 
     methods = "TPM", "LDA on phrases", "ToPMine", "TNG"
@@ -114,6 +115,7 @@ def print_samples(runs: Runs) -> None:
 
 
 def main(folder: Path) -> None:
+    """Runs the trials that are still missing, and prints and draws all results."""
     run = mtsamples(folder)
     cases = [(m, k, seed) for k, seeds in SEEDS.items() for seed in range(seeds) for m in METHODS]
     cases += [(method, 50, seed) for method in CONTROLS for seed in range(SEEDS[50])]

@@ -19,17 +19,22 @@ from clintopics.tasks.evaluate.terms import topic_terms
 from clintopics.tasks.workspace.arrays import Corpus
 
 SWEEPS = {"start_iterations": 200, "iterations": 100}
+# Each has a back end, threads and a number of seeds.
 # A seed moves perplexity by about as much as a sampler may, so the quick ones get several.
 SAMPLERS = {"exact": ("numba", 1, 6), "two threads": ("numba", 2, 6), "torch": ("torch", 2, 1)}
 
 
 def main(folder: Path) -> None:
+    """Trains with each sampler and several seeds, and prints perplexity and coherence."""
     run = mtsamples(folder)
-    corpus, phrases = Corpus(run), run.scan("phrases").collect()
-    train, valid = corpus.split("train"), corpus.split("valid")
+    corpus = Corpus(run)
+    phrases = run.scan("phrases").collect()
+    train = corpus.split("train")
+    valid = corpus.split("valid")
     for name, (backend, threads, seeds) in SAMPLERS.items():
         settings = TpmHyperparameters(topics=50, backend=backend, **SWEEPS)
-        perplexities, coherences = [], []
+        perplexities = []
+        coherences = []
         for seed in range(seeds):
             model, _ = Tpm.fit(train, valid, settings, Runtime(seed=seed, threads=threads))
             found = measure_coherence(

@@ -25,13 +25,17 @@ from clintopics.models.tpm.sampler import NumbaSampler
 from clintopics.models.tpm.training import word_lda
 from clintopics.tasks.workspace.arrays import Corpus
 
-BURN_IN, SWEEPS, ROUNDS = 100, 5, 30
+BURN_IN = 100
+SWEEPS = 5
+ROUNDS = 30
 
 
 def tpm_sampler(train: Notes, topics: int, threads: int) -> NumbaSampler:
+    """Returns a sampler past its burn-in, since early sweeps move more phrases than later ones."""
     generator = np.random.default_rng(0)
     lda = word_lda(train, topics, BURN_IN, Runtime(threads=2), None)
-    first, corpus = lda.topics[train.phrase_starts[:-1]], PhraseCorpus.from_phrases(train)
+    first = lda.topics[train.phrase_starts[:-1]]
+    corpus = PhraseCorpus.from_phrases(train)
     sampler = NumbaSampler(corpus, first, pitman_yor_priors(lda.priors.alpha), generator, threads)
     sweep(sampler, BURN_IN // 4)
     sampler.set_priors(
@@ -41,17 +45,19 @@ def tpm_sampler(train: Notes, topics: int, threads: int) -> NumbaSampler:
 
 
 def sweep(sampler: NumbaSampler, count: int) -> None:
+    """Sweeps that many times."""
     for _ in range(count):
         sampler.sweep()
 
 
 def side_by_side(samplers: list[NumbaSampler]) -> None:
-    """They share nothing and never wait, so they show what a second core is worth."""
+    """Runs independent samplers at once, which shows what a second core is worth at best."""
     with ThreadPoolExecutor(len(samplers)) as pool:
         list(pool.map(sweep, samplers, [SWEEPS] * len(samplers)))
 
 
 def tomotopy_lda(train: Notes, topics: int) -> tomotopy.LDAModel:
+    """Returns tomotopy's LDA on the same words, past its burn-in."""
     model = tomotopy.LDAModel(k=topics, seed=0)
     for words in filter(None, word_lists(train)):
         model.add_doc(list(map(str, words)))
@@ -61,7 +67,7 @@ def tomotopy_lda(train: Notes, topics: int) -> tomotopy.LDAModel:
 
 
 def mallet_seconds(train: Notes, home: Path) -> float:
-    """Of one sweep, by MALLET's own clock, which leaves out starting Java and reading."""
+    """Times one sweep by MALLET's own clock, which leaves out starting Java and reading."""
     options = "--input bigrams --use-ngrams true --num-topics 50 --show-topics-interval 0"
     with tempfile.TemporaryDirectory() as folder:
         mallet = Mallet(home, Path(folder), train)
@@ -70,6 +76,7 @@ def mallet_seconds(train: Notes, home: Path) -> float:
 
 
 def main(folder: Path, mallet: Path) -> None:
+    """Times the rivals in turns at 50 and at 200 topics, and prints the medians."""
     train = Corpus(mtsamples(folder)).split("train")
     print(f"{len(train.words):,} words; median of {ROUNDS} rounds of {SWEEPS} sweeps")
     for topics in (50, 200):

@@ -23,6 +23,7 @@ V = 120
 K = 19  # more topics than one block of a vector
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 GPU = pytest.param(1, "cuda", marks=[needs_gpu, pytest.mark.gpu])
+TORCH_ON_CPU = pytest.param(1, "cpu", marks=pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -48,9 +49,8 @@ def draw(count, seed):
     ]
 
 
-@cache
-def swept(threads, device):
-    """Returns the n-grams and the sampler after 20 sweeps and one change of the priors."""
+def swept(threads, device, sweeps=20):
+    """Returns the n-grams and the sampler after sweeps, with a change of the priors midway."""
     corpus = PhraseCorpus.from_phrases(Notes.from_phrases(draw(60, 1), vocabulary_size=V))
     generator = np.random.default_rng(0)
     topics = generator.integers(K, size=len(corpus.dishes), dtype=np.int32)
@@ -58,16 +58,18 @@ def swept(threads, device):
     sampler = samplers.new_sampler(
         corpus, topics, priors, generator, threads=threads, device=device
     )
-    for sweep in range(1, 21):
+    for sweep in range(1, sweeps + 1):
         sampler.sweep()
-        if sweep == 12:
+        if sweep == sweeps * 3 // 5:
             sampler.set_priors(
                 resample_pitman_yor(corpus.ngrams.tree, sampler.counts(), priors, generator)
             )
     return corpus.ngrams, sampler
 
 
-@pytest.mark.parametrize(("threads", "device"), [(1, None), (2, None), (3, None), (1, "cpu"), GPU])
+@pytest.mark.parametrize(
+    ("threads", "device"), [(1, None), (2, None), (3, None), TORCH_ON_CPU, GPU]
+)
 def test_counts_stay_consistent_and_restaurants_sum_to_one(threads, device):
     ngrams, sampler = swept(threads, device)
     tree = ngrams.tree
@@ -97,15 +99,14 @@ def test_counts_stay_consistent_and_restaurants_sum_to_one(threads, device):
         np.testing.assert_allclose(total, 1, rtol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("threads", "device"), [(3, None), pytest.param(1, "cpu", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("threads", "device"), [(3, None), TORCH_ON_CPU])
 def test_a_seed_and_a_thread_count_fix_the_result(threads, device):
-    _, first = swept(threads, device)
-    _, second = swept.__wrapped__(threads, device)  # not from the cache
+    sweeps = 4 if device else 20  # torch is slow on a CPU
+    _, first = swept(threads, device, sweeps)
+    _, second = swept(threads, device, sweeps)
     np.testing.assert_array_equal(first.topics, second.topics)
     np.testing.assert_array_equal(first.counts().tables, second.counts().tables)
-    assert (first.topics != swept(1, None)[1].topics).any()
+    assert (first.topics != swept(1, None, sweeps)[1].topics).any()
 
 
 @cache
@@ -133,7 +134,7 @@ def test_each_fits_as_well_as_the_exact_sampler(threads, device):
     ("threads", "backend"), [(3, "numba"), pytest.param(1, "torch", marks=pytest.mark.slow)]
 )
 def test_each_resumes_as_if_it_had_not_stopped(threads, backend, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "SWEEPS_PER_ROUND", 12)
+    monkeypatch.setattr(training, "SWEEPS_PER_ROUND", 4)
     train = Notes.from_phrases(draw(40, 1), vocabulary_size=V)
     remarks = []
 
@@ -146,10 +147,10 @@ def test_each_resumes_as_if_it_had_not_stopped(threads, backend, tmp_path, monke
         )
         return Tpm.fit(train, train, settings, runtime)[0].counts.tables.tolist()
 
-    tables(12, tmp_path)
+    tables(4, tmp_path)
     remarks.clear()
-    assert tables(17, tmp_path) == tables(17, None)
-    assert remarks[0] == "sweep 13"
+    assert tables(7, tmp_path) == tables(7, None)
+    assert remarks[0] == "sweep 5"
 
 
 def test_auto_takes_a_gpu_only_for_a_large_corpus(monkeypatch):

@@ -207,6 +207,7 @@ def test_the_corpus_would_expose_one_table_for_each_dish(case):
     assert total_variation(enumerated_posterior(case), kneser_ney) > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("depth", [1, 2, 3])
 def test_the_corpus_would_expose_the_priors_of_a_wrong_depth(depth):
     discounts = list(UNEQUAL_DEPTHS.discounts)

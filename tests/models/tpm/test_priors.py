@@ -34,7 +34,8 @@ def test_closing_probability_is_a_ratio_of_stirling_numbers(discount):
 def test_discount_and_concentration_follow_their_posterior():
     customers = np.array([[30, 4], [9, 12], [1, 0], [5, 2]], np.int32)
     tables = np.array([[6, 2], [3, 2], [1, 0], [2, 2]], np.int32)
-    discounts, concentrations = np.linspace(0.005, 0.995, 100), np.linspace(0.01, 30, 1500)
+    discounts = np.linspace(0.005, 0.995, 100)
+    concentrations = np.linspace(0.01, 30, 1500)
     log_density = np.tile(-CONCENTRATION_RATE * concentrations, (100, 1))
     for row, d in zip(log_density, discounts, strict=True):
         row += log_stirling(d, 30, 6)[customers, tables].sum()
@@ -46,9 +47,11 @@ def test_discount_and_concentration_follow_their_posterior():
     density = np.exp(log_density - log_density.max())
     density /= density.sum()
 
-    tree, generator = Ngrams([], 4).tree, np.random.default_rng(0)
+    tree = Ngrams([], 4).tree
+    generator = np.random.default_rng(0)
     counts = Counts(*np.nonzero(customers), customers[customers > 0], tables[customers > 0])
-    priors, draws = Priors(np.ones(2), np.array([0.5]), np.array([1.0])), []
+    priors = Priors(np.ones(2), np.array([0.5]), np.array([1.0]))
+    draws = []
     for _ in range(1500):
         priors = resample_pitman_yor(tree, counts, priors, generator)
         draws.append([priors.discount[0], priors.concentration[0]])
@@ -58,8 +61,10 @@ def test_discount_and_concentration_follow_their_posterior():
 
 
 def test_alpha_is_recovered_from_the_topics_that_it_generated():
-    generator, truth = np.random.default_rng(0), np.array([0.1, 0.5, 2.0])
+    generator = np.random.default_rng(0)
+    truth = np.array([0.1, 0.5, 2.0])
     notes = [generator.choice(3, 40, p=generator.dirichlet(truth)) for _ in range(1500)]
-    topics, starts = np.concatenate(notes).astype(np.int32), np.arange(1501) * 40
+    topics = np.concatenate(notes).astype(np.int32)
+    starts = np.arange(1501) * 40
     alpha = resample_alpha(np.ones(3), topics, starts, generator, steps=100)
     np.testing.assert_allclose(alpha, truth, rtol=0.15)
