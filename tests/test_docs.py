@@ -8,10 +8,46 @@ import pytest
 from clintopics.schemas.tables import TABLES
 
 CHECKOUT = Path(__file__).parents[1]
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 
 
 def page(name):
     return (CHECKOUT / f"docs/{name}.md").read_text(encoding="utf-8")
+
+
+def prose(file):
+    """The file's Markdown without its code blocks."""
+    return re.sub(r"```.*?```", "", file.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def relative_links(file):
+    """The targets of the file's links and images, except addresses on the web."""
+    text = re.sub(r"`[^`\n]*`", "", prose(file))
+    targets = re.findall(r"\]\(([^)\s]+)\)", text)
+    return [target for target in targets if "://" not in target]
+
+
+def anchors(file):
+    """The anchors that GitHub makes of the file's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(file), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)
+def test_every_link_leads_somewhere(file):
+    broken = []
+    for link in relative_links(file):
+        path, _, anchor = link.partition("#")
+        target = file.parent / path if path else file
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert not broken
+
+
+def test_the_readme_links_to_every_page():
+    readme, *pages = PAGES
+    linked = {CHECKOUT / link for link in relative_links(readme)}
+    assert set(pages) <= linked
 
 
 def test_the_table_of_settings_is_current():
