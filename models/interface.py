@@ -62,7 +62,7 @@ class Runtime:
     device: str = "cpu"  # auto, cpu, cuda or cuda:N
     group: Group = field(default_factory=Group)
     # Called during training with the share done, from 0 to 1, and a remark such as "epoch 2".
-    report: Callable[[float, str], None] = _ignore_progress
+    progress: Callable[[float, str], None] = _ignore_progress
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
     def during(self, start: float, end: float) -> Self:
@@ -72,9 +72,9 @@ class Runtime:
         """
 
         def scaled(share: float, remark: str) -> None:
-            self.report(start + share * (end - start), remark)
+            self.progress(start + share * (end - start), remark)
 
-        return replace(self, report=scaled)
+        return replace(self, progress=scaled)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from clintopics.schemas.errors import ClintopicsError, SettingsError, suggest
+from clintopics.schemas.errors import ClintopicsError, SettingsError, did_you_mean
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.progress import log
@@ -66,7 +66,7 @@ def check_resources(settings: Settings) -> None:
     for name in settings.phrases.skip_sections:
         if name not in sections:
             raise SettingsError(
-                f"phrases.skip_sections names {name!r}.{suggest(name, sections)} "
+                f"phrases.skip_sections names {name!r}.{did_you_mean(name, sections)} "
                 f"The sections are: {', '.join(sections)}."
             )
 

@@ -31,6 +31,7 @@ def runs(tmp_path_factory, run_in):
 @pytest.mark.parametrize("table", TABLES)
 @pytest.mark.parametrize("night", script["NIGHTS"])
 def test_the_table_is_as_recorded(runs, night, table):
+    assert (GOLDEN / night / f"{table}.parquet").exists(), "run scripts/golden_tables.py"
     expected = pl.read_parquet(GOLDEN / night / f"{table}.parquet")
     found = script["repeatable_table"](runs[night], table)
     assert_frame_equal(found, expected, rel_tol=1e-3, abs_tol=1e-5)

@@ -1,8 +1,8 @@
 """Chooses the terms that describe a topic or a metadata value. A term is a word or a phrase.
 
 `top_terms` ranks by *joint weights* [topics, terms], which are proportional to P(topic, term). A
-model that counts has them at once. A neural model has only logits, which `tilted` turns into joint
-weights.
+model that counts has them at once. A neural model has only logits, from which `joint_weights`
+makes them.
 """
 
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def top_terms(weights: Reals, shown: Mask, count: int) -> list[tuple[Ints, Reals
     return ranked
 
 
-def tilted(logits: Reals, prevalence: Reals, counts: Ints) -> Reals:
+def joint_weights(logits: Reals, prevalence: Reals, counts: Ints) -> Reals:
     """Turns logits [topics, terms] into joint weights, by sharing out each term's count.
 
         P(topic | term) ∝ prevalence[topic] · exp(logits[topic, term])
@@ -56,14 +56,14 @@ def tilted(logits: Reals, prevalence: Reals, counts: Ints) -> Reals:
     return np.asarray(topic_given_term * counts / max(counts.sum(), 1))
 
 
-def tilted_words(logits: Reals, prevalence: Reals, counts: Ints) -> Reals:
-    """Returns the joint weights of `tilted`, but 0 where a topic would not use a word even once."""
-    weights = tilted(logits, prevalence, counts)
+def word_weights_from_logits(logits: Reals, prevalence: Reals, counts: Ints) -> Reals:
+    """Returns `joint_weights`, but 0 where a topic would not use a word even once."""
+    weights = joint_weights(logits, prevalence, counts)
     expected_uses = weights * counts.sum()
     return np.where(expected_uses >= _FEWEST_USES, weights, 0)
 
 
-def tilted_phrases(
+def phrase_weights_from_logits(
     logits: Reals, prevalence: Reals, phrases: Sequence[Phrase], counts: Ints
 ) -> Reals:
     """Returns the expected uses [topics, phrases] of phrases, for a model that knows only words.
@@ -72,7 +72,7 @@ def tilted_phrases(
     """
     means = np.array([logits[:, list(phrase)].mean(axis=1) for phrase in phrases])
     phrase_logits = means.reshape(len(phrases), len(logits)).T  # the right shape even with none
-    return np.asarray(tilted(phrase_logits, prevalence, counts) * counts.sum())
+    return np.asarray(joint_weights(phrase_logits, prevalence, counts) * counts.sum())
 
 
 def lifted_terms(
@@ -88,7 +88,7 @@ def lifted_terms(
     Terms rank by their score, as they would by a z-score, because a rare term's lift is noise.
     """
     all_log_lifts = logits - prevalence @ logits
-    all_weights = tilted(logits, prevalence, counts)
+    all_weights = joint_weights(logits, prevalence, counts)
     ranked = []
     for log_lifts, weights in zip(all_log_lifts, all_weights, strict=True):
         scores = log_lifts * np.sqrt(weights)

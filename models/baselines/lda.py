@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from clintopics.models.analysis.ranking import tilted_phrases
+from clintopics.models.analysis.ranking import phrase_weights_from_logits
 from clintopics.models.hyperparameters import LdaHyperparameters
 from clintopics.models.interface import History, PhraseWeights, Runtime
 from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals, spans, starts_of
@@ -108,7 +108,7 @@ class Lda(Tpm):
         topic_sizes = smoothed.sum(axis=1)  # [K]
         log_probabilities = np.log(smoothed / topic_sizes[:, None])
         prevalence = topic_sizes / topic_sizes.sum()
-        return phrases, tilted_phrases(log_probabilities, prevalence, phrases, counts)
+        return phrases, phrase_weights_from_logits(log_probabilities, prevalence, phrases, counts)
 
     def _predict_segments(self, phrases: Sequence[Phrase]) -> Predictions:
         """Gives each unit's whole probability to its first word, and 1 to its other words."""

@@ -21,7 +21,7 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from clintopics.models.analysis.ranking import tilted_phrases, tilted_words
+from clintopics.models.analysis.ranking import phrase_weights_from_logits, word_weights_from_logits
 from clintopics.models.devices import as_array, choose_device, on_device
 from clintopics.models.hyperparameters import ProdldaHyperparameters
 from clintopics.models.interface import (
@@ -86,7 +86,7 @@ class Prodlda:
         def after_epoch(epoch: int, network: Autoencoder, loss: float) -> None:
             perplexity = cls(network).log_probabilities(valid).perplexity()
             history.add(epoch, train_loss=loss, valid_perplexity=perplexity)
-            runtime.report(epoch / hyperparameters.epochs, f"epoch {epoch}")
+            runtime.progress(epoch / hyperparameters.epochs, f"epoch {epoch}")
 
         started = time.perf_counter()
         model = cls(train_autoencoder(train, hyperparameters, runtime, after_epoch))
@@ -132,12 +132,14 @@ class Prodlda:
         """Returns the expected share of the corpus that each topic and word make up: [K, V]."""
         logits = as_array(self.network.decoder.weight.T)
         counts = self.network.word_counts.cpu().numpy()
-        return tilted_words(logits, as_array(self.network.prevalence), counts)
+        return word_weights_from_logits(logits, as_array(self.network.prevalence), counts)
 
     def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> PhraseWeights:
         """Returns the given phrases, and each topic's expected uses of them, by their words."""
         logits = as_array(self.network.decoder.weight.T)
-        return phrases, tilted_phrases(logits, as_array(self.network.prevalence), phrases, counts)
+        return phrases, phrase_weights_from_logits(
+            logits, as_array(self.network.prevalence), phrases, counts
+        )
 
     def metadata_weights(self) -> None:
         """Returns None, because ProdLDA does not use the metadata."""

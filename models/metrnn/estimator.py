@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from clintopics.models.analysis.ranking import tilted_phrases, tilted_words
+from clintopics.models.analysis.ranking import phrase_weights_from_logits, word_weights_from_logits
 from clintopics.models.devices import as_array, choose_device, on_device
 from clintopics.models.hyperparameters import HYPERPARAMETERS, MetrnnHyperparameters
 from clintopics.models.interface import (
@@ -117,12 +117,14 @@ class Metrnn:
         """Returns the expected share of the corpus that each topic and word make up: [K, V]."""
         logits = self._log_lifts(self.network.topic_words)
         counts = self.network.word_counts[:-1].cpu().numpy()  # without the end token
-        return tilted_words(logits, as_array(self.network.prevalence), counts)
+        return word_weights_from_logits(logits, as_array(self.network.prevalence), counts)
 
     def phrase_weights(self, phrases: Sequence[Phrase], counts: Ints) -> PhraseWeights:
         """Returns the given phrases, and each topic's expected uses of them, by their words."""
         logits = self._log_lifts(self.network.topic_words)
-        return phrases, tilted_phrases(logits, as_array(self.network.prevalence), phrases, counts)
+        return phrases, phrase_weights_from_logits(
+            logits, as_array(self.network.prevalence), phrases, counts
+        )
 
     def metadata_weights(self) -> Reals | None:
         """Returns the log of the factor by which each column of x makes a word likelier: [M, V]."""

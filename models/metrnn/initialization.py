@@ -65,7 +65,7 @@ def _start_from_prodlda(network: Network, train: Notes, runtime: Runtime) -> Non
     assert network.recognition is not None
     hyperparameters = ProdldaHyperparameters(topics=len(network.prevalence))
     autoencoder = train_autoencoder(
-        train, hyperparameters, runtime, lambda *_: runtime.report(0, "training ProdLDA")
+        train, hyperparameters, runtime, lambda *_: runtime.progress(0, "training ProdLDA")
     )
     network.recognition.load_state_dict(autoencoder.recognition.state_dict())
 

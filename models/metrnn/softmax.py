@@ -48,9 +48,8 @@ def log_probabilities(
 
     log_sums = []
     for chunk in zip(weights.split(words_per_chunk), bias.split(words_per_chunk), strict=True):
-        if (
-            training
-        ):  # the backward pass computes the chunk's logits again, and so need not keep them
+        if training:
+            # The backward pass computes the chunk's logits again, and so need not keep them.
             log_sum = checkpoint(_log_sum_exp, features, *chunk, training, use_reentrant=False)
         else:
             log_sum = _log_sum_exp(features, *chunk, training)

@@ -399,7 +399,7 @@ def _run_epoch(trainer: Trainer, status: _Status, runtime: Runtime) -> dict[str,
         remark += f", perplexity {status.best:.1f}"
     while True:
         try:
-            return trainer.epoch(status.epoch, lambda done: runtime.report(done, remark))
+            return trainer.epoch(status.epoch, lambda done: runtime.progress(done, remark))
         except torch.OutOfMemoryError:
             # One process of a group cannot start again, because the others would wait for ever.
             if trainer.batch_size == 1 or runtime.group.size > 1:

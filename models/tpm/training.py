@@ -103,7 +103,7 @@ def run_chain(chain: Chain, plan: Plan, runtime: Runtime) -> tuple[Arrays, Histo
             likelihoods.append(chain.sweep() / chain.word_count)
             seconds.append(time.perf_counter() - started)
             done += 1
-            runtime.report(done / plan.sweeps, f"{plan.name} {done}")
+            runtime.progress(done / plan.sweeps, f"{plan.name} {done}")
 
         state = chain.end_round(generator)
         history.add(done, train_log_likelihood=float(np.mean(likelihoods[-SWEEPS_PER_ROUND:])))

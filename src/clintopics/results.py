@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from clintopics.frames import Input, paths_or_frame, to_arrow
-from clintopics.schemas.errors import InputError, SettingsError, suggest
+from clintopics.schemas.errors import InputError, SettingsError, did_you_mean
 from clintopics.schemas.manifest import Manifest
 from clintopics.schemas.tables import TABLES
 from clintopics.scores import Scores, collect_scores
@@ -83,7 +83,7 @@ class Run:
         """Returns a table as a lazy frame, for one too large to read whole."""
         if table not in self.tables:
             raise InputError(
-                f"The run {self.run_id} has no table {table!r}.{suggest(table, self.tables)} "
+                f"The run {self.run_id} has no table {table!r}.{did_you_mean(table, self.tables)} "
                 f"It has: {', '.join(self.tables)}."
             )
         return self._folder.scan(table)
@@ -166,7 +166,9 @@ class Run:
 
         def __getattr__(self, table: str) -> pl.DataFrame:
             if table not in TABLES:
-                raise AttributeError(f"A run has no attribute {table!r}.{suggest(table, TABLES)}")
+                raise AttributeError(
+                    f"A run has no attribute {table!r}.{did_you_mean(table, TABLES)}"
+                )
             return self.scan(table).collect()
 
     def __dir__(self) -> list[str]:

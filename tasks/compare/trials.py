@@ -41,7 +41,7 @@ class TrialResult(BaseModel):
     started: datetime
     finished: datetime
     corpus_fingerprint: str
-    facts: ModelSummary
+    facts: ModelSummary  # stored results have it under this name
     topics: str  # as text
 
 

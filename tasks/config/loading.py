@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from clintopics.schemas.errors import SettingsError, suggest
+from clintopics.schemas.errors import SettingsError, did_you_mean
 from clintopics.schemas.settings import BUILT_IN_STOP_LISTS, Settings
 from clintopics.tasks.config.options import flatten, is_path, is_private, nest, options
 from clintopics.tasks.config.privacy import is_address, split_password
@@ -149,7 +149,7 @@ def _refuse_unknown(values: Mapping[str, Any]) -> None:
             continue
         related = [name for name in known if name.endswith(f".{key}")]
         related += [name for name in known if name.startswith(f"{key}.")]
-        hint = f" Did you mean {related[0]!r}?" if related else suggest(key, known)
+        hint = f" Did you mean {related[0]!r}?" if related else did_you_mean(key, known)
         # What is no name at all may be a note or a query that was typed in the wrong place.
         is_name = key.replace(".", "_").replace("-", "_").isidentifier()
         shown = key if is_name else "..."

@@ -20,7 +20,7 @@ _OUTLIER_QUANTILE = 0.95
 
 
 def measure_drift(run: RunFolder, parent: RunFolder, settings: Settings) -> dict[str, float]:
-    """Returns the measures of drift by name. docs/nightly.md defines them."""
+    """Returns the measures of drift by name. docs/gate.md defines them."""
     notes_now = note_digests(run)
     notes_before = note_digests(parent)
     new_notes = notes_now.join(notes_before, on="content", how="anti")

@@ -1,6 +1,6 @@
 """Decides which column of a table plays which part."""
 
-from clintopics.schemas.errors import InputError, suggest
+from clintopics.schemas.errors import InputError, did_you_mean
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest.exports import Export
 from clintopics.tasks.ingest.names import are_names, key_of, listing, role_names
@@ -39,7 +39,7 @@ def find_column(source: Source, name: str) -> str | None:
 def required_column(source: Source, name: str, setting: str) -> str:
     if found := find_column(source, name):
         return found
-    hint = suggest(name, source.columns) if are_names(source.columns) else ""
+    hint = did_you_mean(name, source.columns) if are_names(source.columns) else ""
     if "," in name:
         hint = f""" Write several names as a list: --set '{setting}=["a", "b"]'."""
     raise InputError(

@@ -48,7 +48,7 @@ def write_report(context: RunContext) -> None:
     page = templates.get_template("report.html").render(
         run_id=run.run_id,
         started=run.started,
-        facts=run.draft_manifest(),
+        manifest=run.draft_manifest(),
         settings=context.settings,
         moved=changed_topics.to_dicts(),
         abridged=detail != _DETAILS[0],

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from clintopics.models.interface import Model
 from clintopics.models.notes import Ints, Notes, Reals
-from clintopics.schemas.errors import SettingsError, suggest
+from clintopics.schemas.errors import SettingsError, did_you_mean
 from clintopics.schemas.tables import METADATA_PREFIX
 from clintopics.tasks.bundle import Bundle
 from clintopics.tasks.execution.progress import with_progress
@@ -39,7 +39,7 @@ class Auditor:
             known = f"The run has: {', '.join(auditable)}." if auditable else "The run has none."
             raise SettingsError(
                 "An audit needs a categorical field with two values or more, and "
-                f"{field_name!r} is none.{suggest(field_name, auditable)} {known}"
+                f"{field_name!r} is none.{did_you_mean(field_name, auditable)} {known}"
             )
         self._field, columns = auditable[field_name]
         self._level_columns = slice(columns.start, columns.start + len(self._field.levels))

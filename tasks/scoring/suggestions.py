@@ -9,7 +9,7 @@ import polars as pl
 
 from clintopics.models.interface import LanguageModel
 from clintopics.models.notes import Notes, Reals
-from clintopics.schemas.errors import SettingsError, suggest
+from clintopics.schemas.errors import SettingsError, did_you_mean
 from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
 from clintopics.schemas.tables import METADATA_PREFIX
 from clintopics.tasks.bundle import Bundle
@@ -92,7 +92,9 @@ def _metadata_columns(encoding: MetadataEncoding, metadata: Mapping[str, Any]) -
     for name, given in metadata.items():
         if name not in fields:
             known = f"Its fields are: {', '.join(fields)}." if fields else "It has no metadata."
-            raise SettingsError(f"The run has no field {name!r}.{suggest(name, fields)} {known}")
+            raise SettingsError(
+                f"The run has no field {name!r}.{did_you_mean(name, fields)} {known}"
+            )
         columns.append(pl.Series(METADATA_PREFIX + name, [_field_value(fields[name], given)]))
     return columns
 
@@ -111,7 +113,7 @@ def _known_labels(field: FieldEncoding, values: list[Any]) -> list[Any]:
     for label, number in zip(labels, level_numbers(field, labels), strict=True):
         if number == len(field.levels):
             raise SettingsError(
-                f"The model knows no {field.name} {label!r}.{suggest(label, field.levels)} "
+                f"The model knows no {field.name} {label!r}.{did_you_mean(label, field.levels)} "
                 f"It knows {', '.join(field.levels[:_LEVELS_SHOWN])}."
             )
     return labels

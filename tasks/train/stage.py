@@ -104,7 +104,7 @@ def _fit_and_save(context: RunContext, job: _Job) -> None:
         runtime = replace(runtime, threads=max(1, runtime.threads // job.group.size))
     try:
         with progress(f"train {job.name}") as show:
-            model, history, summary = _fit(context, job, replace(runtime, report=show))
+            model, history, summary = _fit(context, job, replace(runtime, progress=show))
     except FloatingPointError as error:
         shutil.rmtree(job.folder, ignore_errors=True)
         raise DivergedError(

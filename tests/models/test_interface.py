@@ -94,10 +94,10 @@ def test_training_that_resumes_ends_as_if_it_had_not_stopped(case, fitted, train
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        fit(case, train, valid, checkpoint=Checkpoint(tmp_path), report=die_late)
+        fit(case, train, valid, checkpoint=Checkpoint(tmp_path), progress=die_late)
     remarks = []
     resumed = fit(
-        case, train, valid, checkpoint=Checkpoint(tmp_path), report=lambda _, r: remarks.append(r)
+        case, train, valid, checkpoint=Checkpoint(tmp_path), progress=lambda _, r: remarks.append(r)
     )
     assert remarks[0].startswith(("sweep 51", "epoch 2"))
     assert same(outputs(resumed, valid), outputs(fitted(case), valid))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
-from clintopics.schemas.errors import InputError, suggest
+from clintopics.schemas.errors import InputError, did_you_mean
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.files import InputFile, open_zip
@@ -121,7 +121,7 @@ def open_workbook(file: InputFile, settings: InputSettings) -> list[Source]:
         visible = book.sheets()
     if settings.table and settings.table not in visible:
         raise InputError(
-            f"{file.path} has no sheet {settings.table!r}.{suggest(settings.table, visible)} "
+            f"{file.path} has no sheet {settings.table!r}.{did_you_mean(settings.table, visible)} "
             f"Its sheets are: {', '.join(visible)}."
         )
     chosen = [settings.table] if settings.table else [name for name in visible if visible[name]]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clintopics.models.analysis.ranking import lifted_terms, tilted, top_terms
+from clintopics.models.analysis.ranking import joint_weights, lifted_terms, top_terms
 
 
 def test_relevance_prefers_a_topics_own_word_and_skips_hidden_and_absent_ones():
@@ -16,8 +16,10 @@ def test_tilting_ignores_a_constant_for_each_word_and_keeps_its_frequency():
     logits = np.array([[1.0, 0, 3], [0, 2, 3]])
     prevalence = np.array([0.7, 0.3])
     counts = np.array([5, 10, 85])
-    weights = tilted(logits, prevalence, counts)
-    np.testing.assert_allclose(weights, tilted(logits + np.array([7, -2, 40]), prevalence, counts))
+    weights = joint_weights(logits, prevalence, counts)
+    np.testing.assert_allclose(
+        weights, joint_weights(logits + np.array([7, -2, 40]), prevalence, counts)
+    )
     np.testing.assert_allclose(weights.sum(axis=0), counts / 100)
     np.testing.assert_allclose(weights[0] / weights[1], 0.7 / 0.3 * np.exp([1, -2, 0]))
 

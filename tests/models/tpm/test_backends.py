@@ -143,7 +143,7 @@ def test_each_resumes_as_if_it_had_not_stopped(threads, backend, tmp_path, monke
             topics=4, iterations=sweeps, start_iterations=2, backend=backend
         )
         runtime = Runtime(
-            threads=threads, checkpoint=Checkpoint(folder), report=lambda _, r: remarks.append(r)
+            threads=threads, checkpoint=Checkpoint(folder), progress=lambda _, r: remarks.append(r)
         )
         return Tpm.fit(train, train, settings, runtime)[0].counts.tables.tolist()
 
