@@ -3,6 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 13))' 2>/dev/null \
 	&& echo $$p && break; done)
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),python3)
 SOURCE_TREE := build/source-tree
 
@@ -29,11 +30,11 @@ demo: install
 	$(BIN)/clintopics demo
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # For the inner loop: no servers, no subprocesses and no real data.
 test-quick: install
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 # Needs no .venv: only a Python with pytest and what `models` imports.
 gpu:

@@ -9,6 +9,7 @@ import tempfile
 import time
 import urllib.request
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,9 +20,11 @@ from hypothesis import settings as hypothesis_settings
 
 import clintopics  # switches telemetry off before Prefect or MLflow is imported
 from clintopics import example
+from clintopics.schemas.settings import PhrasesSettings
 from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.config.writing import commented_file
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.phrases import stage as phrases_stage
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 hypothesis_settings.register_profile(
@@ -35,6 +38,12 @@ for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE", "MLFLOW_TR
 _prefect_home = tempfile.TemporaryDirectory(prefix="clintopics-prefect-")
 os.environ["PREFECT_HOME"] = _prefect_home.name
 
+# Tests run side by side, so a thread that spins while it waits would take another test's core.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+# A test that uses one of these starts a process, reads real data, or trains several times.
+SLOW_FIXTURES = {"browser", "cli", "example_run", "night", "postgres", "prefect", "real_data"}
+
 TINY_MODELS = {
     "tpm.topics": 4,
     "tpm.iterations": 20,
@@ -43,6 +52,26 @@ TINY_MODELS = {
     "metrnn.hidden": 8,
     "metrnn.epochs": 1,
 }
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_built_in_extractor():
+    """Building an extractor takes a third of a tiny run, so the plain one is built only once."""
+    load = phrases_stage.load_extractor
+    plain = PhrasesSettings()
+    load_plain = cache(lambda: load(plain))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            phrases_stage, "load_extractor", lambda own: load_plain() if own == plain else load(own)
+        )
+        yield
 
 
 def run_stages(folder, overrides, until="publish", **how):

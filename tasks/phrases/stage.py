@@ -21,8 +21,8 @@ from clintopics.tasks.phrases.resources import phrases_key, resource_versions
 if TYPE_CHECKING:
     from clintopics.tasks.phrases.extractor import Extractor
 
-_MENTION_COLUMNS = pl.DataFrame(TABLES["mentions"].empty_table()).drop("note_id", "run_id").schema
-_MENTIONS = pl.Schema({"note": pl.Int32(), **_MENTION_COLUMNS})
+# The columns of `mentions`, with the note's number in place of the first and the last, its ids.
+_MENTIONS = pl.Schema([("note", pl.Int32()), *list(pl.Schema(TABLES["mentions"]).items())[1:-1]])
 _SECTIONS = pl.Schema({"note": pl.Int32, "start": pl.Int32, "end": pl.Int32, "section": pl.String})
 _EXTRACTOR_LOCK = threading.Lock()  # a Dask worker's threads share one spaCy pipeline
 

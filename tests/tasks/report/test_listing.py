@@ -24,7 +24,7 @@ USES = {
 
 @pytest.fixture
 def listing():
-    terms = SimpleNamespace(labels=list(USES), words=3, groups=[0] * len(USES))
+    terms = SimpleNamespace(labels=list(USES), word_count=3, groups=[0] * len(USES))
     return Listing(terms, np.array(list(USES.values()), float).T, least_uses=5)
 
 

@@ -39,7 +39,7 @@ def test_it_uses_the_runs_lexicon_stop_list_and_templates_after_the_files_are_go
     scores = run.score(pl.DataFrame(some))
     assert "zorblat pump" in scores.mentions["phrase"]
     assert_frame_equal(scores.note_scores, run.note_scores)
-    assert not list((moved / "handover").iterdir())
+    assert not list(moved.glob("handover/*"))
 
 
 def test_text_alone_can_be_scored_and_every_row_gets_an_answer(example_run, notes):

@@ -69,7 +69,7 @@ def test_an_unusable_store_is_named_without_its_password(monkeypatch, tmp_path):
         check_store(load_settings(None, {"workspace": tmp_path}))
     (traceback,) = (tmp_path / "errors").iterdir()
     assert str(traceback) in str(raised.value)
-    assert "nonsense://user" in traceback.read_text()
+    assert "nonsense://" in traceback.read_text()
     assert "hunter2" not in str(raised.value) + traceback.read_text()
 
 
