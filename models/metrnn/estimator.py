@@ -30,6 +30,8 @@ from clintopics.models.metrnn.training import Trainer, train_epochs
 from clintopics.models.notes import Ints, Mask, Notes, Phrase, Reals, starts_of
 
 _SCORING_BATCH_SIZE = 32
+# A lone note is read in few, wide windows, because most of its time goes to starting operations.
+_LONE_NOTE_WINDOW = 400
 
 
 class Metrnn:
@@ -184,9 +186,10 @@ class Metrnn:
         network = self.network.eval()
         device = network.bias.device
         notes = _drop_unseen_metadata(notes, network.hyper)
+        width = _LONE_NOTE_WINDOW if len(notes) == 1 else network.hyper.window
         state = None
         for batch in self._batches(notes):
-            windows = list(make_windows(notes, batch, network.hyper.window))
+            windows = list(make_windows(notes, batch, width))
             tables = network.word_tables(on_device(windows[0].words, device))
             for window in windows:
                 step = window.to_step(device)

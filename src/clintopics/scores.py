@@ -32,36 +32,37 @@ class Scores:
         They are `note_id`; `rejected` and `unscored`, the reasons for a row without scores; and
         `<model>_perplexity`, `<model>_topic` (the main one) and `<model>_<topic id>`.
         """
-        # A rejected record may repeat a note's id, and must not get that note's scores.
-        scored_id = pl.when(pl.col("rejected").is_null()).then("note_id")
-        rows = self._records.with_columns(scored_id=scored_id)
-        reasons = self.note_scores.select("note_id", unscored="reason").unique("note_id")
-        tables = [reasons]
-        for model in self._topic_ids:
-            tables += self._columns_of(model)
-        for table in tables:
-            rows = rows.join(
-                table, left_on="scored_id", right_on="note_id", how="left", maintain_order="left"
-            )
-        return rows.drop("scored_id")
+        tables = [self._records]
+        for model, topic_ids in self._topic_ids.items():
+            scores = self.note_scores.filter(model=model)
+            names = {"reason": "unscored", "perplexity": f"{model}_perplexity"}
+            if len(tables) > 1:
+                del names["reason"]  # all models leave the same notes unscored
+            tables.append(self._in_given_order(scores["note_id"], scores[[*names]].rename(names)))
+            if topic_ids:
+                tables.append(self._in_given_order(*self._wide_topics(model)))
+        return pl.concat(tables, how="horizontal")
 
-    def _columns_of(self, model: str) -> list[pl.DataFrame]:
-        """Returns one model's perplexities and, if it has topics, their weights, by `note_id`."""
-        scores = self.note_scores.filter(model=model)
-        perplexities = scores.select("note_id", pl.col("perplexity").alias(f"{model}_perplexity"))
+    def _wide_topics(self, model: str) -> tuple[pl.Series, pl.DataFrame]:
+        """Returns the ids of the notes that have topics, and each one's main topic and weights."""
         ids = self._topic_ids[model]
-        if not ids:
-            return [perplexities]
         # `note_topics` lists all of a note's topics together, in the model's order.
         topics = self.note_topics.filter(model=model)
         weights = topics["weight"].to_numpy().reshape(-1, len(ids))
-        columns = {
-            "note_id": topics["note_id"].gather_every(len(ids)),
-            f"{model}_topic": np.array(ids, np.int32)[weights.argmax(axis=1)],
-        }
-        for place in np.argsort(ids):
-            columns[f"{model}_{ids[place]}"] = weights[:, place]
-        return [perplexities, pl.DataFrame(columns)]
+        main_topics = pl.Series(f"{model}_topic", np.array(ids, np.int32)[weights.argmax(axis=1)])
+        names = [f"{model}_{topic_id}" for topic_id in sorted(ids)]
+        wide = pl.DataFrame(weights[:, np.argsort(ids)], names, orient="row")
+        return topics["note_id"][:: len(ids)], wide.insert_column(0, main_topics)
+
+    def _in_given_order(self, note_ids: pl.Series, table: pl.DataFrame) -> pl.DataFrame:
+        """Returns the table's row for each record, or nulls for one that it lacks."""
+        row_of = {note_id: row for row, note_id in enumerate(note_ids)}
+        # A rejected record may repeat a note's id, and must not get that note's scores.
+        rows = [
+            None if rejected else row_of.get(note_id)
+            for note_id, rejected in self._records.iter_rows()
+        ]
+        return table[pl.Series(rows, dtype=pl.UInt32)]
 
     def __repr__(self) -> str:
         notes = len(self._records) - len(self.rejected)

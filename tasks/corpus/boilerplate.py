@@ -36,6 +36,17 @@ _ROWS_AT_ONCE = 4_000_000
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # stored templates depend on it
 
 
+_NO_PASSAGES = pl.DataFrame(
+    schema={
+        "note": pl.Int32,
+        "start": pl.Int32,
+        "kind": pl.String,
+        "end": pl.Int32,
+        "words": pl.UInt32,
+    }
+)
+
+
 class _Shingles(NamedTuple):
     hashes: Hashes
     starts: Ints  # among the shard's words
@@ -116,6 +127,8 @@ def find_passages(words: pl.DataFrame, templates: Hashes, copies: Ints) -> pl.Da
     """
     is_copied = _covered(copies, copies + _COPIED_WORDS, len(words))
     is_template = _covered_by_templates(words, templates)
+    if not is_copied.any() and not is_template.any():
+        return _NO_PASSAGES
     kind = (
         pl.when(pl.Series(is_copied))
         .then(pl.lit("copied"))
@@ -183,8 +196,6 @@ def _shingles_at(hashes: Hashes, starts: Ints, length: int) -> _Shingles:
 
 def _word_hashes(words: pl.Series) -> Hashes:
     """Hashes each word. Polars' own hash changes between its versions, and templates are saved."""
-    distinct = words.unique()
-    digests = b"".join(hashlib.blake2b(word.encode(), digest_size=8).digest() for word in distinct)
-    hashes = pl.Series(np.frombuffer(digests, "<u8"))
-    found = words.replace_strict(distinct, hashes, return_dtype=pl.UInt64)
-    return found.cast(pl.UInt64).to_numpy()  # an empty series would stay one of strings
+    listed = words.to_list()
+    digests = {word: hashlib.blake2b(word.encode(), digest_size=8).digest() for word in set(listed)}
+    return np.frombuffer(b"".join(map(digests.__getitem__, listed)), "<u8")

@@ -6,8 +6,10 @@ when walking" has the terms `no_fever`, `chest pain` and `walk`.
 
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
+from clintopics.models.notes import Ints, Mask
 from clintopics.schemas.settings import PhrasesSettings
 from clintopics.tasks.text.words import WordFinder
 
@@ -43,7 +45,7 @@ def find_terms(
     The columns are `note, label, term, spellings, stops`, and `mention`, which is false for a word
     that stands outside all mentions.
     """
-    lone_words = _outside(words.filter(~pl.col("stop")), mentions).select(
+    lone_words = words.filter(~pl.col("stop"), ~_is_inside(words, mentions)).select(
         "note",
         "start",
         label="spelling",
@@ -56,12 +58,16 @@ def find_terms(
     terms = pl.concat([lone_words, _mention_terms(mentions, finder, settings)])
 
     # A finding that many patients have is often put in the same words, and is no boilerplate.
-    affirmed = terms.filter("affirmed")
-    others = _outside(terms.filter(~pl.col("affirmed")), passages.filter(kind="template"))
-    terms = pl.concat([others, affirmed])
-    terms = _outside(terms, passages.filter(kind="copied"))
-    terms = _outside(terms, sections.filter(pl.col("section").is_in(settings.skip_sections)))
-    return terms.drop("start", "affirmed")
+    left_out = np.zeros(len(terms), bool)
+    if len(passages):
+        left_out |= (
+            _is_inside(terms, passages.filter(kind="template")) & ~terms["affirmed"].to_numpy()
+        )
+        left_out |= _is_inside(terms, passages.filter(kind="copied"))
+    if settings.skip_sections:
+        skipped = sections.filter(pl.col("section").is_in(settings.skip_sections))
+        left_out |= _is_inside(terms, skipped)
+    return terms.filter(~left_out).sort("note", "start").drop("start", "affirmed")
 
 
 def _mention_terms(
@@ -69,14 +75,13 @@ def _mention_terms(
 ) -> pl.DataFrame:
     for context in settings.skip_contexts:
         mentions = mentions.filter(~pl.col(context))
-    mentions = mentions.with_columns(
-        marked=pl.col("negated") & settings.mark_negated, affirmed=~pl.col("negated")
-    )
-    distinct = mentions.select("phrase", "marked").unique()
-    rows = [_term(phrase, finder, negated=marked) for phrase, marked in distinct.iter_rows()]
-    terms = distinct.hstack(pl.DataFrame(rows, _TERM_COLUMNS, orient="row"))
-    mentions = mentions.join(terms.filter(pl.col("term") != ""), on=["phrase", "marked"])
-    return mentions.select("note", "start", *_TERM_COLUMNS, mention=True, affirmed="affirmed")
+    marked = mentions["negated"] & settings.mark_negated
+    keys = list(zip(mentions["phrase"], marked, strict=True))
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+    distinct = [_term(phrase, finder, negated=negated) for phrase, negated in places]
+    terms = pl.DataFrame(distinct, _TERM_COLUMNS, orient="row")[[places[key] for key in keys]]
+    terms = mentions.select("note", "start", *terms, mention=True, affirmed=~pl.col("negated"))
+    return terms.filter(pl.col("term") != "")
 
 
 def _term(phrase: str, finder: WordFinder, *, negated: bool) -> _Term:
@@ -92,12 +97,14 @@ def _term(phrase: str, finder: WordFinder, *, negated: bool) -> _Term:
     return _Term(phrase, " ".join(stems), spellings, [word.stop for word in words])
 
 
-def _outside(rows: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    """Returns the rows whose `start` is in none of their note's spans, sorted."""
-    rows = rows.sort("note", "start")
-    if spans.is_empty():
-        return rows
-    spans = spans.select("note", "start", span_end="end").sort("note", "start")
-    with_last_span = rows.join_asof(spans, on="start", by="note", check_sortedness=False)
-    is_outside = pl.col("span_end").is_null() | (pl.col("start") >= pl.col("span_end"))
-    return with_last_span.filter(is_outside).drop("span_end")
+def _is_inside(rows: pl.DataFrame, spans: pl.DataFrame) -> Mask:
+    """Returns for each row whether its `start` lies in one of its note's spans."""
+    starts = _positions(rows, "start")
+    spans_begun = np.searchsorted(np.sort(_positions(spans, "start")), starts, side="right")
+    spans_ended = np.searchsorted(np.sort(_positions(spans, "end")), starts, side="right")
+    return np.asarray(spans_begun > spans_ended)
+
+
+def _positions(rows: pl.DataFrame, offset: str) -> Ints:
+    """Joins each row's note and one of its offsets into a number that sorts as the pair does."""
+    return np.asarray((rows["note"].to_numpy().astype(np.int64) << 32) + rows[offset].to_numpy())

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,29 +64,28 @@ class WordFinder:
         notes: list[int] = []
         gaps: list[str] = []  # what stands before each word
         written: list[str] = []
+        starts: list[int] = []
+        ends: list[int] = []
         for note, text in enumerate(texts):
             pieces = _WORD.split(text)  # gap, word, gap, word, ..., gap
+            offsets = list(accumulate(map(len, pieces)))  # where each piece ends
             gaps += pieces[:-1:2]
             written += pieces[1::2]
+            starts += offsets[:-1:2]
+            ends += offsets[1::2]
             notes += [note] * (len(pieces) // 2)
         words = pl.DataFrame(
-            {"note": notes, "gap": gaps, "written": written},
-            {"note": pl.Int32, "gap": pl.String, "written": pl.String},
+            {"note": notes, "gap": gaps, "start": starts, "end": ends},
+            {"note": pl.Int32, "gap": pl.String, "start": pl.Int32, "end": pl.Int32},
         )
 
-        distinct = words["written"].unique()
-        analysed = pl.DataFrame(
-            [self._analyse_cached(one) for one in distinct], _WORD_COLUMNS, orient="row"
+        places = {word: place for place, word in enumerate(dict.fromkeys(written))}
+        distinct = pl.DataFrame(
+            list(map(self._analyse_cached, places)), _WORD_COLUMNS, orient="row"
         )
-        gap_length = pl.col("gap").str.len_chars().cast(pl.Int32)
-        length = pl.col("written").str.len_chars().cast(pl.Int32)
+        analysed = distinct[pl.Series(map(places.get, written), dtype=pl.UInt32)]
         opens = pl.col("gap").str.contains(_SENTENCE_END) | pl.col("note").is_first_distinct()
-        return (
-            words.with_columns(end=(gap_length + length).cum_sum().over("note"))
-            .join(analysed.with_columns(distinct), on="written", maintain_order="left")
-            .with_columns(start=pl.col("end") - length, opens=opens)
-            .drop("gap", "written")
-        )
+        return words.select("note", "end", *analysed, "start", opens=opens)
 
     def _analyse(self, written: str) -> Word:
         spelling = _spelling(written)

@@ -72,12 +72,9 @@ class Corpus:
     def word_ids(self, word_lists: pl.Series) -> tuple[Ids, Ints]:
         """Returns the ids of all words in the lists, end to end, and where each list starts."""
         words, starts = _flatten(word_lists)
-        distinct = words.unique()
-        ids = [self._word_ids.get(word, UNKNOWN_ID) for word in distinct]
-        if not ids:
-            return np.zeros(0, np.int32), starts
-        found = words.replace_strict(distinct, ids, return_dtype=pl.Int32)
-        return np.array(found.to_numpy(), np.int32), starts
+        distinct = words.dictionary_encode()
+        ids = [self._word_ids.get(word, UNKNOWN_ID) for word in distinct.dictionary.to_pylist()]
+        return np.array(ids, np.int32)[distinct.indices.to_numpy()], starts
 
     def _metadata_matrix(self, rows: pl.DataFrame) -> sparse.csr_array:
         """Returns x for each note: [notes, M]. A field that the rows lack counts as missing."""
@@ -137,7 +134,7 @@ def all_labels(field: FieldEncoding, values: pl.Series) -> tuple[pl.Series, Ints
     if field.kind == "categorical":
         return values.drop_nulls(), np.flatnonzero(values.is_not_null().to_numpy())
     labels, starts = _flatten(values)
-    return labels, np.repeat(np.arange(len(values)), np.diff(starts))
+    return pl.Series(labels), np.repeat(np.arange(len(values)), np.diff(starts))
 
 
 def _label_entries(field: FieldEncoding, values: pl.Series) -> _Entries:
@@ -159,11 +156,11 @@ def _number_entries(field: FieldEncoding, values: pl.Series) -> _Entries:
     return _Entries(notes, columns, scaled[notes, columns])
 
 
-def _flatten(lists: pl.Series) -> tuple[pl.Series, Ints]:
+def _flatten(lists: pl.Series) -> tuple[pa.Array, Ints]:
     """Returns the items of all lists, end to end, and where each list starts."""
-    sizes = lists.list.len().fill_null(0)
-    items = lists.filter(sizes > 0).explode()
-    return items, starts_of(sizes.to_numpy().astype(np.int64))
+    arrow = lists.to_arrow()  # which is quicker than Polars for a few short lists
+    sizes = arrow.value_lengths().fill_null(0)
+    return arrow.flatten(), starts_of(sizes.to_numpy().astype(np.int64))
 
 
 def _concatenate(shards: Sequence[Notes]) -> Notes:
