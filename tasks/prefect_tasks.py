@@ -51,6 +51,9 @@ def as_task(
 class PrefectRunner(Runner):
     """Runs each stage as a Prefect task."""
 
+    def __init__(self) -> None:
+        super().__init__(skip=())
+
     def run(self, stage: Stage, *contexts: RunContext) -> RunContext:
         """Runs one stage, and waits for it."""
         context: RunContext = _stage_task(stage, contexts[0].settings)(*contexts)

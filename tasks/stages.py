@@ -1,4 +1,4 @@
-"""Lists the stages, in order. The flows, the tests and the benchmarks all take them from here.
+"""Lists the stages. `retrain` in flows/pipeline.py calls them, in the order in which they stand.
 
 A stage is a function of a `RunContext`. It reads what earlier stages wrote to the run's folder, and
 writes its own results there. docs/extending.md shows how to add one.
@@ -23,8 +23,8 @@ from clintopics.tasks.prepare import prepare
 from clintopics.tasks.publish.stage import publish
 from clintopics.tasks.report.stage import write_report
 from clintopics.tasks.tracking.stage import track
+from clintopics.tasks.train.check_corpus import check_corpus
 from clintopics.tasks.train.stage import train
-from clintopics.tasks.train.support import check_corpus
 from clintopics.tasks.unchanged import find_unchanged
 
 
@@ -103,7 +103,7 @@ class Runner:
     """Runs stages as plain function calls. `PrefectRunner` runs them as Prefect tasks instead."""
 
     def __init__(self, skip: Sequence[Stage] = ()) -> None:
-        """`skip` lets tests and benchmarks do without some stages, such as those of MLflow."""
+        """`skip` lets tests do without MLflow's stages. It cannot hold one of `MODEL_STAGES`."""
         self._skip = skip
 
     def run(self, stage: Stage, *contexts: RunContext) -> RunContext:

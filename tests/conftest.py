@@ -57,7 +57,7 @@ TINY_MODELS = {
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if SLOW_FIXTURES.intersection(item.fixturenames):
+        if SLOW_FIXTURES.intersection(item.fixturenames) or "postgresql" in item.name:
             item.add_marker(pytest.mark.slow)
 
 

@@ -45,10 +45,10 @@ Letters in shapes:
     V   words, with the end token       C   words in the softmax: all V, or a sample in training
     U   distinct words of a batch       S   positions that the pointer may look at
 
-A comment that starts with "Ours" marks what is not in the paper, and names the setting that
-controls it. The profile "paper" turns all those settings off. One that starts with "Baselines"
-marks a switch for the models that the paper compares with, which are this network with other
-inputs (see `Wiring`).
+A comment that starts with "Ours" marks an addition to the paper, and names the setting that
+controls it. The profile "paper" turns all those settings off, and docs/metrnn.md lists the few
+departures that remain. One that starts with "Baselines" marks a switch for the models that the
+paper compares with, which are this network with other inputs (see `Wiring`).
 
 The names of the parameters are those in saved models, and the order in which they are created
 decides which random numbers each one gets.
@@ -429,7 +429,7 @@ class Network(nn.Module):
     ) -> WordTables:
         """Gathers the per-word parameters for a batch whose distinct words are `batch_words` [U].
 
-        Training with a sampled softmax passes the `sampled` rows of each table that it trains.
+        Ours (`samples`): a sampled softmax passes the `sampled` rows of each table that it trains.
         """
         weights: Mapping[str, Tensor] = sampled or dict(self.named_parameters())
         output = weights.get("hidden_words", weights["embedding"])

@@ -44,7 +44,11 @@ from clintopics.models.tpm.weights import (
 
 
 class Assignments(NamedTuple):
-    """The phrases of the notes, and the topic that each has now."""
+    """The phrases of the notes, and the topic that each has now.
+
+    A phrase is stored as the dish of its last word, from which `trace_phrase` finds those of the
+    others. A dish below V is a lone word.
+    """
 
     dishes: Ids  # [phrases]
     topics: Ids  # [phrases]: z
@@ -125,7 +129,7 @@ def _resample_phrase(
     min(1, new importance / old importance).
     """
     path = scratch.path
-    length = trace_phrase(seating.tree, dish, path)
+    length = trace_phrase(seating.tree, dish, path)  # `path` now has the dishes, last word first
     old_importance = 1.0
     new_importance = 1.0
 

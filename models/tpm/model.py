@@ -51,10 +51,12 @@ Symbols
     z            topics                       the topic of each phrase
     θ            theta                        a note's topic proportions
     α            alpha                        their Dirichlet prior
-    C_dk         note_counts                  the phrases of note d that have topic k
+    C_dk         note_counts                  the phrases of note d that have topic k; the paper
+                                              counts their words
     u            context, restaurant          the earlier words of a phrase, and their id
     u'           parent                       the context without its first word
-    u w          dish                         the id of a word after a context
+    u w          dish                         the id of the pair (u, w), so that a dish also
+                                              names its restaurant
     |u|, n - 1   depth                        the context's length; longer ones count as MAX_DEPTH
     a, b         discount, concentration      one of each for a depth, shared by all topics
     c_uw, t_uw   customers, tables            of a dish, in one topic
@@ -186,7 +188,7 @@ class Tpm:
         valid: Notes,
         hyperparameters: TpmHyperparameters,
         runtime: Runtime,
-        carry: VocabularyMap,
+        vocabulary_map: VocabularyMap,
     ) -> tuple[Self, History]:
         """Trains a new model that starts from this one.
 
@@ -195,10 +197,11 @@ class Tpm:
 
         def draw_start(generator: np.random.Generator) -> TpmState:
             phrases, phrase_ids = train.distinct_phrases()
-            earlier_ids = carry.words.clip(0).tolist()  # a new word was <unk>, which is word 0
+            # A new word was <unk>, which is word 0.
+            earlier_ids = vocabulary_map.words.clip(0).tolist()
             earlier_phrases = [tuple(earlier_ids[word] for word in phrase) for phrase in phrases]
             predictions = self._predict(earlier_phrases)
-            is_new_word = carry.words[np.concatenate(phrases)] < 0
+            is_new_word = vocabulary_map.words[np.concatenate(phrases)] < 0
             predictions.probabilities[is_new_word] = 1  # it favours no topic
             log_likelihoods = predictions.phrase_log_probabilities()  # [distinct phrases, K]
             topics = draw_topics(
@@ -207,7 +210,7 @@ class Tpm:
             return TpmState(topics, self.priors)
 
         trainer = Trainer(type(self), PITMAN_YOR, train, valid, hyperparameters, runtime)
-        return trainer.fit_warm(draw_start, carry.fresh, hyperparameters.warm_iterations)
+        return trainer.fit_warm(draw_start, vocabulary_map.fresh, hyperparameters.warm_iterations)
 
     def segment(self, notes: Notes) -> Notes:
         """Cuts notes into the phrases that take one topic each. TPM takes them as they come."""

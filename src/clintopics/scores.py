@@ -27,18 +27,20 @@ class Scores:
     _topic_ids: dict[str, list[int]] = field(compare=False)  # by model, in the model's order
 
     def by_row(self) -> pl.DataFrame:
-        """Returns a row for each note or rejection, in the order given, with the same columns.
+        """Returns a row for each note or rejection, in the order given.
 
-        They are `note_id`; `rejected` and `unscored`, the reasons for a row without scores; and
+        The columns are the same for any notes:
+        `note_id`; `rejected` and `unscored`, the reasons for a row without scores; and
         `<model>_perplexity`, `<model>_topic` (the main one) and `<model>_<topic id>`.
         """
-        tables = [self._records]
+        # All models leave the same notes unscored.
+        first = self.note_scores.filter(model=next(iter(self._topic_ids)))
+        reasons = first.select(unscored="reason")
+        tables = [self._records, self._in_given_order(first["note_id"], reasons)]
         for model, topic_ids in self._topic_ids.items():
             scores = self.note_scores.filter(model=model)
-            names = {"reason": "unscored", "perplexity": f"{model}_perplexity"}
-            if len(tables) > 1:
-                del names["reason"]  # all models leave the same notes unscored
-            tables.append(self._in_given_order(scores["note_id"], scores[[*names]].rename(names)))
+            perplexities = scores["perplexity"].alias(f"{model}_perplexity").to_frame()
+            tables.append(self._in_given_order(scores["note_id"], perplexities))
             if topic_ids:
                 tables.append(self._in_given_order(*self._wide_topics(model)))
         return pl.concat(tables, how="horizontal")

@@ -33,8 +33,8 @@ def assign_splits(
 ) -> pl.DataFrame:
     """Returns `note_id, text_digest, split, side` for each row of the note index.
 
-    `side` is the split that a note has or, if it is a duplicate, would have had. `earlier` are the
-    split assignments of the last run.
+    `side` is the assigned split, under the name that stored runs give it: the split that a note has
+    or, if it is a duplicate, would have had. `earlier` are the split assignments of the last run.
     """
     patients = index.select(_PATIENT).to_series()
     notes = index.with_row_index("row").with_columns(

@@ -57,12 +57,11 @@ def find_terms(
     )
     terms = pl.concat([lone_words, _mention_terms(mentions, finder, settings)])
 
-    # A finding that many patients have is often put in the same words, and is no boilerplate.
     left_out = np.zeros(len(terms), bool)
     if len(passages):
-        left_out |= (
-            _is_inside(terms, passages.filter(kind="template")) & ~terms["affirmed"].to_numpy()
-        )
+        in_template = _is_inside(terms, passages.filter(kind="template"))
+        # A finding that many patients have is often put in the same words, and is no boilerplate.
+        left_out |= in_template & ~terms["affirmed"].to_numpy()
         left_out |= _is_inside(terms, passages.filter(kind="copied"))
     if settings.skip_sections:
         skipped = sections.filter(pl.col("section").is_in(settings.skip_sections))
@@ -78,9 +77,11 @@ def _mention_terms(
     marked = mentions["negated"] & settings.mark_negated
     keys = list(zip(mentions["phrase"], marked, strict=True))
     places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
-    distinct = [_term(phrase, finder, negated=negated) for phrase, negated in places]
-    terms = pl.DataFrame(distinct, _TERM_COLUMNS, orient="row")[[places[key] for key in keys]]
-    terms = mentions.select("note", "start", *terms, mention=True, affirmed=~pl.col("negated"))
+    rows = [_term(phrase, finder, negated=negated) for phrase, negated in places]
+    distinct = pl.DataFrame(rows, _TERM_COLUMNS, orient="row")
+    row_of_mention = pl.Series(map(places.get, keys), dtype=pl.UInt32)
+    columns = distinct[row_of_mention].get_columns()
+    terms = mentions.select("note", "start", *columns, mention=True, affirmed=~pl.col("negated"))
     return terms.filter(pl.col("term") != "")
 
 

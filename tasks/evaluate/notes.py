@@ -89,7 +89,9 @@ def score_notes(
     scored_words = np.diff(scored.note_starts)
     log_likelihoods = scored.per_note(scored.log_probabilities)
     with np.errstate(all="ignore"):  # a note without words divides by 0
-        perplexities = pl.Series(-log_likelihoods / scored_words).exp().to_numpy()
+        mean_losses = -log_likelihoods / scored_words
+    # The last digit of NumPy's exp depends on the processor.
+    perplexities = pl.Series(mean_losses).exp().to_numpy()
     proportions = model.topic_proportions(notes)[has_score]
     if not np.isfinite(proportions).all() or not np.isfinite(perplexities[has_score]).all():
         raise FloatingPointError("it gave a note a score that is not finite")

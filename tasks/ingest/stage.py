@@ -45,7 +45,7 @@ def ingest(context: RunContext) -> None:
     """Reads the whole input. Raises InputError if too much of it is unusable."""
     run = context.run
     settings = context.settings
-    for left_by_an_earlier_try in ("notes", "rejected", "ledger"):
+    for left_by_an_earlier_try in ("notes", "rejected", "ledger"):  # the last has the note index
         shutil.rmtree(run.path / left_by_an_earlier_try, ignore_errors=True)
 
     reading = Reading(settings.input, settings.workspace)

@@ -2,7 +2,7 @@
 
 Start with extractor.py, which lists the steps in their order. These words have one meaning each:
 
-    term      a wording that a lexicon lists, such as "SOB" or "short of breath"
+    term      here always a lexicon term: a wording that a lexicon lists, such as "SOB"
     key       a term or token reduced to the form in which it is compared
     concept   what a term stands for: a name, an id and a group
     group     the kind of a concept, such as disorder, drug or anatomy

@@ -85,6 +85,7 @@ class WordFinder:
         )
         analysed = distinct[pl.Series(map(places.get, written), dtype=pl.UInt32)]
         opens = pl.col("gap").str.contains(_SENTENCE_END) | pl.col("note").is_first_distinct()
+        # Stored caches have the columns in this order.
         return words.select("note", "end", *analysed, "start", opens=opens)
 
     def _analyse(self, written: str) -> Word:

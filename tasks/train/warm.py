@@ -31,7 +31,7 @@ def reason_for_cold(context: RunContext, parent: RunFolder, name: ModelName) -> 
     same_seed = before.settings["seed"] == settings.seed
     if not same_seed or not hyperparameters.continues(before.settings[name]):
         return "its settings changed"
-    if before.recipes != now.recipes:
+    if before.recipes != now.recipes:  # the keys of the text stages
         return "cleaning or the lexicon changed"
     if before.metadata != now.metadata and hyperparameters.sees_metadata():
         return "the metadata fields changed"

@@ -72,7 +72,7 @@ class Corpus:
     def word_ids(self, word_lists: pl.Series) -> tuple[Ids, Ints]:
         """Returns the ids of all words in the lists, end to end, and where each list starts."""
         words, starts = _flatten(word_lists)
-        distinct = words.dictionary_encode()
+        distinct = words.dictionary_encode(null_encoding="encode")
         ids = [self._word_ids.get(word, UNKNOWN_ID) for word in distinct.dictionary.to_pylist()]
         return np.array(ids, np.int32)[distinct.indices.to_numpy()], starts
 

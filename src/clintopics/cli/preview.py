@@ -109,7 +109,7 @@ def _read(settings: Settings, rows: int) -> Preview:
     check_resources(settings)
     reading = Reading(settings.input, settings.workspace)
     rejections_kept = max(rows, 1)  # the overview points to the first of each reason
-    notes = []
+    notes: list[Note] = []
     rejections = []
     for outcome in reading:
         if isinstance(outcome, Note):

@@ -5,6 +5,8 @@ from polars.testing import assert_frame_equal
 
 from clintopics import SettingsError, example
 from clintopics.tasks.evaluate.coherence import open_reference
+from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 MODELS = ["tpm", "metrnn"]
 
@@ -112,3 +114,9 @@ def test_notes_of_unknown_words_count_in_the_rate_but_get_no_perplexity(stages, 
     assert facts["metrics"]["valid_perplexity"] == pytest.approx(
         facts["curves"]["valid_perplexity"][-1][1]
     )
+
+
+def test_a_null_word_of_a_reference_corpus_is_unknown(small_run):
+    word = small_run.vocabulary["word"][5]
+    ids, starts = Corpus(RunFolder(small_run.path)).word_ids(pl.Series([[word, None], None]))
+    assert (ids.tolist(), starts.tolist()) == ([5, 0], [0, 2, 2])
