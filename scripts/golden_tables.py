@@ -1,12 +1,14 @@
 """Records the golden tables, which tests/test_golden.py compares every later version with.
 
-    python scripts/golden_tables.py
+    python scripts/golden_tables.py [TABLE...]
 
-Run it only when results change on purpose, and commit the tables alone, saying why.
+Name a new table to record that alone. Record all only when results change on purpose, and commit
+the tables alone, saying why.
 """
 
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -31,14 +33,14 @@ def repeatable_table(run: clintopics.Run, name: str) -> pl.DataFrame:
     return table.collect()
 
 
-def record(night: str) -> None:
-    """Runs one night in the working directory, and replaces its golden tables."""
+def record(night: str, tables: list[str]) -> None:
+    """Runs one night in the working directory, and replaces those golden tables, or else all."""
     read_notes(night).write_csv("notes.csv")
     run = clintopics.run("notes.csv", config="clintopics.toml")
-    shutil.rmtree(GOLDEN / night, ignore_errors=True)
-    (GOLDEN / night).mkdir()
-    for name in run.tables:
-        repeatable_table(run, name).write_parquet(GOLDEN / night / f"{name}.parquet")
+    for name in tables or run.tables:
+        file = GOLDEN / night / f"{name}.parquet"
+        repeatable_table(run, name).write_parquet(file)
+        print(f"wrote {file}")
 
 
 def main() -> None:
@@ -47,7 +49,7 @@ def main() -> None:
         shutil.copy(GOLDEN / "clintopics.toml", folder)
         os.chdir(folder)
         for night in NIGHTS:
-            record(night)
+            record(night, sys.argv[1:])
 
 
 if __name__ == "__main__":

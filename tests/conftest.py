@@ -201,15 +201,39 @@ def prefect(tmp_path_factory):
         yield Prefect(tmp_path_factory.mktemp("prefect"), stack)
 
 
-@pytest.fixture
-def cli(tmp_path):
-    """Runs the command in a process of its own, in the test's folder."""
+@pytest.fixture(scope="session")
+def run_warm(tmp_path_factory):
+    """Does as `subprocess.run` for the command line, but sooner; see warm_python.py."""
+    streams = [tmp_path_factory.mktemp("stream") / name for name in ("in", "out", "err")]
+    program = [sys.executable, "-P", Path(__file__).with_name("warm_python.py")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(program, **pipes) as python:
 
-    def cli(*arguments, status=0, **options):
-        command = [sys.executable, "-m", "clintopics", *map(str, arguments)]
-        result = subprocess.run(
-            command, cwd=tmp_path, capture_output=True, text=True, timeout=600, **options
-        )
+        def run(arguments, cwd, env=os.environ, input=""):
+            for stream, content in zip(streams, [input, "", ""], strict=True):
+                stream.write_text(content)
+            request = {"arguments": arguments, "cwd": cwd, "env": dict(env), "streams": streams}
+            print(json.dumps(request, default=str), file=python.stdin)
+            status = int(python.stdout.readline())
+            printed = [stream.read_text() for stream in streams[1:]]
+            return subprocess.CompletedProcess(arguments, status, *printed)
+
+        yield run
+
+
+@pytest.fixture
+def cli(tmp_path, run_warm):
+    """Runs the command in a process of its own, in the test's folder. A `fresh` one starts anew."""
+
+    def cli(*arguments, status=0, fresh=False, **options):
+        arguments = list(map(str, arguments))
+        if fresh:
+            command = [sys.executable, "-m", "clintopics", *arguments]
+            result = subprocess.run(
+                command, cwd=tmp_path, capture_output=True, text=True, **options
+            )
+        else:
+            result = run_warm(arguments, tmp_path, **options)
         assert result.returncode == status, result.stderr
         assert "Traceback" not in result.stderr
         return result

@@ -57,8 +57,9 @@ def test_the_table_of_settings_is_current():
 
 @pytest.mark.parametrize("table", TABLES)
 def test_every_column_is_listed(table):
-    listed = re.search(rf"^\| `{table}` \| `(.*?)`", page("tables"), re.MULTILINE)[1]
-    assert [*listed.split(", "), "run_id"] == TABLES[table].names
+    listed = re.search(rf"^\| `{table}` \| `(.*?)`", page("tables"), re.MULTILINE)
+    assert listed, f"add a row for `{table}` to docs/tables.md"
+    assert [*listed[1].split(", "), "run_id"] == TABLES[table].names
 
 
 def test_the_examples_on_tables_print_results(example_run, monkeypatch, capsys):

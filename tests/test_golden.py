@@ -35,7 +35,7 @@ def runs(tmp_path_factory, run_in):
 @pytest.mark.parametrize("table", TABLES)
 @pytest.mark.parametrize("night", script["NIGHTS"])
 def test_the_table_is_as_recorded(runs, night, table):
-    assert (GOLDEN / night / f"{table}.parquet").exists(), "run scripts/golden_tables.py"
+    assert (GOLDEN / night / f"{table}.parquet").exists(), f"run scripts/golden_tables.py {table}"
     expected = pl.read_parquet(GOLDEN / night / f"{table}.parquet")
     found = script["repeatable_table"](runs[night], table)
     assert len(found) == len(expected)

@@ -14,13 +14,13 @@ from clintopics.tasks.config.options import flat_values, is_path, nest, options
 
 _HEADER = """\
 # Settings of clintopics. docs/settings.md lists them all.
-# Relative paths resolve against this file's folder. Remove a # to use a commented setting.
+# Relative paths resolve against this file's folder. A commented setting is only an example.
 """
 # The settings that most teams change, each with an example.
 _COMMON = {
     "models": ["tpm"],
     "input.paths": ["notes.csv"],
-    "input.metadata": ["unit", "age"],
+    "input.metadata": ["a_column", "another_column"],
     "corpus.min_patients": 10,
     "tpm.topics": 50,
 }

@@ -42,7 +42,7 @@ def mark_boilerplate(context: RunContext, patients: int) -> None:
     run.update_manifest(ManifestUpdate(counts=counts))
     if settings.drop_templates or settings.drop_copied:
         log.info(
-            "corpus: %s of the words are templates, %s copied forward",
+            "corpus: %s of the words left out as templates, %s as copied forward",
             f"{words['template'] / all_words:.1%}",
             f"{words['copied'] / all_words:.1%}",
         )

@@ -85,7 +85,8 @@ def test_quick_commands_import_nothing_heavy(cli, small_notes, example_run):
         ["preview", small_notes],
         ["topics", "-w", example_run.path.parents[1]],
     ):
-        report = cli(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+        profiled = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+        report = cli(*arguments, fresh=True, env=profiled).stderr
         imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
         assert "typer" in imported
         assert not imported & HEAVY

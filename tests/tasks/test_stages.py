@@ -1,5 +1,7 @@
 """The one list of stages."""
 
+import re
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -28,8 +30,11 @@ def names_in_order(tmp_path, **options):
     return recorder.names
 
 
-def test_the_diagram_of_the_flow_shows_every_stage(tmp_path):
+def test_the_diagram_of_the_flow_and_the_manual_show_every_stage(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/nightly.md").read_text("utf-8")
     for name in names_in_order(tmp_path):
+        task = re.sub(" .*", "-MODEL", name)
+        assert f"| `{task}` |" in manual, "add it to the table in docs/nightly.md"
         assert f" {name}" in pipeline.__doc__.lower(), "add it to the diagram in flows/pipeline.py"
 
 

@@ -171,20 +171,21 @@ def _print_counts(manifest: dict[str, Any]) -> None:
     if further_lines:
         print_line(f"The other {further_lines:,} records are further lines of those notes.")
 
-    if counts.get("template_words") or counts.get("copied_words"):
-        templates = counts["template_words"] / counts["words"]
-        copied = counts["copied_words"] / counts["words"]
-        print_line(
-            f"Left out: templates ({templates:.1%} of the words) but for their mentions, and "
-            f"copied text ({copied:.1%}). The table boilerplate lists them."
-        )
+    left_out = []
+    if counts.get("template_words"):
+        share = counts["template_words"] / counts["words"]
+        left_out.append(f"templates ({share:.1%} of the words) but for their mentions")
+    if counts.get("copied_words"):
+        left_out.append(f"copied text ({counts['copied_words'] / counts['words']:.1%})")
+    if left_out:
+        print_line(f"Left out: {', and '.join(left_out)}. The table boilerplate lists them.")
 
 
 def _print_advice(manifest: dict[str, Any]) -> None:
     """Prints what the user may want to act on: stop words, warnings, notes without words."""
     if manifest["suggested_stopwords"] and not manifest["synthetic"]:
         words = ", ".join(manifest["suggested_stopwords"])
-        print_line(f"Common words; add those that say nothing to clean.stopwords: {words}.")
+        print_line(f"Common words: {words}. Add any that carry no meaning to clean.stopwords.")
     warnings = manifest["warnings"]
     if warnings:
         print_line(f"{len(warnings)} warning(s), printed above and kept in manifest.json.")
