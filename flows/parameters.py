@@ -15,6 +15,7 @@ from clintopics.tasks.config.loading import (
 )
 from clintopics.tasks.config.options import flatten
 from clintopics.tasks.execution.progress import log
+from clintopics.tasks.monitoring.watching import load_settings_for_attempt
 
 
 def load_flow_settings(
@@ -25,6 +26,23 @@ def load_flow_settings(
     `config` must be absolute, because a Prefect worker runs in a directory of its own. Relative
     paths in the overrides resolve against its folder. `new_notes` is as in `load_settings`.
     """
+    file, given = _file_and_overrides(config, overrides, new_notes=new_notes)
+    folder = file.parent if file else None
+    return load_settings(file, given, overrides_folder=folder, new_notes=new_notes)
+
+
+def load_night_settings(
+    config: str | None, overrides: dict[str, Any] | None, *, trial: bool
+) -> Settings:
+    """Does as `load_flow_settings`, and records a mistake in them as a failed attempt."""
+    file, given = _file_and_overrides(config, overrides, new_notes=False)
+    folder = file.parent if file else None
+    return load_settings_for_attempt(file, given, overrides_folder=folder, trial=trial)
+
+
+def _file_and_overrides(
+    config: str | None, overrides: dict[str, Any] | None, *, new_notes: bool
+) -> tuple[Path | None, dict[str, Any]]:
     log.setLevel(log.level or logging.INFO)  # Prefect gives our logger a handler, but no level
     file = None if config is None else absolute_path("config", config)
 
@@ -33,13 +51,7 @@ def load_flow_settings(
     private = read_file(Path(private_file)) if private_file else {}
     if new_notes:
         private = without_input(private)
-
-    return load_settings(
-        file,
-        private | flatten(overrides or {}),
-        overrides_folder=file.parent if file else None,
-        new_notes=new_notes,
-    )
+    return file, private | flatten(overrides or {})
 
 
 def absolute_path(parameter: str, path: str) -> Path:

@@ -1,7 +1,9 @@
 """The flow `clintopics`, which the deployment `nightly-retrain` runs.
 
-check ─ prepare ─ ingest ─ find-unchanged ─ clean ─ phrases ─ corpus ─ check-corpus ─┐
-┌────────────────────────────────────────────────────────────────────────────────────┘
+check ─ prepare ─ ingest ─ check-input ─ find-unchanged ─┐
+┌────────────────────────────────────────────────────────┘
+└─ clean ─ phrases ─ corpus ─ check-corpus ─┐
+┌───────────────────────────────────────────┘
 ├─ train TPM ──── evaluate TPM ────┬─ insights ─ gate ─ report ─ publish ─ track
 └─ train MeTRNN ─ evaluate MeTRNN ─┘
 """
@@ -11,11 +13,12 @@ from typing import Any
 from prefect import flow
 from prefect.states import Completed
 
-from clintopics.flows.parameters import load_flow_settings
+from clintopics.flows.parameters import load_night_settings
 from clintopics.schemas.settings import Settings, TextStage
 from clintopics.tasks import stages
 from clintopics.tasks.checks import check_purge
 from clintopics.tasks.context import RunContext, new_run
+from clintopics.tasks.monitoring.watching import record_outcome, watched
 from clintopics.tasks.prefect_tasks import PrefectRunner
 
 
@@ -37,7 +40,7 @@ def pipeline(
         purge: With cold, remove the runs and registered models that have seen deleted notes.
     """
     check_purge(until, cold=cold, purge=purge)
-    settings = load_flow_settings(config, overrides)
+    settings = load_night_settings(config, overrides, trial=bool(until))
     context = retrain(PrefectRunner(), settings, until=until, cold=cold, purge=purge)
     return _final_state(context)
 
@@ -51,34 +54,49 @@ def retrain(
     purge: bool = False,
 ) -> RunContext:
     """Makes one run. Tests call it with a plain `Runner`, and so need no Prefect server."""
-    with new_run(settings, until=until, cold=cold, purge=purge) as context:
-        context = runner.run(stages.CHECK, context)
-        context = runner.run(stages.PREPARE, context)
-        context = runner.run(stages.INGEST, context)
+    with (
+        watched(settings, trial=bool(until), purge=purge) as attempt,
+        new_run(settings, until=until, cold=cold, purge=purge) as context,
+    ):
+        context = _run_stages(runner, context)
+        record_outcome(attempt, context)
+        return context
 
-        context = runner.run(stages.FIND_UNCHANGED, context)
-        if context.status == "unchanged":
-            return runner.run(stages.TRACK, context)  # MLflow may have missed that run
 
-        context = runner.run_in_order(stages.text_stages(until), context)
-        if until:
-            return runner.run(stages.PUBLISH, context)
+def _run_stages(runner: stages.Runner, context: RunContext) -> RunContext:
+    context = runner.run(stages.CHECK, context)
+    context = runner.run(stages.PREPARE, context)
+    context = runner.run(stages.INGEST, context)
+    context = runner.run(stages.CHECK_INPUT, context)
 
-        context = runner.run(stages.CHECK_CORPUS, context)
-        branches = runner.run_for_each_model(stages.MODEL_STAGES, context)
-        context = runner.run_in_order(stages.RESULT_STAGES, *branches)
-        context = runner.run(stages.PUBLISH, context)
-        return runner.run(stages.TRACK, context)
+    context = runner.run(stages.FIND_UNCHANGED, context)
+    if context.status == "unchanged":
+        return runner.run(stages.TRACK, context)  # MLflow may have missed that run
+
+    context = runner.run_in_order(stages.text_stages(context.until), context)
+    if context.until:
+        return runner.run(stages.PUBLISH, context)
+
+    context = runner.run(stages.CHECK_CORPUS, context)
+    branches = runner.run_for_each_model(stages.MODEL_STAGES, context)
+    context = runner.run_in_order(stages.RESULT_STAGES, *branches)
+    context = runner.run(stages.PUBLISH, context)
+    return runner.run(stages.TRACK, context)
 
 
 def _final_state(context: RunContext) -> Any:
-    """Returns a state named by the run's status, such as HeldBack, with the gate's reasons."""
+    """Returns a state named by the run's status, with the reasons if it is held back.
+
+    The same broken export on a second night is HeldBack too, so that automations fire again.
+    """
     manifest = context.run.manifest()
     sentences = [f"Run {manifest.run_id}: {manifest.status}."]
+    name = context.status.title()
     if manifest.status == "held_back":
         sentences += manifest.objections
+        name = "HeldBack"
     return Completed(
-        name=context.status.title().replace("_", ""),
+        name=name,
         message=" ".join(sentences),
         data={"path": str(context.run.path), "status": context.status},
     )

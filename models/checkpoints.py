@@ -2,13 +2,14 @@
 
 import json
 import secrets
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 Arrays = dict[str, NDArray[Any]]
@@ -43,9 +44,10 @@ class Checkpoint:
         self.folder.mkdir(parents=True, exist_ok=True)
         text = json.dumps({"format_version": _FORMAT_VERSION, **values})
         contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+        metadata = {"values": text, "checksum": _checksum(contiguous, text)}
         unfinished = self.folder / f".{secrets.token_hex(8)}.unfinished"
         try:
-            unfinished.write_bytes(save(contiguous, metadata={"values": text}))
+            unfinished.write_bytes(save(contiguous, metadata=metadata))
             unfinished.replace(self.folder / _FILE_NAME)
         finally:
             unfinished.unlink(missing_ok=True)
@@ -53,14 +55,27 @@ class Checkpoint:
     def load(self) -> tuple[Arrays, dict[str, Any]] | None:
         """Returns the saved arrays and values, or None if there are none.
 
-        A checkpoint of another format counts as none, so training starts again.
+        A checkpoint that is damaged or of another format counts as none, so training starts again.
         """
         if self.folder is None or not (self.folder / _FILE_NAME).exists():
             return None
-        with safe_open(self.folder / _FILE_NAME, "np") as file:
-            values = json.loads(file.metadata()["values"])
-            if values.pop("format_version") != _FORMAT_VERSION:
-                return None
-            names = file.keys()
-            arrays = {name: file.get_tensor(name).copy() for name in names}
+        try:
+            with safe_open(self.folder / _FILE_NAME, "np") as file:
+                metadata = file.metadata() or {}
+                names = file.keys()
+                arrays = {name: file.get_tensor(name).copy() for name in names}
+        except SafetensorError:
+            return None
+        if metadata.get("checksum") != _checksum(arrays, metadata.get("values", "")):
+            return None
+        values = json.loads(metadata["values"])
+        if values.pop("format_version") != _FORMAT_VERSION:
+            return None
         return arrays, values
+
+
+def _checksum(arrays: Arrays, text: str) -> str:
+    checksum = zlib.crc32(text.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(name.encode() + arrays[name].tobytes(), checksum)
+    return str(checksum)

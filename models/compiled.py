@@ -11,6 +11,7 @@ import ast
 import hashlib
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
@@ -51,8 +52,10 @@ def inlined(function: Function) -> Function:
 
 def _compile(function: Function, *, forceinline: bool) -> Function:
     dispatcher = numba.njit(forceinline=forceinline, **_OPTIONS)(function)
-    # This is where `cache=True` would put numba's own cache.
-    dispatcher._cache = _KernelCache(function)  # type: ignore[no-untyped-call]
+    # This is where `cache=True` would put numba's own cache. If neither the installation nor the
+    # user's home can be written to, numba finds no place for it, and each process compiles anew.
+    with suppress(RuntimeError):
+        dispatcher._cache = _KernelCache(function)  # type: ignore[no-untyped-call]
     return cast(Function, dispatcher)
 
 

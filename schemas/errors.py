@@ -37,6 +37,10 @@ class DivergedError(StageError):
     """A model's numbers are no longer finite."""
 
 
+class DamagedError(StageError):
+    """A stored file is missing, or is no longer as it was written."""
+
+
 class TransientError(StageError):
     """A connection broke, or a server does not answer."""
 

@@ -47,6 +47,7 @@ class ManifestUpdate(BaseModel):
     fingerprint: str | None = None  # of the notes and of all else that decides the tables
     # Set by the text stages
     recipes: dict[str, str] = {}  # each stage's key: a digest of its version, settings and files
+    reading_version: str | None = None
     inputs: list[Fingerprint] = []
     exports: list[str] = []
     shifted_dates: bool | None = None
@@ -59,10 +60,11 @@ class ManifestUpdate(BaseModel):
     corpus_fingerprint: str | None = None
     # Set by train and evaluate
     models: dict[str, ModelSummary] = {}
-    # Set by the gate
-    objections: list[str] = []  # why it held the run back
+    # Set by check-input and the gate
+    objections: list[str] = []  # why the run is held back, and last how to accept it
     rolled_back: bool | None = None  # whether a rollback was among the reasons
-    remarks: list[str] = []  # what else it found or skipped
+    remarks: list[str] = []  # what else they found or skipped
+    unusual: dict[str, float] = {}  # each unusual trait of the new notes, and its share
     drift: dict[str, float] = {}
     # Set by any stage
     seconds: dict[str, float] = {}
@@ -73,6 +75,7 @@ class Manifest(ManifestUpdate):
     """The content of manifest.json: all updates, and what publishing adds."""
 
     format_version: int = FORMAT_VERSION
+    reading_version: str | None = "1"  # the first release recorded none
     run_id: str
     status: Status
     synthetic: bool

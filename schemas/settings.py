@@ -367,7 +367,8 @@ class NightlySettings(Section):
     )
     keep_runs: int = setting(
         30,
-        "How many of the newest runs are kept beside the current one. 0 keeps all.",
+        "How many of the newest promoted runs are kept beside the current one, and likewise of the "
+        "held-back runs. 0 keeps all.",
         affects=Affects.NOTHING,
         ge=0,
     )
@@ -377,12 +378,36 @@ class NightlySettings(Section):
         affects=Affects.NOTHING,
         max_length=50,
     )
+    timeout_hours: float = setting(
+        0,
+        "A run is stopped after this many hours, and counts as failed. 0 means never.",
+        affects=Affects.NOTHING,
+        ge=0,
+        le=10_000,
+    )
+    stale_hours: float = setting(
+        36,
+        "The workspace is unhealthy if no attempt has ended for this many hours. 0 means never.",
+        affects=Affects.NOTHING,
+        ge=0,
+    )
 
-    @field_validator("cold_days", mode="before")
+    @field_validator("cold_days", "timeout_hours", "stale_hours", mode="before")
     @classmethod
-    def _none_is_never(cls, days: Any) -> Any:
+    def _none_is_never(cls, time: Any) -> Any:
         """Settings travel to the flow as TOML, which has no None."""
-        return 0 if days is None else days
+        return 0 if time is None else time
+
+
+class NotifySettings(Section):
+    """Who is told how the nights go."""
+
+    urls: Names = setting(
+        [],
+        "Apprise addresses that are told of a failed or held-back night, and of the recovery.",
+        affects=Affects.NOTHING,
+        private=True,
+    )
 
 
 class GateSettings(Section):
@@ -411,7 +436,7 @@ class GateSettings(Section):
     )
     lost_notes: float = setting(
         0.2,
-        "A run is held back if the number of notes falls by more than this share.",
+        "A run is held back if more than this share of the current run's notes are gone.",
         affects=Affects.PUBLISH,
         ge=0,
         le=1,
@@ -528,6 +553,7 @@ class Settings(Section):
     evaluate: EvaluateSettings = EvaluateSettings()
     insights: InsightsSettings = InsightsSettings()
     nightly: NightlySettings = NightlySettings()
+    notify: NotifySettings = NotifySettings()
     gate: GateSettings = GateSettings()
     tracking: TrackingSettings = TrackingSettings()
 

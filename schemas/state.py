@@ -18,6 +18,11 @@ class State(BaseModel):
     # The MLflow outbox: what MLflow has yet to be told.
     untracked: list[str] = []  # runs to record
     removed: list[str] = []  # runs whose registered models are to be deleted
+    purging_mlflow: bool = False  # whether a purge is waiting for those to be deleted
+
+    # Where MLflow has copies of the weights, so that a purge finds them from anywhere.
+    weights_folders: list[str] = []  # each is absolute, or relative to the workspace
+    remote_weights: dict[str, str] = {}  # by run id: the server that they were sent to
 
     next_topic_ids: dict[str, int] = {}  # by model
     topic_names: dict[str, dict[int, str]] = {}  # by model and topic id

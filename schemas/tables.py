@@ -12,6 +12,14 @@ METADATA_PREFIX = "meta_"
 BLANK = "\x1f"
 SPLITS = ("train", "valid", "test", "duplicate")
 GROUPS = ("disorder", "finding", "drug", "procedure", "anatomy", "device", "organism", "other")
+# With these reasons in `rejected`, the export itself says that a record is no current note.
+HARMLESS_REJECTIONS = (
+    "retracted",
+    "superseded",
+    "older_version",
+    "repeated_note",
+    "other_resource_type",
+)
 
 _STRING = pa.string()
 _INT32 = pa.int32()

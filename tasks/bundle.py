@@ -17,7 +17,7 @@ import polars as pl
 
 from clintopics.models.interface import Model, Runtime
 from clintopics.models.notes import Ints
-from clintopics.schemas.errors import InputError
+from clintopics.schemas.errors import DamagedError, InputError
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.corpus import boilerplate
 from clintopics.tasks.corpus.splits import number_patients
@@ -31,9 +31,10 @@ from clintopics.tasks.phrases.stage import load_extractor, tag_notes, with_note_
 from clintopics.tasks.text.placeholders import Placeholders
 from clintopics.tasks.text.words import WordFinder
 from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.checksums import damaged_files, describe_damage
 from clintopics.tasks.workspace.digests import text_digest
 from clintopics.tasks.workspace.preprocessing import load_preprocessing
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.run_folder import RESTORE_OR_REPLACE, RunFolder
 
 if TYPE_CHECKING:
     from clintopics.tasks.phrases.extractor import Extractor
@@ -163,4 +164,8 @@ def load_bundle(run: RunFolder, settings: Settings) -> Bundle:
 def _cached_bundle(run: RunFolder, run_id: str, seed: int, threads: int, device: str) -> Bundle:
     if not run.manifest().models:
         raise InputError(f"The run {run_id} stopped early and has no models. Choose another.")
+    for folder in (run.models, run.preprocessing, run.path / "vocabulary"):
+        damaged = damaged_files(folder) if folder.exists() else [folder]
+        if damaged:
+            raise DamagedError(f"{describe_damage(damaged)} {RESTORE_OR_REPLACE}")
     return Bundle(run, Runtime(seed=seed, threads=threads, device=device))

@@ -46,7 +46,13 @@ def check_quickly(settings: Settings) -> None:
     check_resources(settings)
     if not settings.cluster:  # whose workers are asked instead
         check_device(settings)
-    Workspace(settings.workspace).private_folder("staging")
+    workspace = Workspace(settings.workspace)
+    workspace.private_folder("staging")
+    if not workspace.is_writable():
+        raise SettingsError(
+            f"The workspace {workspace.path} is read-only. Make it writable for this user, or "
+            "choose another folder with --workspace."
+        )
 
 
 def check_purge(until: str | None, *, cold: bool, purge: bool) -> None:

@@ -21,7 +21,8 @@ from clintopics.tasks.workspace.digests import digest, file_digest
 
 def clean(context: RunContext) -> None:
     """Cleans the notes that the cache does not have."""
-    compute_new_notes(context, "clean", clean_key(context.settings), _clean_notes)
+    key = clean_key(context.settings)
+    compute_new_notes(context, "clean", key, _clean_notes, tables=["blanked", "words"])
 
 
 def clean_key(settings: Settings) -> str:

@@ -27,6 +27,8 @@ class RunContext:
         cold: Whether the models must be trained from scratch.
         purge: Whether older runs that have seen deleted notes are to be removed.
         parent: The run that was current when this one began, if there was one.
+        baseline: The run whose notes these are compared with. It is the parent, unless damage
+            has left the current run nothing but its notes.
         status: "running" until the run is published or found to be unchanged.
     """
 
@@ -40,6 +42,7 @@ class RunContext:
         self.cold = False
         self.purge = False
         self.parent: RunFolder | None = None
+        self.baseline: RunFolder | None = None
         self.status: Status | Literal["running", "unchanged"] = "running"
 
     def replace(self, **changes: Any) -> Self:

@@ -1,13 +1,18 @@
 """Lets a text stage work only on the notes that it has not seen before.
 
-The cache is what the stage wrote for the last run that got that far, so a note that has left the
-input leaves the cache too. Its folder is named by the stage's key, which changes with the stage's
-version, settings and files. Its table `places` says in which part and row each text lies.
+A cache is what the stage wrote for one run. Its folder is named by the stage's key, which changes
+with the stage's version, settings and files. Its table `places` says in which part and row each
+text lies. A stage has at most two caches:
+
+    phrases-v1-KEY           that of the current run
+    phrases-v1-KEY.RUN_ID    that of the last run which got this far, until that run is promoted
+
+So a broken export or a trial does not cost the current run its cache, and a note that has left the
+input leaves the caches when a run without it is promoted.
 """
 
 import shutil
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,79 +21,111 @@ import polars as pl
 from clintopics.schemas.manifest import ManifestUpdate
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.workers import map_shards
-from clintopics.tasks.workspace.files import link_or_copy
-from clintopics.tasks.workspace.run_folder import Parts
+from clintopics.tasks.workspace.checksums import damaged_files, write_checksums
+from clintopics.tasks.workspace.files import link_or_copy, remove
+from clintopics.tasks.workspace.run_folder import Parts, RunFolder
+from clintopics.tasks.workspace.workspace import Workspace
 
 # Given a part and some of its row numbers, it returns tables by name. Their column `note` counts
 # from 0 among those rows.
 Compute = Callable[[RunContext, str, pl.Series], dict[str, pl.DataFrame]]
 
 _FORMAT_VERSION = 1
-_PLACES = {"content": pl.String(), "from_part": pl.String(), "from_note": pl.Int32()}
+_PLACES = pl.Schema({"content": pl.String, "from_part": pl.String, "from_note": pl.Int32})
 
 
 class _Job(NamedTuple):
     compute: Compute
+    tables: Sequence[str]
     part: str
-    notes: pl.DataFrame  # `note`; and `from_part, from_note`, which are null if it is not cached
-    cache: Parts
+    notes: pl.DataFrame  # `note`; and `cache, from_part, from_note`, null if it is not cached
 
 
-def compute_new_notes(context: RunContext, stage: str, key: str, compute: Compute) -> int:
-    """Writes a stage's work tables for all notes, and calls `compute` only for the new ones.
+def compute_new_notes(
+    context: RunContext, stage: str, key: str, compute: Compute, tables: Sequence[str]
+) -> int:
+    """Writes a stage's work `tables` for all notes, and calls `compute` only for the new ones.
 
     Returns how many notes were new.
     """
     run = context.run
-    cache = Parts(context.workspace.path / "cache" / f"{stage}-v{_FORMAT_VERSION}-{key}")
-    cached = pl.DataFrame(schema=_PLACES)
-    if context.use_cache and cache.path.exists():
-        cached = cache.scan("places").unique("content").collect()
-
+    name = f"{stage}-v{_FORMAT_VERSION}-{key}"
     row_number = pl.int_range(pl.len(), dtype=pl.Int32)
     places = pl.concat(
         run.note_index(part).select("content", part=pl.lit(part), note=row_number).collect()
         for part in run.parts()
     )
+    cached = _cached_places(context, name, tables)
     notes = places.join(cached, on="content", how="left", maintain_order="left").drop("content")
     shards = notes.partition_by("part", maintain_order=True)
-    jobs = [_Job(compute, shard["part"][0], shard, cache) for shard in shards]
-    tables = map_shards(stage, _fill_shard, context, jobs)[0]
+    jobs = [_Job(compute, tables, shard["part"][0], shard) for shard in shards]
+    map_shards(stage, _fill_shard, context, jobs)
 
     if context.use_cache:
-        _replace_cache(context, stage, cache.path, tables, places)
+        _write_cache(context, stage, name, tables, places)
     new = notes["from_part"].null_count()
     run.update_manifest(ManifestUpdate(recipes={stage: key}, counts={f"new_for_{stage}": new}))
     return new
 
 
-def drop_stale_caches(context: RunContext) -> None:
-    """Removes each cache that holds a note which the run lacks.
+def promote_caches(workspace: Workspace, run: RunFolder) -> None:
+    """Makes a run's caches, if they are still there, those of the current run."""
+    for cache in list(workspace.path.glob(f"cache/*.{run.run_id}")):
+        stage = cache.name.partition("-")[0]
+        for other in set(cache.parent.glob(f"{stage}-v*")) - {cache}:
+            remove(other)
+        cache.rename(cache.with_suffix(""))
 
-    It is for a run that ends before the text stages, and so does not replace the caches.
-    """
-    for cache in list(context.workspace.path.glob("cache/*")):
-        if not context.run.has_all(Parts(cache).scan("places"), by="content"):
-            _discard(context, cache)
+
+def stale_caches(workspace: Workspace, run: RunFolder) -> list[Path]:
+    """Returns each cache that holds a note which the run lacks, or may hold one."""
+    return [
+        cache
+        for cache in workspace.path.glob("cache/*")
+        if damaged_files(cache, expected=["places/all.parquet"])
+        or not run.has_all(Parts(cache).scan("places"), by="content")
+    ]
 
 
-def _fill_shard(context: RunContext, job: _Job) -> list[str]:
-    """Writes one shard's work tables from new results and cached ones. Returns their names."""
-    pieces: dict[str, list[pl.DataFrame]] = defaultdict(list)
+def _cached_places(context: RunContext, name: str, tables: Sequence[str]) -> pl.DataFrame:
+    """Returns `content, from_part, from_note, cache` of each text in the caches of that name."""
+    found = [pl.DataFrame(schema={**_PLACES, "cache": pl.String})]
+    caches = sorted(context.workspace.path.glob(f"cache/{name}*")) if context.use_cache else []
+    for cache in caches:
+        damaged = _damaged_cache_files(cache, tables)
+        if damaged:
+            context.warn(f"{damaged[0]} is missing or damaged, so that cache is made again.")
+            remove(cache)
+            continue
+        places = Parts(cache).read("places", "all", _PLACES.names())
+        found.append(places.with_columns(cache=pl.lit(str(cache))))
+    return pl.concat(found).unique("content", keep="first")
+
+
+def _damaged_cache_files(cache: Path, tables: Sequence[str]) -> list[Path]:
+    damaged = damaged_files(cache, expected=["places/all.parquet"])
+    if damaged:
+        return damaged
+    parts = Parts(cache).read("places", "all")["from_part"].unique()
+    needed = [Parts(cache).file(table, part) for table in tables for part in parts]
+    return [file for file in needed if not file.exists()]  # a cache without checksums may lack one
+
+
+def _fill_shard(context: RunContext, job: _Job) -> None:
+    """Writes one shard's work tables from new results and cached ones."""
+    pieces: dict[str, list[pl.DataFrame]] = {name: [] for name in job.tables}
 
     new = job.notes.filter(pl.col("from_part").is_null())["note"]
     if len(new):
         for name, table in job.compute(context, job.part, new).items():
             pieces[name].append(table.with_columns(note=new.gather(table["note"])))
 
-    for notes in job.notes.drop_nulls().partition_by("from_part"):
-        names = {folder.name for folder in job.cache.path.iterdir()} - {"places"}
-        for name in names:
-            pieces[name].append(_read_cached(job.cache, name, notes))
+    for notes in job.notes.drop_nulls().partition_by("cache", "from_part"):
+        for name in job.tables:
+            pieces[name].append(_read_cached(Parts(Path(notes["cache"][0])), name, notes))
 
     for name, tables in pieces.items():
         context.run.work.write(name, job.part, pl.concat(tables).sort("note", maintain_order=True))
-    return list(pieces)
 
 
 def _read_cached(cache: Parts, name: str, notes: pl.DataFrame) -> pl.DataFrame:
@@ -104,21 +141,19 @@ def _read_cached(cache: Parts, name: str, notes: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _replace_cache(
-    context: RunContext, stage: str, cache: Path, tables: list[str], places: pl.DataFrame
+def _write_cache(
+    context: RunContext, stage: str, name: str, tables: Sequence[str], places: pl.DataFrame
 ) -> None:
-    """Makes this run's work tables the stage's cache. A kill leaves a whole cache or none."""
+    """Keeps this run's work tables as a cache, in place of that of any other unpromoted run."""
     work = context.run.work.path
-    prepared = Parts(work / cache.name)
-    shutil.rmtree(prepared.path, ignore_errors=True)
+    prepared = Parts(work / name)
+    remove(prepared.path)
     prepared.write("places", "all", places.rename({"part": "from_part", "note": "from_note"}))
-    for name in tables:
-        shutil.copytree(work / name, prepared.path / name, copy_function=link_or_copy)
-    for old in context.workspace.private_folder("cache").glob(f"{stage}-v*"):
-        _discard(context, old)
-    prepared.path.rename(cache)
+    for table in tables:
+        shutil.copytree(work / table, prepared.path / table, copy_function=link_or_copy)
+    write_checksums(prepared.path)
 
-
-def _discard(context: RunContext, cache: Path) -> None:
-    """Moves a cache away before removing it, so that no half-removed one is ever used."""
-    shutil.rmtree(cache.rename(context.run.work.path / "old cache"))
+    caches = context.workspace.private_folder("cache")
+    for unpromoted in list(caches.glob(f"{stage}-v*.*")):
+        remove(unpromoted)
+    prepared.path.rename(caches / f"{name}.{context.run.run_id}")

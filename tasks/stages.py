@@ -17,6 +17,7 @@ from clintopics.tasks.corpus.stage import build_corpus
 from clintopics.tasks.evaluate.stage import evaluate
 from clintopics.tasks.gate.stage import run_gate
 from clintopics.tasks.ingest.stage import ingest
+from clintopics.tasks.input_check.stage import check_input
 from clintopics.tasks.insights.stage import find_insights
 from clintopics.tasks.phrases.stage import find_phrases
 from clintopics.tasks.prepare import prepare
@@ -63,6 +64,7 @@ class Stage:
 CHECK = Stage("check", check, timed=False)
 PREPARE = Stage("prepare", prepare, timed=False)
 INGEST = Stage("ingest", ingest, retried=True)
+CHECK_INPUT = Stage("check-input", check_input, timed=False)
 FIND_UNCHANGED = Stage("find-unchanged", find_unchanged, timed=False)
 
 # These turn the ingested notes into a corpus.

@@ -3,22 +3,24 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from clintopics.schemas.manifest import Manifest, ManifestUpdate
+from clintopics.schemas.manifest import ManifestUpdate
 from clintopics.schemas.roles import Affects
 from clintopics.schemas.settings import Settings
 from clintopics.tasks import versions
 from clintopics.tasks.clean import clean_key
 from clintopics.tasks.config.options import json_affecting, section_json_affecting
 from clintopics.tasks.context import RunContext
-from clintopics.tasks.note_cache import drop_stale_caches
+from clintopics.tasks.note_cache import stale_caches
 from clintopics.tasks.phrases.resources import phrases_key
 from clintopics.tasks.workspace.digests import digest, files_digest
+from clintopics.tasks.workspace.files import remove
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _RESULTS = Affects.CORPUS | Affects.TRAIN | Affects.EVALUATE | Affects.PUBLISH
 
 
 def find_unchanged(context: RunContext) -> RunContext | None:
-    """Returns the last whole run's context, as "unchanged", if its notes and settings are these.
+    """Returns the context of an earlier run, as "unchanged", if it had this input and settings.
 
     A run that is cold, or is to stop early, always goes on.
     """
@@ -31,18 +33,17 @@ def find_unchanged(context: RunContext) -> RunContext | None:
     )
     context.run.update_manifest(ManifestUpdate(fingerprint=fingerprint))
 
-    workspace = context.workspace
-    whole_runs = [run for run in workspace.published() if run.manifest().status != "partial"]
-    if context.cold or context.parent is None or not whole_runs:
-        return None
-    last = whole_runs[-1]
-    if last.manifest().fingerprint != fingerprint or _may_pass_now(context, last.manifest()):
+    if context.cold or context.parent is None:
         return None
 
-    # A run that failed or stopped early in between may have left other notes behind.
-    drop_stale_caches(context)
-    workspace.remove_folder("checkpoints")
-    return context.replace(run=last, status="unchanged")
+    rejections = context.run.draft_manifest().rejections
+    for earlier in _repeatable_runs(context, context.parent):
+        manifest = earlier.manifest()
+        is_same = manifest.fingerprint == fingerprint and manifest.rejections == rejections
+        if is_same and not earlier.damaged_files():
+            _tidy_up(context, earlier, context.parent)
+            return context.replace(run=earlier, status="unchanged")
+    return None
 
 
 def text_fingerprint(context: RunContext) -> str:
@@ -67,7 +68,29 @@ def reference_digest(settings: Settings) -> str:
     return files_digest([Path(reference)] if reference else [])
 
 
-def _may_pass_now(context: RunContext, last: Manifest) -> bool:
-    """Returns whether a rollback held the last run back, and has since been ended."""
-    held_by_rollback = last.status == "held_back" and bool(last.rolled_back)
-    return held_by_rollback and not context.workspace.state().rolled_back_to
+def _repeatable_runs(context: RunContext, current: RunFolder) -> list[RunFolder]:
+    """Returns the runs whose verdict would be tonight's too, the current one first."""
+    is_rolled_back = bool(context.workspace.state().rolled_back_to)
+    runs = [current]
+    for run in reversed(context.workspace.published()):
+        manifest = run.manifest()
+        held_against_current = (
+            manifest.status == "held_back"
+            and manifest.parent_run_id == current.run_id
+            and bool(manifest.rolled_back) == is_rolled_back
+        )
+        undone_by_rollback = is_rolled_back and manifest.status == "promoted"
+        if held_against_current or undone_by_rollback:
+            runs.append(run)
+    return runs
+
+
+def _tidy_up(context: RunContext, repeated: RunFolder, current: RunFolder) -> None:
+    """Removes the notes that a run in between, which failed or was held back, has left behind."""
+    workspace = context.workspace
+    stale = set(stale_caches(workspace, current))
+    if repeated != current:
+        stale &= set(stale_caches(workspace, repeated))
+    for cache in stale:
+        remove(cache)
+    workspace.remove_folder("checkpoints")

@@ -8,6 +8,10 @@ Any text will do as a new version, such as "2". The first versions are hashes be
 61ebb82 hashed its source files, and its workspaces continue warm only while these match.
 """
 
+# The readers of the input. It is in no cache key: it tells the check of the input that old notes
+# may have another text because a reader was corrected.
+READING = "1"
+
 # Placeholders, words and stems.
 CLEAN: tuple[str, ...] = (
     "8d47682cdab2e57a221bde5c6958d6a0986adfeb16ac7b8a6e610c82cf9c8d3d",

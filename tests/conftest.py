@@ -6,14 +6,17 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 from contextlib import ExitStack, suppress
 from functools import cache
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.parse import quote
 
 import polars as pl
+import psutil
 import psycopg
 import pytest
 from hypothesis import settings as hypothesis_settings
@@ -158,6 +161,56 @@ def ports():
     return free_ports(2)
 
 
+class Inbox(BaseHTTPRequestHandler):
+    """Takes Apprise's notifications as JSON."""
+
+    def do_POST(self):
+        self.server.messages.append(
+            json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        )
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def inbox():
+    """A server on 127.0.0.1, with the Apprise address `url` and the `messages` that it has got."""
+    with HTTPServer(("127.0.0.1", 0), Inbox) as server:
+        server.url = f"json://127.0.0.1:{server.server_port}/Xk4secret"
+        server.messages = []
+        server.kinds = lambda: [message["type"] for message in server.messages]
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def survivors(tmp_path, monkeypatch):
+    """Returns the processes that this test has started and that are still alive after a while."""
+    monkeypatch.setenv("STARTED_BY_TEST", str(tmp_path))
+
+    def alive():
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("STARTED_BY_TEST") == str(tmp_path):
+                    found.append(process)
+        return found
+
+    def survivors():
+        deadline = time.monotonic() + 30
+        while alive() and time.monotonic() < deadline:
+            time.sleep(0.2)
+        return [process.cmdline() for process in alive()]
+
+    yield survivors
+    for process in alive():
+        process.kill()
+
+
 class Prefect:
     """A real server on 127.0.0.1, and the commands that talk to it."""
 
@@ -186,13 +239,13 @@ class Prefect:
             time.sleep(0.5)
         pytest.fail((self.folder / f"{command[0]}.log").read_text())
 
-    def call(self, path, body=None):
+    def call(self, path, body=None, method=None):
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(
-            self.url + path, data, {"Content-Type": "application/json"}
+            self.url + path, data, {"Content-Type": "application/json"}, method=method
         )
         with urllib.request.urlopen(request, timeout=30) as response:
-            return json.load(response)
+            return json.loads(response.read() or "null")
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from clintopics import telemetry
+from clintopics import proxies, telemetry
 from clintopics.schemas.errors import ClintopicsError, InputError, SettingsError, StageError
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ __all__ = [
 _MODULE_OF = {"load": "api", "run": "api", "Run": "results", "Scores": "scores"}
 
 telemetry.switch_off()
+proxies.bypass_for_loopback()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,18 +1,21 @@
 """Prepares this process to run a flow, with a temporary Prefect server if the user has none."""
 
 import os
+import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
-from clintopics.schemas.settings import Settings
+from clintopics.schemas.settings import NotifySettings, Settings
 from clintopics.tasks.checks import check_quickly
 from clintopics.tasks.config.loading import DEFAULT_FILE
 from clintopics.tasks.config.privacy import password_environment
 from clintopics.tasks.config.writing import to_toml
 from clintopics.tasks.execution.progress import log
 from clintopics.tasks.execution.redaction import redact_errors
-from clintopics.tasks.workspace.workspace import scratch_folder
+from clintopics.tasks.workspace.files import PRIVATE
+from clintopics.tasks.workspace.workspace import Workspace, scratch_folder
 
 _PREFECT_DEFAULTS = {
     "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "true",
@@ -34,13 +37,29 @@ def launched(settings: Settings, only: Collection[str] | None = None) -> Iterato
     log.info("starting Prefect")
     for name, value in _PREFECT_DEFAULTS.items():
         os.environ.setdefault(name, value)
+    find_prefect_home(settings.workspace)
     from clintopics.flows.server import connect  # Prefect reads the variables as it is imported
 
-    connect()
     keys = None if only is None else {*only, "workspace", "tracking.folder"}
     with scratch_folder(settings.workspace) as folder, _password_in_environment(settings):
-        (folder / DEFAULT_FILE).write_text(to_toml(settings, keys), encoding="utf-8")
+        # This process sends the notifications, so their addresses need not be written anywhere.
+        for_the_flow = settings.model_copy(update={"notify": NotifySettings()})
+        (folder / DEFAULT_FILE).write_text(to_toml(for_the_flow, keys), encoding="utf-8")
+        connect()
         yield str(folder / DEFAULT_FILE)
+
+
+def find_prefect_home(workspace: Path) -> None:
+    """Gives Prefect a folder in the workspace if its own cannot be written to.
+
+    Call it before Prefect is imported.
+    """
+    home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect")
+    try:
+        home.expanduser().mkdir(PRIVATE, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=home.expanduser()).close()
+    except (OSError, RuntimeError):  # the latter if the account has no home at all
+        os.environ["PREFECT_HOME"] = str(Workspace(workspace).private_folder("prefect"))
 
 
 @contextmanager

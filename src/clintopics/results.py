@@ -1,7 +1,6 @@
 """A finished run, as users read it."""
 
 import html
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -158,7 +157,7 @@ class Run:
     def _writable_workspace(self) -> Path | None:
         """Returns the run's workspace, or None if it is read-only or the run lies in none."""
         workspace = Workspace(self.path.parent.parent)
-        if self.path.parent == workspace.runs and os.access(workspace.path, os.W_OK):
+        if self.path.parent == workspace.runs and workspace.is_writable():
             return workspace.path
         return None
 

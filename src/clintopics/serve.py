@@ -6,35 +6,40 @@ Each of these services is a process of its own, with a log in the workspace's fo
 import os
 import signal
 import socket
-import subprocess
-import sys
-import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import yaml
 
-from clintopics.schemas.errors import SettingsError, StageError
+from clintopics.launch import find_prefect_home
+from clintopics.schemas.errors import ClintopicsError, SettingsError
 from clintopics.schemas.settings import Settings
+from clintopics.services import Services
+from clintopics.tasks import checks
 from clintopics.tasks.config.loading import PRIVATE_SETTINGS_VARIABLE
 from clintopics.tasks.config.mlflow_store import tracking_uri
 from clintopics.tasks.config.options import flat_values, is_private
 from clintopics.tasks.config.privacy import password_environment
 from clintopics.tasks.config.writing import to_toml
 from clintopics.tasks.execution.progress import log
+from clintopics.tasks.execution.redaction import redact_errors
+from clintopics.tasks.monitoring.health import check_silence, last_night
+from clintopics.tasks.monitoring.notifications import notify_of_missed_attempt, send
+from clintopics.tasks.workspace.files import exclusive_lock
 from clintopics.tasks.workspace.workspace import Workspace, scratch_folder
 
+if TYPE_CHECKING:
+    from clintopics.flows.server import OwnServer
+
 _HOST = "127.0.0.1"
-_START_SECONDS = 240
-_STOP_SECONDS = 20
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _CRON_FIELDS = 5
-_WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,9 @@ class Serving:
     logs: Path
 
 
-class _Deployment(NamedTuple):
-    cron: str
+class _Deployments(NamedTuple):
+    names: list[str]
+    cron: str  # of nightly-retrain
     work_pool: str
 
 
@@ -73,97 +79,63 @@ def serve_until_stopped(
         cron: The schedule, or None for that of prefect.yaml.
         on_ready: Called once, when all services answer.
     """
-    _check_ports({"--prefect-port": prefect_port, "--mlflow-port": mlflow_port})
-    folder = Workspace(settings.workspace).private_folder("serve")
-    deployment = _write_deployments(folder, _public_overrides(settings, overridden), cron)
-    _check_mlflow_store(settings)
+    workspace = Workspace(settings.workspace)
+    has_served = (workspace.path / "serve/prefect.yaml").exists()
+    _check(checks.check_quickly, settings, only_warn=has_served)
+    folder = workspace.private_folder("serve")
+    refusal = f"Another `clintopics serve` is serving {workspace.path}. Stop that one first."
+    find_prefect_home(workspace.path)
+    from clintopics.flows.server import OwnServer  # only now, as it imports Prefect
 
     prefect_url = _url(prefect_port)
+    server = OwnServer(prefect_url, workspace)
     has_own_mlflow_server = tracking_uri(settings.tracking).startswith(("http:", "https:"))
+    _check_ports({"--prefect-port": prefect_port, "--mlflow-port": mlflow_port})
     with (
+        exclusive_lock(folder / ".lock", refusal),
         _until_stop_signal(),
         _private_overrides_file(settings, overridden) as private_file,
         ExitStack() as on_exit,
     ):
-        environment = _environment(config, settings, private_file, prefect_url)
+        _check(_check_mlflow_store, settings, only_warn=has_served)
+        deployments = _write_deployments(folder, _public_overrides(settings, overridden), cron)
+        environment = _environment(config, settings, private_file) | server.variables()
         services = Services(folder, environment, on_exit)
 
         log.info("starting the Prefect server and the MLflow UI")
         _start_prefect_server(services, prefect_port)
         if not has_own_mlflow_server:
             _start_mlflow_ui(services, mlflow_port, settings)
-        services.wait_for("Prefect server", f"{prefect_url}/api/health")
+        services.wait_for("Prefect server", lambda: _answers(f"{prefect_url}/api/health"))
 
         log.info("starting the worker")
-        _start_worker(services, deployment.work_pool, prefect_url)
-        services.run_to_end("deployment", ["prefect", "--no-prompt", "deploy", "--all"])
+        server.clear_dead_runs(deployments.names)
+        _start_worker(services, server, deployments.work_pool)
 
         if has_own_mlflow_server:
             mlflow_url = "the server of MLFLOW_TRACKING_URI"
         else:
             mlflow_url = _url(mlflow_port)
-            services.wait_for("MLflow UI", f"{mlflow_url}/health")
-        on_ready(Serving(prefect_url, mlflow_url, deployment.cron, folder))
-        services.watch()
+            services.wait_for("MLflow UI", lambda: _answers(f"{mlflow_url}/health"))
+        on_ready(Serving(prefect_url, mlflow_url, deployments.cron, folder))
+        services.watch(_Watchman(settings))
 
 
-class Services:
-    """The processes that `serve` has started. Messages and log files bear their names."""
+class _Watchman:
+    """Tells `notify.urls` what no run can: that the last one was killed, or that none ends."""
 
-    def __init__(self, folder: Path, environment: dict[str, str], on_exit: ExitStack) -> None:
-        """The processes run in `folder`, and are stopped when `on_exit` closes, the last first."""
-        self._folder = folder
-        self._environment = environment
-        self._on_exit = on_exit
-        self._running: dict[str, subprocess.Popen[bytes]] = {}
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._started = datetime.now(UTC)
+        self._told_of_silence = False
 
-    def start(self, name: str, command: list[str], variables: dict[str, str] | None = None) -> None:
-        """Starts `python -m` with the command, and with any further environment variables."""
-        with self._log_file(name).open("wb") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", *command],
-                cwd=self._folder,
-                env=self._environment | (variables or {}),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,  # so that its own children can be stopped with it
-            )
-        self._on_exit.callback(_stop, process)
-        self._running[name] = process
-
-    def run_to_end(self, name: str, command: list[str]) -> None:
-        """Starts a command and waits for it to end. Raises StageError if it fails."""
-        self.start(name, command)
-        process = self._running.pop(name)
-        if process.wait() != 0:
-            raise self._error(name, "failed")
-
-    def wait_for(self, name: str, url: str) -> None:
-        """Waits until the URL answers. Raises StageError after too long, or if a service ends."""
-        deadline = time.monotonic() + _START_SECONDS
-        while not _answers(url):
-            self._check_all_running()
-            if time.monotonic() > deadline:
-                raise self._error(name, "did not start")
-            time.sleep(0.5)
-
-    def watch(self) -> None:
-        """Waits for as long as all services run, and raises StageError when one ends."""
-        while True:
-            self._check_all_running()
-            time.sleep(1)
-
-    def _check_all_running(self) -> None:
-        for name, process in self._running.items():
-            if process.poll() is not None:
-                raise self._error(name, "stopped")
-
-    def _error(self, name: str, what_happened: str) -> StageError:
-        return StageError(f"The {name} {what_happened}. Its output is in {self._log_file(name)}.")
-
-    def _log_file(self, name: str) -> Path:
-        return self._folder / f"{name.lower().replace(' ', '-')}.log"
+    def __call__(self) -> None:
+        notify_of_missed_attempt(self._settings)
+        last = last_night(Workspace(self._settings.workspace))
+        is_silent = any(check_silence(self._settings, last.last_seen if last else self._started))
+        if is_silent and not self._told_of_silence:
+            send(self._settings, "no night has ended for too long", "failure")
+        self._told_of_silence = is_silent
 
 
 def _check_ports(ports: dict[str, int]) -> None:
@@ -182,6 +154,16 @@ def _check_ports(ports: dict[str, int]) -> None:
                 ) from None
 
 
+def _check(check: Callable[[Settings], None], settings: Settings, *, only_warn: bool) -> None:
+    """Makes a check. A service that refused to restart would tell nobody, but a night will."""
+    try:
+        redact_errors("check", lambda: check(settings), settings.workspace)
+    except ClintopicsError as error:
+        if not only_warn:
+            raise
+        log.warning("Warning: %s", error)
+
+
 def _check_mlflow_store(settings: Settings) -> None:
     from clintopics.tasks.tracking.store import check_store  # MLflow takes seconds to import
 
@@ -198,8 +180,7 @@ def _public_overrides(settings: Settings, overridden: set[str]) -> dict[str, Any
 def _private_overrides_file(settings: Settings, overridden: set[str]) -> Iterator[Path]:
     """Yields a temporary file with the overrides that Prefect must not see.
 
-    The flows read it in `load_flow_settings`. It lies in a folder of this process's own, so that
-    another `serve` in the same workspace neither replaces nor removes it.
+    The flows read it in `load_flow_settings`.
     """
     private_keys = {key for key in overridden if is_private(key)}
     with scratch_folder(settings.workspace) as folder:
@@ -209,8 +190,8 @@ def _private_overrides_file(settings: Settings, overridden: set[str]) -> Iterato
         yield file
 
 
-def _write_deployments(folder: Path, overrides: dict[str, Any], cron: str | None) -> _Deployment:
-    """Copies prefect.yaml with the user's choices, and returns those of nightly-retrain."""
+def _write_deployments(folder: Path, overrides: dict[str, Any], cron: str | None) -> _Deployments:
+    """Copies prefect.yaml with the user's choices."""
     template = files("clintopics.flows").joinpath("prefect.yaml")
     project = yaml.safe_load(template.read_text("utf-8"))
     for deployment in project["deployments"]:
@@ -224,17 +205,15 @@ def _write_deployments(folder: Path, overrides: dict[str, Any], cron: str | None
         schedule["cron"] = cron
 
     (folder / "prefect.yaml").write_text(yaml.safe_dump(project), encoding="utf-8")
-    return _Deployment(schedule["cron"], nightly["work_pool"]["name"])
+    names = [deployment["name"] for deployment in project["deployments"]]
+    return _Deployments(names, schedule["cron"], nightly["work_pool"]["name"])
 
 
-def _environment(
-    config: Path, settings: Settings, private_file: Path, prefect_url: str
-) -> dict[str, str]:
+def _environment(config: Path, settings: Settings, private_file: Path) -> dict[str, str]:
     """Returns the services' environment variables, which the worker passes on to each flow run."""
     environment = os.environ | password_environment(settings.input)
     environment["CLINTOPICS_CONFIG"] = str(config.absolute())  # prefect.yaml reads it
     environment[PRIVATE_SETTINGS_VARIABLE] = str(private_file)
-    environment["PREFECT_API_URL"] = f"{prefect_url}/api"
     environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"  # its job runners take 2 GB
     if environment.get("MLFLOW_TRACKING_URI"):
         environment["MLFLOW_TRACKING_URI"] = tracking_uri(settings.tracking)  # made absolute
@@ -253,14 +232,22 @@ def _start_mlflow_ui(services: Services, port: int, settings: Settings) -> None:
     services.start("MLflow UI", command, store)
 
 
-def _start_worker(services: Services, work_pool: str, prefect_url: str) -> None:
-    """Starts the worker, and waits until it has created its work pool.
+def _start_worker(services: Services, server: "OwnServer", work_pool: str) -> None:
+    """Starts the worker and deploys the flows.
 
-    The pool is left to the worker because `prefect work-pool create` would call out to GitHub.
+    After a restart the deployments come first, so that no run begins with their old settings. The
+    first time, they must wait for the worker to make its pool, because `prefect work-pool create`
+    would call out to GitHub.
     """
-    command = ["prefect", "worker", "start", "--pool", work_pool, "--type", "process"]
-    services.start("worker", command)
-    services.wait_for("worker", f"{prefect_url}/api/work_pools/{work_pool}")
+    worker = ["prefect", "worker", "start", "--pool", work_pool, "--type", "process"]
+    deploy = ["prefect", "--no-prompt", "deploy", "--all"]
+    if server.has_work_pool(work_pool):
+        services.run_to_end("deployment", deploy)
+        services.start("worker", worker)
+    else:
+        services.start("worker", worker)
+        services.wait_for("worker", lambda: server.has_work_pool(work_pool))
+        services.run_to_end("deployment", deploy)
 
 
 def _url(port: int) -> str:
@@ -269,7 +256,7 @@ def _url(port: int) -> str:
 
 def _answers(url: str) -> bool:
     try:
-        with _WITHOUT_PROXY.open(url, timeout=5):
+        with urllib.request.urlopen(url, timeout=5):
             return True
     except OSError:
         return False
@@ -296,15 +283,3 @@ def _until_stop_signal() -> Iterator[None]:
     finally:
         for number, handler in earlier_handlers.items():
             signal.signal(number, handler)
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Asks a process and its children to stop, and after a while kills those that are left."""
-    if process.poll() == 0:
-        return
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_STOP_SECONDS)
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from clintopics.schemas.errors import DivergedError
+from clintopics.schemas.errors import DamagedError, DivergedError
 from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
 from clintopics.schemas.roles import Affects
 from clintopics.schemas.settings import Settings
@@ -21,6 +21,7 @@ from clintopics.tasks.compare.grid import Trial
 from clintopics.tasks.config.options import json_affecting
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.progress import log
+from clintopics.tasks.input_check.stage import check_trial
 from clintopics.tasks.summaries import list_topics
 from clintopics.tasks.unchanged import reference_digest, text_fingerprint
 from clintopics.tasks.workspace.digests import digest
@@ -60,9 +61,10 @@ def build_shared_corpus(folder: Path, trials: list[Trial]) -> RunFolder:
     shutil.rmtree(fresh.path, ignore_errors=True)
     fresh.path.mkdir(parents=True)
     context = stages.INGEST(RunContext(trials[0].settings, fresh))
+    check_trial(context)
 
     corpus = RunFolder(fresh.path.with_name(text_fingerprint(context)))
-    unfinished = [trial for trial in trials if not _result_file(folder, corpus, trial).exists()]
+    unfinished = [one for one in trials if not _stored_result(_result_file(folder, corpus, one))]
     left_whole_by_an_earlier_try = corpus.encoding_file.exists()
     if not left_whole_by_an_earlier_try:
         if unfinished:
@@ -80,9 +82,10 @@ def run_trial(folder: Path, corpus: RunFolder, trial: Trial) -> TrialResult | No
     Returns None if training diverges, which must not cost the other trials.
     """
     file = _result_file(folder, corpus, trial)
-    if file.exists():
+    stored = _stored_result(file)
+    if stored:
         log.info("compare: %s is done already", trial.name)
-        return TrialResult.model_validate(read_versioned(file, str(file), _FORMAT_VERSION))
+        return stored
 
     log.info("compare: %s", trial.name)
     started = datetime.now(UTC)
@@ -131,6 +134,14 @@ def _linked_run(path: Path, corpus: RunFolder) -> RunFolder:
         ManifestUpdate(counts=manifest.counts, corpus_fingerprint=manifest.corpus_fingerprint)
     )
     return run
+
+
+def _stored_result(file: Path) -> TrialResult | None:
+    """Returns a finished trial, or None if its file is missing or damaged."""
+    try:
+        return read_versioned(file, TrialResult, remedy="")
+    except DamagedError:
+        return None
 
 
 def _result_file(folder: Path, corpus: RunFolder, trial: Trial) -> Path:

@@ -71,6 +71,12 @@ def split_password(path: str) -> tuple[str, str | None]:
     return f"{scheme}://{user}{at}{server}{rest[end:]}", unquote(password) or None
 
 
+def without_login(url: str) -> str:
+    """Returns a server's address without its user, password and options."""
+    scheme, separator, rest = url.partition("://")
+    return scheme + separator + rest.rpartition("@")[2].partition("?")[0]
+
+
 def password_environment(settings: InputSettings) -> dict[str, str]:
     """Returns the variables by which a password reaches a flow without being written anywhere."""
     if settings.password is None:

@@ -6,6 +6,7 @@ the whole traceback goes to a private file in the workspace.
 
 import errno
 import re
+import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,14 @@ from clintopics.tasks.workspace.workspace import Workspace, new_id
 T = TypeVar("T")
 
 _TRACEBACKS_KEPT = 20
+_SIGNS_OF_A_FULL_DISK = ("No space left on device", "Disk quota exceeded", "or disk is full")
+_SIGNS_OF_NO_MEMORY = (
+    "Cannot allocate memory",
+    "can't allocate memory",
+    "can't start new thread",
+    "failed to map segment",
+    "std::bad_alloc",
+)
 _PASSWORD = re.compile(r"(?<=://)([^\s:/]*):\S+(?=@)|(password=)[^\s&]+", re.IGNORECASE)
 
 
@@ -32,11 +41,10 @@ def redact_errors(stage: str, work: Callable[[], T], workspace: Path | None) -> 
         return work()
     except ClintopicsError as error:
         safe = type(error)(*error.args)
-    except (KeyboardInterrupt, SystemExit, GeneratorExit):
-        raise
-    except BaseException as error:  # a panic in Polars is no Exception
-        if type(error).__module__.startswith(("prefect", "asyncio")):
-            raise  # a cancellation
+    except BaseException as error:
+        is_panic = type(error).__name__ == "PanicException"  # Polars' is no Exception
+        if not isinstance(error, Exception) and not is_panic:
+            raise  # Ctrl-C, a signal or a cancellation
         kind = TransientError if _is_transient(error) else StageError
         where = save_traceback(error, workspace)
         safe = kind(f"The stage {stage} failed: {_describe(error)}{where}")
@@ -48,7 +56,7 @@ def save_traceback(error: BaseException, workspace: Path | None) -> str:
 
     Returns a sentence that names the file, or nothing if it cannot be written.
     """
-    if workspace is None:
+    if workspace is None or not Workspace(workspace).is_writable():
         return ""
     text = _PASSWORD.sub(r"\1\2(hidden)", "".join(traceback.format_exception(error)))
     try:
@@ -71,11 +79,16 @@ def _is_transient(error: BaseException) -> bool:
 
 def _describe(error: BaseException) -> str:
     """Says what went wrong without repeating the error's own message."""
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY):
         return "out of memory. Lower shard_characters, corpus.max_words or the number of topics."
     if type(error).__name__ == "OutOfMemoryError":  # torch's
         return "the GPU is out of memory. Set tpm.backend=numba or device=cpu, or use fewer topics."
-    if "No space left on device" in str(error) or "Disk quota exceeded" in str(error):
+    if type(error).__module__.startswith(("httpx", "httpcore", "prefect")):
+        return (
+            f"Prefect's server did not answer, or refused a request ({type(error).__name__}). "
+            "Check that it runs and that its disk is not full."
+        )
+    if any(sign in str(error) for sign in _SIGNS_OF_A_FULL_DISK):
         path = f" ({error.filename})" if isinstance(error, OSError) and error.filename else ""
         return (
             f"the disk is full{path}. Free some space, or lower nightly.keep_runs. "
@@ -84,6 +97,8 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         path = error.filename or "no path given"
         return f"{error.strerror} ({path}). Check the disk and its permissions."
+    if isinstance(error, UnicodeEncodeError) and sys.getfilesystemencoding() != "utf-8":
+        return "the locale cannot write a file's name. Set PYTHONUTF8=1, or use a UTF-8 locale."
     frames = traceback.extract_tb(error.__traceback__)[1:]
     places = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
     return (

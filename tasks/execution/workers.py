@@ -4,6 +4,7 @@ A job reads and writes the run's folder, and may be run twice if its worker dies
 client and not prefect-dask, so that the workers need no route to Prefect.
 """
 
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -15,9 +16,10 @@ from typing import Any, TypeVar
 
 import loky
 
-from clintopics.schemas.errors import SettingsError
-from clintopics.schemas.settings import InputSettings, Settings
+from clintopics.schemas.errors import SettingsError, StageError
+from clintopics.schemas.settings import InputSettings, NotifySettings, Settings
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.execution.guardian import guarded_variables
 from clintopics.tasks.execution.progress import log, progress
 from clintopics.tasks.execution.redaction import redact_errors
 from clintopics.tasks.execution.runtime import check_device, thread_count
@@ -73,13 +75,25 @@ def run_distributed(
         return [future.result() for future in futures]
 
 
+def stop_if_abandoned(context: RunContext) -> None:
+    """Raises StageError on a Dask worker whose flow has gone, since Dask cannot stop a job."""
+    if not context.settings.cluster:
+        return
+    from distributed import get_worker
+
+    worker = get_worker()
+    task = worker.state.tasks.get(worker.get_current_task())
+    if task is None or task.state == "cancelled":
+        raise StageError("The run that began this work has ended.")
+
+
 def check_cluster(settings: Settings) -> None:
     """Raises SettingsError unless the cluster's workers can see the workspace and the device."""
     if not settings.cluster:
         return
     with _dask_client(settings.cluster) as client:
         sees_workspace = client.run(Path.is_dir, settings.workspace / "staging")
-        client.run(check_device, _without_input(settings))
+        client.run(check_device, _without_secrets(settings))
     if not sees_workspace:
         raise SettingsError(f"The cluster at {settings.cluster} has no workers. Start some.")
     for worker, sees in sees_workspace.items():
@@ -95,7 +109,7 @@ def _job_function(
     name: str, work: Callable[[RunContext, Job], T], context: RunContext
 ) -> Callable[[Job], T]:
     """Returns `work` as a function of the job alone, which can be sent to a worker."""
-    for_workers = context.replace(settings=_without_input(context.settings))
+    for_workers = context.replace(settings=_without_secrets(context.settings))
     return partial(_run_job, name, work, for_workers)
 
 
@@ -104,9 +118,9 @@ def _run_job(name: str, work: Callable[[RunContext, Job], T], context: RunContex
     return redact_errors(name, partial(work, context, job), context.settings.workspace)
 
 
-def _without_input(settings: Settings) -> Settings:
-    """Drops the input's settings, which may hold a password or a query. No worker needs them."""
-    return settings.model_copy(update={"input": InputSettings()})
+def _without_secrets(settings: Settings) -> Settings:
+    """Drops the settings that may hold a password or a query. No worker needs them."""
+    return settings.model_copy(update={"input": InputSettings(), "notify": NotifySettings()})
 
 
 def _run_on_cluster(
@@ -145,13 +159,29 @@ def _process_pool(count: int, environment: dict[str, str]) -> Iterator[Executor]
     """Yields a loky pool, which unlike multiprocessing does not run the user's script again."""
     # loky replaces a process whose caches of words have grown large, which is as it should be.
     warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
-    pool = loky.ProcessPoolExecutor(count, env=environment)
+    pool = loky.ProcessPoolExecutor(count, env=environment | guarded_variables())
     try:
         yield pool
-    except loky.BrokenProcessPool:
-        raise MemoryError from None  # what usually kills a process
+    except loky.BrokenProcessPool as error:
+        raise _explain_death(error) from None
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _explain_death(error: Exception) -> Exception:
+    """Returns an error that says how a pool's process ended, which loky lists in its message."""
+    exit_codes = re.search(r"exit codes of the workers are \{(.+?)\}", str(error))
+    if not exit_codes:
+        return error
+    if "SIGKILL" in exit_codes[1]:
+        return StageError(
+            "One of the run's processes was killed by SIGKILL, as the system does when it is out "
+            "of memory. Lower threads, shard_characters, corpus.max_words or the number of topics."
+        )
+    return StageError(
+        f"One of the run's processes ended with {exit_codes[1]}. Unless someone stopped it, a "
+        "library has crashed. Run again with --set threads=1, and report it if it recurs."
+    )
 
 
 @contextmanager

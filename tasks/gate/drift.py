@@ -8,7 +8,10 @@ import polars as pl
 
 from clintopics.models.interface import Model
 from clintopics.models.notes import Notes, Reals
+from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.settings import Settings
+from clintopics.tasks.bundle import Bundle
+from clintopics.tasks.execution.progress import log
 from clintopics.tasks.execution.runtime import load_model, model_runtime
 from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus, corpus_rows, note_digests
 from clintopics.tasks.workspace.run_folder import RunFolder
@@ -17,6 +20,11 @@ _MOST_NOTES = 1000  # in a sample
 _FEWEST_NOTES = 10  # to say anything of them
 _LEAST_KNOWN = 0.8  # of a note's words; with fewer, the rest lack their context
 _OUTLIER_QUANTILE = 0.95
+
+
+def have_same_words(run: RunFolder, parent: RunFolder) -> bool:
+    """Returns whether both runs turn a text into the same words and terms."""
+    return run.draft_manifest().recipes == parent.manifest().recipes
 
 
 def measure_drift(run: RunFolder, parent: RunFolder, settings: Settings) -> dict[str, float]:
@@ -34,8 +42,20 @@ def measure_drift(run: RunFolder, parent: RunFolder, settings: Settings) -> dict
     new_notes = new_notes.filter(pl.col("split") != "duplicate")
     if len(new_notes) < _FEWEST_NOTES:
         return drift
-    new = before.arrays(_sample(run, new_notes))
-    usual = before.arrays(_sample(parent, notes_before.filter(split="valid")))
+    new_sample = _sample(new_notes)
+    usual_sample = _sample(notes_before.filter(split="valid"))
+    if have_same_words(run, parent):
+        new = before.arrays(_corpus_rows(run, new_sample))
+        usual = before.arrays(_corpus_rows(parent, usual_sample))
+    else:
+        # Both samples are read again as the parent reads notes, since its models know only that.
+        bundle = Bundle(parent, model_runtime(settings))
+        try:
+            new = before.arrays(bundle.transform(_notes(run, new_sample)).rows)
+            usual = before.arrays(bundle.transform(_notes(parent, usual_sample)).rows)
+        except SettingsError as error:  # its spaCy pipeline is gone
+            log.warning("Warning: the current run's models cannot read the new notes. %s", error)
+            return drift
     drift["unknown_words"] = _unknown_share(new)
     drift["usual_unknown_words"] = _unknown_share(usual)
     for field, columns in before.encoding.spans():
@@ -73,11 +93,18 @@ def _vocabulary_drift(now: Corpus, before: Corpus) -> dict[str, float]:
     return drift
 
 
-def _sample(run: RunFolder, notes: pl.DataFrame) -> pl.DataFrame:
-    """Returns the corpus rows of the notes with the lowest digests: a fair sample, in any order."""
+def _sample(notes: pl.DataFrame) -> pl.Expr:
+    """Returns a filter for the notes with the lowest digests: a fair sample, in any order."""
     ids = notes.sort("content", "note_id")["note_id"].head(_MOST_NOTES)
-    wanted = pl.col("note_id").is_in(ids.implode())
+    return pl.col("note_id").is_in(ids.implode())
+
+
+def _corpus_rows(run: RunFolder, wanted: pl.Expr) -> pl.DataFrame:
     return pl.concat(corpus_rows(run, part).filter(wanted) for part in run.parts())
+
+
+def _notes(run: RunFolder, wanted: pl.Expr) -> pl.DataFrame:
+    return run.scan("notes").filter(wanted).collect()
 
 
 def _unknown_share(notes: Notes) -> float:

@@ -3,6 +3,7 @@
 Each check yields findings. An objection holds the run back, and a remark is only recorded.
 """
 
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
 from clintopics.schemas.settings import GateSettings
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.progress import log
-from clintopics.tasks.gate.drift import measure_drift
+from clintopics.tasks.gate.drift import have_same_words, measure_drift
 from clintopics.tasks.gate.perplexity import compare_perplexities
 from clintopics.tasks.workspace.run_folder import RunFolder
 
@@ -27,40 +28,47 @@ class Finding(NamedTuple):
 
 
 def run_gate(context: RunContext) -> None:
-    """Records the objections, remarks and drift in the manifest. A first run has none."""
+    """Adds its objections, remarks and drift to those that `check-input` left in the manifest."""
     parent = context.parent
-    if parent is None:
-        return
-    limits = context.settings.gate
-    drift = measure_drift(context.run, parent, context.settings)
-    same_preprocessing = context.run.draft_manifest().recipes == parent.manifest().recipes
-
-    findings = list(_check_size(context, parent, compare_words=same_preprocessing))
-    findings += _check_topics(context, parent)
-    findings += _check_named_topics(context)
-    if same_preprocessing:
-        findings += _check_perplexity(context, parent)
-        findings += _check_new_notes(drift, limits)
-    else:
-        skipped = (
-            "Perplexity and the new notes were not checked, as cleaning or the lexicon changed."
-        )
-        findings.append(_remark(skipped))
-    if not limits.enabled:
+    drift = measure_drift(context.run, parent, context.settings) if parent else {}
+    findings = list(_compare_with_parent(context, parent, drift)) if parent else []
+    if not context.settings.gate.enabled:
         findings = [_remark(finding.text) for finding in findings]
 
-    rolled_back = bool(context.workspace.state().rolled_back_to)
-    if rolled_back:
+    rolled_back_to = context.workspace.state().rolled_back_to if parent else None
+    if rolled_back_to:
         remedy = "`clintopics promote --release` ends that"
-        findings.append(_objection(f"The workspace was rolled back to {parent.run_id}; {remedy}."))
+        findings.append(_objection(f"The workspace was rolled back to {rolled_back_to}; {remedy}."))
 
     objections = [finding.text for finding in findings if finding.is_objection]
     remarks = [finding.text for finding in findings if not finding.is_objection]
-    if objections and context.purge:
-        log.warning("Warning: nothing is purged until this run or a later one is promoted.")
+    if objections or context.run.draft_manifest().objections:
+        workspace = shlex.quote(str(context.workspace.path))
+        command = f"clintopics promote {context.run.run_id} --workspace {workspace}"
+        objections.append(f"If that was meant, accept the run with: {command}")
+        if context.purge:
+            log.warning("Warning: nothing is purged until this run or a later one is promoted.")
     context.run.update_manifest(
-        ManifestUpdate(objections=objections, rolled_back=rolled_back, remarks=remarks, drift=drift)
+        ManifestUpdate(
+            objections=objections, rolled_back=bool(rolled_back_to), remarks=remarks, drift=drift
+        )
     )
+
+
+def _compare_with_parent(
+    context: RunContext, parent: RunFolder, drift: dict[str, float]
+) -> Iterator[Finding]:
+    yield from _check_topics(context, parent)
+    yield from _check_named_topics(context)
+    yield from _check_new_notes(drift, context.settings.gate)
+    if have_same_words(context.run, parent):
+        yield from _check_training_words(context, parent)
+        yield from _check_perplexity(context, parent)
+    else:
+        yield _remark(
+            "Perplexity and the number of training words were not checked, as cleaning or the "
+            "lexicon changed."
+        )
 
 
 def _objection(text: str) -> Finding:
@@ -71,19 +79,15 @@ def _remark(text: str) -> Finding:
     return Finding(text, is_objection=False)
 
 
-def _check_size(
-    context: RunContext, parent: RunFolder, *, compare_words: bool
-) -> Iterator[Finding]:
-    """Objects if the notes, or else the training words, have become much fewer."""
-    names = {"notes": "notes"}
-    if compare_words:
-        names["train_words"] = "training words"
-    for count, name in names.items():
-        now = context.run.draft_manifest().counts[count]
-        before = parent.manifest().counts[count]
-        if now < (1 - context.settings.gate.lost_notes) * before:
-            yield _objection(f"The {name} fell from {before:,} to {now:,} (gate.lost_notes).")
-            return
+def _check_training_words(context: RunContext, parent: RunFolder) -> Iterator[Finding]:
+    """Objects if the training words have become much fewer, although the notes have not."""
+    now = context.run.draft_manifest().counts
+    before = parent.manifest().counts
+    fewest = 1 - context.settings.gate.lost_notes
+    has_enough_notes = now["notes"] >= fewest * before["notes"]
+    if has_enough_notes and now["train_words"] < fewest * before["train_words"]:
+        change = f"fell from {before['train_words']:,} to {now['train_words']:,}"
+        yield _objection(f"The training words {change} (gate.lost_notes).")
 
 
 def _check_topics(context: RunContext, parent: RunFolder) -> Iterator[Finding]:

@@ -3,13 +3,12 @@
 from collections import Counter
 
 from clintopics.schemas.errors import InputError
+from clintopics.schemas.tables import HARMLESS_REJECTIONS
 from clintopics.tasks.config.privacy import recordable_paths
 from clintopics.tasks.ingest.joins import SideTable
 from clintopics.tasks.ingest.layout import Layout
 from clintopics.tasks.ingest.rows import Row
 
-# The export itself says that these are no current notes, so nothing is lost with them.
-_NO_LOSS = {"retracted", "superseded", "older_version", "repeated_note", "other_resource_type"}
 _DEFAULT_SHARE, _ALWAYS_TOLERATED = 0.2, 10
 
 
@@ -54,7 +53,8 @@ class Accounts:
 
     def excess(self) -> str | None:
         """Why a run must stop, if it must."""
-        lost = sum(count for reason, count in self.rejections.items() if reason not in _NO_LOSS)
+        harmless = sum(self.rejections[reason] for reason in HARMLESS_REJECTIONS)
+        lost = self.rejections.total() - harmless
         current = self.records - self.rejections.total() + lost
         limit = _DEFAULT_SHARE if self._max_rejected is None else self._max_rejected
         if lost <= limit * current or (self._max_rejected is None and lost <= _ALWAYS_TOLERATED):

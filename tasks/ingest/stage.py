@@ -12,6 +12,7 @@ import pyarrow as pa
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.manifest import Fingerprint, ManifestUpdate
 from clintopics.schemas.tables import METADATA_PREFIX, NOTE_INDEX, notes_schema
+from clintopics.tasks import versions
 from clintopics.tasks.config.privacy import recordable_paths
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.progress import log, progress
@@ -66,6 +67,7 @@ def ingest(context: RunContext) -> None:
     counts = record_counts(reading)
     run.update_manifest(
         ManifestUpdate(
+            reading_version=versions.READING,
             inputs=_fingerprints(reading.layout),
             exports=reading.layout.exports,
             shifted_dates=any(table.export.shifted_dates for table in reading.layout.tables),

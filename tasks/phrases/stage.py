@@ -30,7 +30,8 @@ _EXTRACTOR_LOCK = threading.Lock()  # a Dask worker's threads share one spaCy pi
 def find_phrases(context: RunContext) -> None:
     """Tags the notes that the cache does not have, and writes the mentions of all."""
     run = context.run
-    new = compute_new_notes(context, "phrases", phrases_key(context.settings), _tag_new_notes)
+    key = phrases_key(context.settings)
+    new = compute_new_notes(context, "phrases", key, _tag_new_notes, ["mentions", "sections"])
     _extractor_of_run.cache_clear()
 
     count = 0

@@ -9,6 +9,7 @@ from clintopics.schemas.manifest import Manifest, Status
 from clintopics.schemas.tables import TABLES, TEXT_TABLES
 from clintopics.tasks.config.privacy import recordable
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.workspace.checksums import write_checksums
 from clintopics.tasks.workspace.files import PRIVATE
 from clintopics.tasks.workspace.run_folder import RunFolder
 
@@ -25,6 +26,10 @@ def move_into_runs(context: RunContext, status: Status) -> RunFolder:
     shutil.rmtree(run.work.path)
     for left_by_a_dead_worker in list(run.path.glob("*/*.unfinished")):
         left_by_a_dead_worker.unlink()
+    # Promoting rewrites the manifest, and naming a topic rewrites `topics`. A model.json of a later
+    # format must be reported as that, and not as damage.
+    changing = [run.manifest_file, *run.path.glob("topics/*"), *run.models.glob("*/model.json")]
+    write_checksums(run.path, changing=changing)
     runs = context.workspace.private_folder("runs")
     _set_permissions(context)
     return RunFolder(run.path.rename(runs / run.run_id))

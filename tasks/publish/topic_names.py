@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from clintopics.tasks.workspace.checksums import damaged_files
 from clintopics.tasks.workspace.run_folder import RunFolder
 from clintopics.tasks.workspace.workspace import Workspace
 
@@ -21,7 +22,9 @@ def name_topic(workspace: Workspace, model: str, topic_id: int, name: str) -> No
 def write_names(run: RunFolder, names: dict[str, dict[int, str]]) -> None:
     """Fills the column `topics.name` from the names by model and topic id."""
     for model, names_by_id in names.items():
-        if not (run.path / "topics" / f"{model}.parquet").exists():
+        if not (run.path / "topics" / f"{model}.parquet").exists() or damaged_files(
+            run.path / "topics"
+        ):
             continue
         topics = run.read("topics", model).drop("run_id")
         column = pl.Series(map(names_by_id.get, topics["topic_id"]), dtype=pl.String)

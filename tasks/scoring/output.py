@@ -30,11 +30,13 @@ class ScoringSummary(NamedTuple):
 
 def score_to_folder(settings: Settings, folder: Path | None, audit: str | None) -> ScoringSummary:
     """Scores `settings.input` with the current run, and writes the tables to `folder`, if any."""
-    bundle = load_bundle(Workspace(settings.workspace).run(), settings)
+    workspace = Workspace(settings.workspace)
+    bundle = load_bundle(workspace.run(), settings)
     if folder:
         _check_output(folder, settings.workspace)
-    batch = Batch(bundle, settings, audit=audit, scratch_workspace=settings.workspace)
-    with scratch_folder(settings.workspace) as scratch:
+    writable = workspace.path if workspace.is_writable() else None
+    batch = Batch(bundle, settings, audit=audit, scratch_workspace=writable)
+    with scratch_folder(writable) as scratch:
         tables = Parts(scratch)
         for table, part, rows in batch.table_parts():
             (scratch / table).mkdir(PRIVATE, exist_ok=True)

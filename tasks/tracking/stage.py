@@ -12,7 +12,14 @@ def track(context: RunContext) -> None:
         synchronise(context.settings)
     except StageError as error:
         run = context.run
-        raise type(error)(
-            f"The run {run.run_id} is complete ({run.manifest().status}), "
-            f"and the next one will record it in MLflow. {error}"
-        ) from None
+        sentences = [
+            f"The run {run.run_id} is complete ({run.manifest().status}), and the next one will "
+            f"record it in MLflow. {error}"
+        ]
+        state = context.workspace.state()
+        if state.purging_mlflow:
+            runs = ", ".join(state.removed)
+            sentences.append(
+                f"The purge is not finished, as MLflow still has the models of {runs}."
+            )
+        raise type(error)(" ".join(sentences)) from None

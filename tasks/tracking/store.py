@@ -7,20 +7,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, ViewType
 
 from clintopics.schemas.errors import ClintopicsError, SettingsError, StageError, TransientError
 from clintopics.schemas.manifest import ModelSummary
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.config.mlflow_store import sqlite_file, tracking_uri
 from clintopics.tasks.execution.redaction import save_traceback
+from clintopics.tasks.tracking.local_store import follow_move, set_aside_if_damaged
+from clintopics.tasks.workspace.files import exclusive_lock
+from clintopics.tasks.workspace.mlflow_copies import ARTIFACTS_FOLDER
 
 _LONGEST_VALUE = 5000
 _LONGEST_NAME = 200
+_LOCK_SECONDS = 300
 _SIGNS_OF_A_TRANSIENT_FAULT = ("onnection", "timed out", "timeout", "is locked", "too many 5")
 
 
@@ -89,33 +93,32 @@ class Experiment:
         self.client.log_batch(run_id, metrics=points)
         self.client.log_text(run_id, topics, "topics.txt")
 
-    def runs_tagged(self, tag: str, value: str) -> list[Any]:
+    def runs_tagged(self, tag: str, value: str, *, with_deleted: bool = False) -> list[Any]:
         """Returns the runs whose tag has that value."""
         condition = f"tags.`{tag}` = '{value}'"
-        return list(self.client.search_runs([self.id], condition, max_results=10_000))
+        view = ViewType.ALL if with_deleted else ViewType.ACTIVE_ONLY
+        return list(self.client.search_runs([self.id], condition, view, max_results=10_000))
 
 
 @contextmanager
-def open_experiment(settings: Settings) -> Iterator[Experiment]:
+def open_experiment(settings: Settings, other_store: Path | None = None) -> Iterator[Experiment]:
     """Yields the settings' experiment, and makes it and the store if need be.
 
-    Any error inside becomes one that repeats neither the store's address nor MLflow's message,
-    because both may hold a password.
+    `other_store` is a SQLite file to open in place of the settings' store. Any error inside becomes
+    one that repeats neither the store's address nor MLflow's message, because both may hold a
+    password.
     """
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.WARNING)
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its own seven take minutes
-    uri = tracking_uri(settings.tracking)
-    file = sqlite_file(settings.tracking)
+    file = other_store or sqlite_file(settings.tracking)
     name = settings.tracking.experiment
     try:
         if file is None:
-            experiment = _open(uri, name, artifacts=None)
+            experiment = _open(tracking_uri(settings.tracking), name, artifacts=None)
         else:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{file}.lock"):  # two processes that both create the file collide
-                experiment = _open(uri, name, artifacts=file.with_name("mlruns").as_uri())
+            experiment = _open_file(file, name)
         yield experiment
     except ClintopicsError:
         raise
@@ -134,6 +137,18 @@ def check_store(settings: Settings) -> None:
     """Raises a ClintopicsError if the store cannot be used."""
     with open_experiment(settings):
         pass
+
+
+def _open_file(file: Path, name: str) -> Experiment:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    refusal = f"Another process has held {file}.lock for minutes. Stop it, and try again."
+    # Two processes that both create the file collide.
+    with exclusive_lock(Path(f"{file}.lock"), refusal, wait_seconds=_LOCK_SECONDS):
+        is_ours = not os.environ.get("MLFLOW_TRACKING_URI")  # or the user has named it
+        if is_ours:
+            set_aside_if_damaged(file)
+        follow_move(file, may_be_copy=is_ours)
+        return _open(f"sqlite:///{file}", name, file.with_name(ARTIFACTS_FOLDER).as_uri())
 
 
 def _open(uri: str, name: str, artifacts: str | None) -> Experiment:

@@ -26,14 +26,15 @@ from clintopics.tasks.execution.runtime import (
     thread_count,
     training_processes,
 )
-from clintopics.tasks.execution.workers import run_distributed
+from clintopics.tasks.execution.workers import run_distributed, stop_if_abandoned
 from clintopics.tasks.train.warm import map_vocabulary, reason_for_cold
 from clintopics.tasks.workspace.arrays import Corpus
+from clintopics.tasks.workspace.checksums import CHECKSUMS_FILE, damaged_files, write_checksums
 from clintopics.tasks.workspace.digests import digest, file_digest
 from clintopics.tasks.workspace.files import atomic_write, link_or_copy
 from clintopics.tasks.workspace.run_folder import RunFolder
 
-_SUMMARY_FILE = "facts.json"  # written last, so it marks a finished model
+_SUMMARY_FILE = "summary.json"
 
 
 class _Job(NamedTuple):
@@ -50,7 +51,7 @@ def train(context: RunContext, name: ModelName) -> None:
     run = context.run
     warm_from = _choose_start(context, name)
     folder = _checkpoint_folder(context, name, warm_from)
-    if not (folder / _SUMMARY_FILE).exists():
+    if not _holds_finished_model(folder):
         size = training_processes(context.settings, name)
         meeting = f"file://{run.work.path / name}.meeting"
         jobs = [_Job(name, Group(rank, size, meeting), folder, warm_from) for rank in range(size)]
@@ -60,6 +61,17 @@ def train(context: RunContext, name: ModelName) -> None:
     shutil.copytree(folder / "model", run.models / name, copy_function=link_or_copy)
     summary = ModelSummary.model_validate_json((folder / _SUMMARY_FILE).read_bytes())
     run.update_manifest(ManifestUpdate(models={name: summary}))
+
+
+def _holds_finished_model(folder: Path) -> bool:
+    """Returns whether training has ended, and what it saved is whole. Checksums come last."""
+    if not (folder / CHECKSUMS_FILE).exists():
+        return False
+    expected = [_SUMMARY_FILE, "model/model.json", "model/weights.safetensors"]
+    if damaged_files(folder, expected=expected):
+        shutil.rmtree(folder)
+        return False
+    return True
 
 
 def _choose_start(context: RunContext, name: ModelName) -> RunFolder | None:
@@ -104,7 +116,13 @@ def _fit_and_save(context: RunContext, job: _Job) -> None:
         runtime = replace(runtime, threads=max(1, runtime.threads // job.group.size))
     try:
         with progress(f"train {job.name}") as show:
-            model, history, summary = _fit(context, job, replace(runtime, progress=show))
+
+            def show_unless_abandoned(share: float, remark: str) -> None:
+                stop_if_abandoned(context)
+                show(share, remark)
+
+            runtime = replace(runtime, progress=show_unless_abandoned)
+            model, history, summary = _fit(context, job, runtime)
     except FloatingPointError as error:
         shutil.rmtree(job.folder, ignore_errors=True)
         raise DivergedError(
@@ -121,6 +139,7 @@ def _fit_and_save(context: RunContext, job: _Job) -> None:
     with atomic_write(job.folder / _SUMMARY_FILE) as file:
         file.write_text(summary.model_dump_json(), encoding="utf-8")
     shutil.rmtree(job.folder / "state", ignore_errors=True)
+    write_checksums(job.folder)
 
 
 def _fit(context: RunContext, job: _Job, runtime: Runtime) -> tuple[Model, History, ModelSummary]:

@@ -2,6 +2,7 @@
 
     notes/, mentions/, topics/, ...   the tables, each a folder of Parquet parts
     manifest.json, report.html
+    checksums.json                    by which damage is found
     models/                           the weights, and all else that was fitted to the corpus
     recipe/                           the preprocessing: settings, stop lists and lexicons
     ledger/identities/                the note index
@@ -22,15 +23,20 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clintopics.schemas.errors import StageError
-from clintopics.schemas.manifest import FORMAT_VERSION, Manifest, ManifestUpdate
+from clintopics.schemas.errors import DamagedError, StageError
+from clintopics.schemas.manifest import Manifest, ManifestUpdate
 from clintopics.schemas.metadata import MetadataEncoding
 from clintopics.schemas.tables import TABLES
+from clintopics.tasks.workspace.checksums import damaged_files
 from clintopics.tasks.workspace.files import atomic_write, read_versioned
 
 Rows = pl.DataFrame | Sequence[Mapping[str, Any]]
 
 TIME_FORMAT = "%Y%m%dT%H%M%SZ"  # a run's id starts with the time at which it began
+
+RESTORE_OR_REPLACE = (
+    "Restore the run's folder from a backup, or make a new run with `clintopics run --cold`."
+)
 
 _UPDATES_LOCK = threading.Lock()  # only the flow's own process updates the manifest
 _ROW_GROUP = 50_000  # small, so that a range of a sorted column is cheap to read
@@ -195,8 +201,7 @@ class RunFolder:
 
     def manifest(self) -> Manifest:
         """Reads the manifest of a published run."""
-        stored = read_versioned(self.manifest_file, f"The run in {self.path}", FORMAT_VERSION)
-        return Manifest.model_validate(stored)
+        return read_versioned(self.manifest_file, Manifest, RESTORE_OR_REPLACE)
 
     def write_manifest(self, manifest: Manifest) -> None:
         """Writes or replaces manifest.json."""
@@ -206,6 +211,31 @@ class RunFolder:
     @property
     def _updates_file(self) -> Path:
         return self.work.path / "facts.jsonl"
+
+    # Damage
+
+    def damaged_files(self) -> list[Path]:
+        """Returns the files of a published run with models that are missing or damaged."""
+        try:
+            models = self.manifest().models
+        except DamagedError:
+            return [self.manifest_file]
+        return damaged_files(self.path, expected=self._first_release_files(list(models)))
+
+    def _first_release_files(self, models: list[str]) -> list[str]:
+        """Lists the main files of a run that has no checksums to list them."""
+        sharded = ("notes", "rejected", "mentions", "corpus", "ledger/identities")
+        parts = {file.stem for table in sharded for file in self.path.glob(f"{table}/*.parquet")}
+        tables = [f"{table}/{part}" for table in sharded for part in sorted(parts | {"00000"})]
+        tables += ["vocabulary/00000", "phrases/00000", "ledger/sides/all"]
+        files = ["report.html", "recipe/settings.json"]
+        files += ["models/metadata.json", "models/terms.json", "models/templates.npy"]
+        for model in models:
+            tables += [f"{table}/{model}" for table in ("topics", "topic_terms", "metrics")]
+            for table in ("note_scores", "note_topics"):
+                tables += [f"{table}/{model}-{part}" for part in sorted(parts)]
+            files += [f"models/{model}/model.json", f"models/{model}/weights.safetensors"]
+        return files + [f"{table}.parquet" for table in tables]
 
 
 def conform(table: str, rows: Rows, run_id: str, schema: pa.Schema | None = None) -> pa.Table:

@@ -2,17 +2,22 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import yaml
+from prefect.settings import PREFECT_HOME, temporary_settings
 
 from clintopics import SettingsError, StageError, serve
 from clintopics.cli.app import app
 from clintopics.flows.parameters import load_flow_settings
+from clintopics.flows.server import OwnServer
 from clintopics.tasks.config.loading import PRIVATE_SETTINGS_VARIABLE
 from clintopics.tasks.workspace.workspace import scratch_folder
 
@@ -34,10 +39,12 @@ def run_serve(tmp_path, monkeypatch, ports):
     (tmp_path / "clintopics.toml").write_text('[input]\npaths = ["notes.csv"]\n')
     monkeypatch.setattr("clintopics.tasks.checks.check_quickly", mock.Mock())
     monkeypatch.setattr(serve, "_check_mlflow_store", mock.Mock())
+    monkeypatch.setattr(OwnServer, "clear_dead_runs", mock.Mock())
+    monkeypatch.setattr(OwnServer, "has_work_pool", mock.Mock())
 
     def run_serve(assignments, while_serving, *options):
         def make_services(folder, environment, on_exit):
-            return mock.Mock(watch=lambda: while_serving(environment))
+            return mock.Mock(watch=lambda _: while_serving(environment))
 
         arguments = ["serve", "--prefect-port", str(ports[0]), "--mlflow-port", str(ports[1])]
         arguments += [f"--set={assignment}" for assignment in assignments]
@@ -114,9 +121,8 @@ def test_other_commands_leave_the_private_settings_alone(run_serve, ports, tmp_p
             pytest.raises(SettingsError, match="Cannot listen"),
         ):
             run_serve(other, mock.Mock())
-        with pytest.raises(SettingsError, match="five fields"):
-            run_serve(other, mock.Mock(), "--cron", "nightly")
-        run_serve(other, mock.Mock())  # one that is not refused, as on other ports
+        with pytest.raises(StageError, match="Another `clintopics serve`"):
+            run_serve(other, mock.Mock())
         with scratch_folder(tmp_path / "workspace"):  # clears away what killed processes left
             pass
         loaded.append(flow_settings(environment))
@@ -139,3 +145,44 @@ def test_it_says_where_the_services_are(run_serve, ports, tmp_path, capsys, monk
     }
     project = yaml.safe_load((tmp_path / "workspace/serve/prefect.yaml").read_text())
     assert project["deployments"][0]["schedules"][0]["cron"] == "30 1 * * *"
+
+
+def test_a_schedule_needs_five_fields(run_serve):
+    with pytest.raises(SettingsError, match="five fields"):
+        run_serve([], mock.Mock(), "--cron", "nightly")
+
+
+def test_a_second_workspace_gets_a_prefect_database_of_its_own_and_keeps_it(run_serve, tmp_path):
+    def database(workspace):
+        found = []
+        run_serve([], found.append, "--workspace", workspace)
+        return found[0].get("PREFECT_SERVER_DATABASE_CONNECTION_URL")
+
+    with temporary_settings({PREFECT_HOME: tmp_path / "home"}):
+        own = f"sqlite+aiosqlite:///{tmp_path}/second/prefect/prefect.db"
+        assert [database(name) for name in ("first", "second", "first")] == [None, own, None]
+        (tmp_path / "first").rename(tmp_path / "moved")
+        assert database("moved") is None
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_the_systemd_unit_is_valid(tmp_path):
+    unit = (Path(__file__).parents[2] / "docs/clintopics.service").read_text()
+    installed = tmp_path / "clintopics.service"
+    installed.write_text(unit.replace("/opt/clintopics/.venv", sys.prefix))
+    result = subprocess.run(
+        ["systemd-analyze", "verify", installed], capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout + result.stderr) == (0, "")
+
+
+def test_a_missing_input_stops_a_first_start_but_not_a_restart(run_serve, monkeypatch):
+    missing = mock.Mock(side_effect=SettingsError("The input does not exist."))
+    with monkeypatch.context() as patch, pytest.raises(SettingsError):
+        patch.setattr("clintopics.tasks.checks.check_quickly", missing)
+        run_serve([], mock.Mock())
+    run_serve([], mock.Mock())
+    monkeypatch.setattr("clintopics.tasks.checks.check_quickly", missing)
+    while_serving = mock.Mock()
+    run_serve([], while_serving)
+    while_serving.assert_called_once()

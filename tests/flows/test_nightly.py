@@ -1,9 +1,13 @@
 """Nights and comparisons from the command line, on a real Prefect server."""
 
 import json
+import re
+import time
+from pathlib import Path
 
 import polars as pl
 import pytest
+import yaml
 from mlflow import MlflowClient
 
 import clintopics
@@ -14,8 +18,29 @@ pytestmark = pytest.mark.slow
 TPM = "-s", "models=tpm"
 
 
+def add_the_manuals_automation(prefect, inbox):
+    """Makes it as the manual shows it, with a block that notifies the inbox."""
+    kind = prefect.call("/block_types/slug/custom-webhook")
+    (schema, *_) = prefect.call(
+        "/block_schemas/filter", {"block_schemas": {"block_type_id": {"any_": [kind["id"]]}}}
+    )
+    address = f"http://127.0.0.1:{inbox.server_port}/"
+    block = {
+        "name": "inbox",
+        "block_type_id": kind["id"],
+        "block_schema_id": schema["id"],
+        "data": {"name": "inbox", "url": address, "json_data": {"body": "{{body}}"}},
+    }
+    block_id = prefect.call("/block_documents/", block)["id"]
+    manual = (Path(__file__).parents[2] / "docs/operating.md").read_text("utf-8")
+    automation = re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1]
+    return prefect.call("/automations/", yaml.safe_load(automation.replace("BLOCK_ID", block_id)))[
+        "id"
+    ]
+
+
 def test_a_held_back_night_says_why_and_can_be_promoted(
-    prefect, cli, small_config, rows, write_csv, tmp_path
+    prefect, cli, small_config, rows, write_csv, tmp_path, inbox
 ):
     with Workspace(tmp_path / "workspace").new_run() as other:
         refused = cli("run", *TPM, status=1, env=prefect.environment)
@@ -27,6 +52,7 @@ def test_a_held_back_night_says_why_and_can_be_promoted(
     )
     first = clintopics.load(tmp_path / "workspace")
 
+    alarm = add_the_manuals_automation(prefect, inbox)
     printed = cli("run", write_csv(rows[:150]), *TPM, env=prefect.environment).stdout
     assert "Held back: The notes fell from 200 to 150" in printed
     held, current = json.loads(cli("runs", "--json").stdout)["runs"]
@@ -35,14 +61,21 @@ def test_a_held_back_night_says_why_and_can_be_promoted(
         first.run_id,
         True,
     )
-    named = {"flow_runs": {"state": {"name": {"any_": ["HeldBack"]}}}}
-    (flow_run,) = prefect.call("/flow_runs/filter", named)
-    assert "The notes fell" in flow_run["state"]["message"]
+    again = cli("run", "notes.csv", *TPM, "--strict", "--json", status=3, env=prefect.environment)
+    assert [json.loads(again.stdout)[key] for key in ("status", "healthy")] == ["unchanged", False]
+    assert "still that of" in cli("status", status=3).stdout
+
+    deadline = time.monotonic() + 60
+    while len(inbox.messages) < 2 and time.monotonic() < deadline:
+        time.sleep(0.2)
+    prefect.call(f"/automations/{alarm}", {"enabled": False}, "PATCH")
+    assert ["The notes fell" in message["body"] for message in inbox.messages] == [True, True]
 
     assert f"--run {held['run_id']}" in printed
     shown = json.loads(cli("topics", "--run", held["run_id"], "--json").stdout)
     assert shown["run_id"] == held["run_id"]
     cli("promote", held["run_id"])
+    assert json.loads(cli("status", "--json").stdout)["problems"] == []
     client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     assert (
         client.get_model_version_by_alias("clintopics", "champion").tags["run_id"] == held["run_id"]

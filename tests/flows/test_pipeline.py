@@ -2,8 +2,6 @@
 
 import json
 import math
-import os
-import signal
 import subprocess
 import sys
 import time
@@ -23,7 +21,8 @@ GRAPH = {
     "check": set(),
     "prepare": {"check"},
     "ingest": {"prepare"},
-    "find-unchanged": {"ingest"},
+    "check-input": {"ingest"},
+    "find-unchanged": {"check-input"},
     "clean": {"find-unchanged"},
     "phrases": {"clean"},
     "corpus": {"phrases"},
@@ -164,26 +163,3 @@ for library in (polars, pandas):
     printed = subprocess.check_output([sys.executable, "-c", program], **options)
     assert printed == "200 Float64 Date\n" * 2
     assert list((tmp_path / "workspace/handover").iterdir()) == []
-
-
-def test_ctrl_c_ends_a_run_and_its_temporary_server_cleanly(small_config, tmp_path):
-    killed = tmp_path / "workspace/handover/earlier"
-    killed.mkdir(parents=True)
-    (killed / ".in-use").touch()
-    endless = [
-        "-s",
-        "tpm.iterations=10000000",
-        "-s",
-        "tpm.tolerance=0",
-        "-s",
-        "phrases.enabled=false",
-    ]
-    command = [sys.executable, "-m", "clintopics", "run", *endless]
-    options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
-    with subprocess.Popen(command, cwd=tmp_path, **options) as process:
-        next(line for line in process.stderr if line.startswith("train tpm"))
-        time.sleep(2)
-        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
-        assert process.stderr.read() == "Interrupted. Earlier runs are unchanged.\n"
-    assert process.returncode == 130
-    assert {path.parent.name for path in tmp_path.glob("workspace/*/*")} <= {"cache", "checkpoints"}

@@ -18,7 +18,7 @@ from clintopics import example
 pytestmark = pytest.mark.slow
 
 NAME, NUMBER = "Zyxwquor", "90817263"
-PLANTED = (NAME.lower(), NUMBER, "syn-n0", "syn-p0", "p@ss", "p%40ss")
+PLANTED = (NAME.lower(), NUMBER, "syn-n0", "syn-p0", "p@ss", "p%40ss", "xk4secret")
 
 
 def leaks(content):
@@ -37,12 +37,13 @@ def planted_rows():
 
 
 def test_nothing_private_leaves_the_workspace(
-    prefect, postgres, cli, small_config, write_csv, tmp_path
+    prefect, postgres, cli, small_config, write_csv, tmp_path, inbox
 ):
     rows, printed = planted_rows(), []
 
     def run(*arguments, status=0):
-        result = cli("run", *arguments, status=status, env=prefect.environment)
+        told = "-s", f"notify.urls={inbox.url}"
+        result = cli("run", *arguments, *told, status=status, env=prefect.environment)
         printed.append(result.stdout + result.stderr)
 
     notes = write_csv(rows)
@@ -64,7 +65,9 @@ def test_nothing_private_leaves_the_workspace(
 
     postgres.load("notes", [list(rows[0]), *(list(row.values()) for row in rows[::-1])])
     query = f"input.query=SELECT * FROM notes WHERE note_id <> '{NAME}'"
-    run(postgres.url, "-s", query, "-s", "models=tpm")
+    run(write_csv(rows[:140]), "-s", "models=tpm")  # it is held back
+    run(postgres.url, "-s", query, "-s", "models=tpm", "-s", "gate.enabled=false")
+    assert inbox.kinds() == ["failure"] * 3 + ["warning", "success"]
     many = "FROM notes, generate_series(1, 3) WHERE"  # it fails in a later batch, inside the flow
     run(
         postgres.url,
@@ -81,6 +84,8 @@ def test_nothing_private_leaves_the_workspace(
     searched = [
         *prefect.folder.rglob("*"),
         *tmp_path.glob("mlflow.db*"),
+        *tmp_path.glob("workspace/attempts/*"),
+        *tmp_path.glob("workspace/*.json"),
         *tmp_path.glob("mlruns/**/*"),
         *(path for run in runs for path in [*run.glob("*.*"), *run.glob("models/**/*")]),
     ]
@@ -96,7 +101,10 @@ def test_nothing_private_leaves_the_workspace(
     assert {
         p: leaks(p.read_bytes()) for p in searched if p.is_file() and leaks(p.read_bytes())
     } == {}
+    printed += [cli("runs").stdout, cli("status", status=3).stdout, json.dumps(inbox.messages)]
     assert leaks("".join(printed).encode()) == []
+    stored = [file for file in (tmp_path / "workspace").rglob("*") if file.is_file()]
+    assert not [file for file in stored if b"Xk4secret" in file.read_bytes()]
     for table in ("vocabulary", "phrases", "topics", "topic_terms", "metadata_terms"):
         assert leaks(getattr(published, table).write_json().encode()) == []
 

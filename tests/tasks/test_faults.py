@@ -31,7 +31,7 @@ STAGES = [
     "tasks.report.stage:term_groups",
     "tasks.workspace.run_folder:RunFolder.write_manifest",
 ]
-PUBLISHING = ["tasks.publish.stage:move_into_runs", "tasks.publish.promotion:_make_current"]
+PUBLISHING = ["tasks.publish.stage:move_into_runs", "tasks.publish.promotion:make_current"]
 
 
 @pytest.mark.slow

@@ -9,10 +9,15 @@ import polars as pl
 import pytest
 
 import clintopics
+from clintopics.flows.pipeline import retrain
+from clintopics.schemas.settings import InputSettings
+from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.execution.redaction import save_traceback
+from clintopics.tasks.monitoring.health import check_health
 from clintopics.tasks.phrases.extractor import Extractor
 from clintopics.tasks.publish.promotion import end_rollback
 from clintopics.tasks.publish.topic_names import name_topic
+from clintopics.tasks.stages import Runner
 from clintopics.tasks.train.warm import map_vocabulary
 from clintopics.tasks.workspace.run_folder import RunFolder
 from clintopics.tasks.workspace.workspace import Workspace
@@ -256,11 +261,12 @@ def test_a_smaller_vocabulary_cannot_win_for_being_smaller(night, rows):
 
 def test_a_rollback_holds_until_it_is_released_and_outlives_pruning(night, rows, tmp_path, promote):
     workspace, keep = Workspace(tmp_path / "workspace"), {"nightly.keep_runs": 1} | UNGATED
-    first, _ = night(rows[:150], keep), night(rows[:152], keep)
+    first, second = night(rows[:150], keep), night(rows[:152], keep)
     assert promote(first.run_id)
     held = [night(rows[:size], keep) for size in (154, 156)]
     assert "rolled back" in held[1].manifest["objections"][0]
-    assert [run.run_id for run in workspace.published()] == [first.run_id, held[1].run_id]
+    kept = [run.run_id for run in workspace.published()]
+    assert kept == [first.run_id, second.run_id, held[1].run_id]
     assert workspace.current().run_id == first.run_id
     end_rollback(workspace)
     assert night(rows[:156], keep).status == "promoted"
@@ -291,3 +297,68 @@ def test_a_newer_format_is_refused(night, rows, tmp_path, file):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     with pytest.raises(clintopics.InputError, match=r"format version 99.*Upgrade clintopics"):
         night(rows[:152])
+
+
+def test_empty_new_notes_are_held_back_night_after_night_until_the_input_is_restored(
+    night, rows, tagged, tmp_path
+):
+    settings = load_settings(None, {"workspace": tmp_path / "workspace"})
+    first = night(rows[:150])
+    broken = rows[:150] + [row | {"text": ""} for row in rows[150:160]]
+    held = night(broken)
+    assert held.status == "held_back"
+    assert held.rejected["reason"].to_list() == ["empty_text"] * 10
+    assert f"clintopics promote {held.run_id}" in held.manifest["objections"][-1]
+
+    assert night(broken).status == "unchanged"
+    held_back, not_tracked = check_health(settings).problems  # these nights skip MLflow
+    assert f"still that of {held.run_id}" in held_back
+    restored = night(rows[:150])
+    assert (restored.status, restored.run_id) == ("unchanged", first.run_id)
+    assert check_health(settings).problems == [not_tracked]
+
+
+def test_neither_a_truncated_export_nor_a_trial_empties_the_cache(night, rows, tagged, tmp_path):
+    night(rows[:150])
+    assert night(rows[:100]).status == "held_back"
+    settings = load_settings(None, {"workspace": tmp_path / "workspace"})
+    trial = settings.model_copy(
+        update={"input": InputSettings(paths=[str(tmp_path / "notes.csv")])}
+    )
+    retrain(Runner(), trial, until="phrases")
+    tagged.clear()
+    assert night(rows[:152], UNGATED).status == "promoted"
+    assert len(tagged) == 2
+    assert len(list(tmp_path.glob("workspace/cache/*"))) == 2
+
+
+def test_held_back_runs_do_not_displace_the_run_to_roll_back_to(night, rows):
+    keep = {"nightly.keep_runs": 2}
+    first, _ = night(rows[:150], keep), night(rows[:152], keep | UNGATED)
+    held = [night(rows[:size], keep) for size in (100, 101, 102)]
+    assert [run.path.exists() for run in (first, *held)] == [True, False, True, True]
+
+
+def test_a_renamed_patient_column_is_refused_and_nothing_is_published(night, rows, tmp_path):
+    first = night(rows[:150])
+    renamed = [{key.replace("patient_id", "who"): row[key] for key in row} for row in rows[:160]]
+    with pytest.raises(clintopics.InputError, match=r"no longer has a patient.*input\.patient"):
+        night(renamed, UNGATED, cold=True)
+    assert [run.run_id for run in Workspace(tmp_path / "workspace").published()] == [first.run_id]
+    assert night(renamed, UNGATED | {"input.patient": "who"}).status == "promoted"
+
+
+def test_after_a_new_stop_list_the_new_notes_are_still_checked(night, rows):
+    night(rows[:300], THEMES)
+    words = [word for row in rows[300:330] for word in row["text"].split()]
+    random.Random(0).shuffle(words)
+    shuffled = [row | {"text": " ".join(words[n::30])} for n, row in enumerate(rows[300:330])]
+    changed = THEMES | {"clean.stopwords": ["english"], "gate.surprise": 1.5}
+    objections = night(rows[:300] + shuffled, changed).manifest["objections"]
+    assert "gate.surprise" in " ".join(objections)
+    assert night(rows[:330], changed).manifest["drift"]["surprise.tpm"] < 1.5
+
+
+def test_dropping_a_model_gets_a_warning(night, rows):
+    night(rows[:150], {"models": ["tpm", "lda"], "lda.iterations": 5, "lda.topics": 2})
+    assert "The current run has lda" in night(rows[:150]).manifest["warnings"][0]

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 from typing import get_args
+from unittest import mock
 
 import pytest
 
@@ -26,7 +27,8 @@ class Recorder(stages.Runner):
 
 def names_in_order(tmp_path, **options):
     recorder = Recorder()
-    pipeline.retrain(recorder, load_settings(None, {"workspace": tmp_path}), **options)
+    with mock.patch.object(pipeline, "record_outcome"):  # no run is made
+        pipeline.retrain(recorder, load_settings(None, {"workspace": tmp_path}), **options)
     return recorder.names
 
 
@@ -41,7 +43,9 @@ def test_the_diagram_of_the_flow_and_the_manual_show_every_stage(tmp_path):
 @pytest.mark.parametrize("until", get_args(TextStage))
 def test_a_run_that_stops_early_is_published_after_that_stage(tmp_path, until):
     *_, last, published = [
-        n for n in names_in_order(tmp_path, until=until) if n != "find-unchanged"
+        n
+        for n in names_in_order(tmp_path, until=until)
+        if n not in ("check-input", "find-unchanged")
     ]
     assert (last, published) == (until, "publish")
 

@@ -1,6 +1,8 @@
 """Lists the commands, and holds `main`, which the program `clintopics` calls."""
 
+import io
 import logging
+import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -15,6 +17,7 @@ from clintopics.cli.run import demo, run
 from clintopics.cli.runs import promote, runs
 from clintopics.cli.score import score
 from clintopics.cli.serve import serve
+from clintopics.cli.status import status
 from clintopics.cli.suggest import suggest
 from clintopics.cli.topics import topics
 from clintopics.schemas.errors import ClintopicsError
@@ -37,6 +40,7 @@ app.command()(topics)
 app.command()(score)
 app.command()(suggest)
 app.command()(compare)
+app.command()(status)
 app.command()(runs)
 app.command()(promote)
 app.command()(init)
@@ -64,11 +68,23 @@ def _declare_version_option(
 def main() -> None:
     """Runs the command given. An error of ours becomes one message and its exit status."""
     _log_to_standard_error()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a locale may have only ASCII
+    signal.signal(signal.SIGTERM, _exit_tidily)
     try:
         app(prog_name="clintopics")
     except ClintopicsError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except OSError as error:
+        path = f" ({error.filename})" if error.filename else ""
+        cause = error.strerror or type(error).__name__
+        sys.exit(f"Error: {cause}{path}. Check the disk's free space and its permissions.")
+
+
+def _exit_tidily(number: int, _frame: object) -> None:
+    """Unwinds as for an error, so that the attempt is recorded and temporary files are removed."""
+    sys.exit(128 + number)
 
 
 def _log_to_standard_error() -> None:

@@ -59,10 +59,22 @@ def load_command_settings(
     inputs: list[str] | None = None,
 ) -> Settings:
     """Loads the settings file, and applies `--set`, `--workspace` and INPUT."""
-    from clintopics.api import resolve_settings, settings_file
+    from clintopics.tasks.config.loading import load_settings
+
+    return load_settings(*file_and_overrides(config, assignments, workspace, inputs))
+
+
+def file_and_overrides(
+    config: Path | None,
+    assignments: list[str] | None,
+    workspace: Path | None,
+    inputs: list[str] | None,
+) -> tuple[Path | None, dict[str, Any]]:
+    """Returns the settings file to use, and all that the command line overrides in it."""
+    from clintopics.api import all_overrides, settings_file
 
     # A user who names the input may not expect a file in this folder to apply to it.
     file = settings_file(config)
     if inputs and file and config is None:
         print(f"Using the settings in {file}.", file=sys.stderr)
-    return resolve_settings(inputs or [], parse_assignments(assignments), config, workspace)
+    return file, all_overrides(inputs or [], parse_assignments(assignments), workspace)

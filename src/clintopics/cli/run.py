@@ -16,6 +16,7 @@ from clintopics.cli.options import (
     Inputs,
     Json,
     WorkspaceFolder,
+    file_and_overrides,
     load_command_settings,
 )
 from clintopics.cli.output import (
@@ -27,11 +28,13 @@ from clintopics.cli.output import (
     program,
     short_path,
 )
+from clintopics.cli.status import UNHEALTHY
 from clintopics.cli.topics import topic_table
 
 if TYPE_CHECKING:
     from clintopics.results import Run
     from clintopics.schemas.settings import Settings, TextStage, TrackingSettings
+    from clintopics.tasks.monitoring.health import Health
 
 _TOPICS_SHOWN = 10
 _TERMS_SHOWN = 5
@@ -54,14 +57,24 @@ def run(
     purge: Annotated[
         bool, typer.Option("--purge", help="With --cold: remove all that has seen deleted notes.")
     ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 3 if the workspace is unhealthy afterwards.")
+    ] = False,
     config: Config = None,
     assignments: Assignments = None,
     workspace: WorkspaceFolder = None,
     as_json: Json = False,
 ) -> None:
     """Train the models on the whole corpus, and publish the tables."""
-    settings = load_command_settings(config, assignments, workspace, inputs)
-    _run_and_summarise(settings, until, cold=cold, purge=purge, as_json=as_json)
+    from clintopics.tasks.monitoring.watching import load_settings_for_attempt
+
+    file, overrides = file_and_overrides(config, assignments, workspace, inputs)
+    settings = load_settings_for_attempt(file, overrides, trial=bool(until))
+    health = _run_and_summarise(settings, until, cold=cold, purge=purge, as_json=as_json)
+    if strict and not health.healthy:
+        for problem in health.problems:
+            print(f"Unhealthy: {problem}", file=sys.stderr)
+        raise typer.Exit(UNHEALTHY)
 
 
 def demo(
@@ -85,27 +98,40 @@ def _run_and_summarise(
     cold: bool = False,
     purge: bool = False,
     as_json: bool,
-) -> None:
+) -> Health:
+    """Runs the flow, prints its summary, and returns the workspace's health afterwards."""
     from clintopics.api import run_flow
+    from clintopics.tasks.monitoring.health import check_health
 
     try:
         finished = run_flow(settings, until, cold=cold, purge=purge)
     except KeyboardInterrupt:
         print("Interrupted. Earlier runs are unchanged.", file=sys.stderr)
         raise
+    health = check_health(settings)
     if as_json:
-        _print_summary_as_json(finished)
+        _print_summary_as_json(finished, health)
     else:
         _print_summary(finished, settings)
+    return health
 
 
-def _print_summary_as_json(run: Run) -> None:
+def _print_summary_as_json(run: Run, health: Health) -> None:
     if run.manifest["status"] == "held_back":
-        for objection in run.manifest["objections"]:
-            print(f"Held back: {objection}", file=sys.stderr)
+        print(_why_held_back(run), file=sys.stderr)
     print_json(
-        {"run_id": run.run_id, "path": run.path, "status": run.status, "metrics": _metrics(run)}
+        {
+            "run_id": run.run_id,
+            "path": run.path,
+            "status": run.status,
+            "metrics": _metrics(run),
+            "healthy": health.healthy,
+        }
     )
+
+
+def _why_held_back(run: Run) -> str:
+    return "Held back: " + "\n  ".join(run.manifest["objections"])
 
 
 def _print_summary(run: Run, settings: Settings) -> None:
@@ -120,9 +146,7 @@ def _print_summary(run: Run, settings: Settings) -> None:
         _print_advice(manifest)
         _print_changes(run)
     if manifest["status"] == "held_back":
-        for objection in manifest["objections"]:
-            print_line(f"Held back: {objection}")
-        print_line(f"To use it all the same: {program('clintopics')} promote {run.run_id}")
+        print_line(_why_held_back(run))
     _print_where_to_look(run, settings)
 
 

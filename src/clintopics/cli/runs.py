@@ -8,12 +8,16 @@ import typer
 
 from clintopics.cli.options import Assignments, Config, Json, WorkspaceFolder, load_command_settings
 from clintopics.cli.output import console, format_number, new_table, print_json, print_line, program
+from clintopics.cli.status import describe_attempt
 from clintopics.schemas.errors import SettingsError, StageError
 
 if TYPE_CHECKING:
+    from clintopics.schemas.attempt import Attempt
     from clintopics.schemas.manifest import Manifest
     from clintopics.schemas.settings import Settings
     from clintopics.tasks.workspace.workspace import Workspace
+
+_ATTEMPTS_SHOWN = 20
 
 
 def runs(
@@ -22,7 +26,7 @@ def runs(
     workspace: WorkspaceFolder = None,
     as_json: Json = False,
 ) -> None:
-    """List the runs, the newest first."""
+    """List the runs, and the attempts that made none, the newest first."""
     from clintopics.tasks.workspace.workspace import Workspace
 
     settings = load_command_settings(config, assignments, workspace)
@@ -71,22 +75,42 @@ def promote(
 
 
 def _print_runs(workspace: Workspace, *, as_json: bool) -> None:
+    from clintopics.tasks.monitoring.attempts import read_attempts
+
     published = workspace.published()
-    if not published:
+    attempts = read_attempts(workspace)[::-1]
+    if not published and not attempts:
         published = [workspace.run()]  # the folder is itself a run, or else this raises
     current = workspace.current()
     rows = [_describe(run.manifest(), is_current=run == current) for run in reversed(published)]
     rolled_back_to = _rolled_back_to(workspace)
     if as_json:
-        print_json({"rolled_back_to": rolled_back_to, "runs": rows})
+        described = [describe_attempt(attempt) for attempt in attempts]
+        print_json({"rolled_back_to": rolled_back_to, "runs": rows, "attempts": described})
         return
 
-    _print_table(rows)
+    if rows:
+        _print_table(rows)
     for row in rows:
         if row["status"] == "held_back":
             print_line(f"{row['run_id']}: {' '.join(row['objections'])}")
+    _print_attempts_without_a_run(attempts)
     if rolled_back_to:
         _print_rollback_notice()
+
+
+def _print_attempts_without_a_run(attempts: list[Attempt]) -> None:
+    statuses = ("running", "unchanged", "failed", "killed")
+    without = [attempt for attempt in attempts if attempt.status in statuses]
+    if without:
+        print_line("\nOther attempts, in UTC:")
+    for attempt in without[:_ATTEMPTS_SHOWN]:
+        detail = attempt.reason or ""
+        if attempt.status == "unchanged":
+            detail = f"as {attempt.run_id}" + (", which was held back" if attempt.held_back else "")
+        print_line(f"  {attempt.started:%Y-%m-%d %H:%M}  {attempt.status:9}  {detail}")
+    if without[_ATTEMPTS_SHOWN:]:
+        print_line(f"  --json also lists the {len(without) - _ATTEMPTS_SHOWN} earlier ones.")
 
 
 def _describe(manifest: Manifest, *, is_current: bool) -> dict[str, Any]:
@@ -156,9 +180,11 @@ def _with_store_of_newest_run(settings: Settings, workspace: Workspace) -> Setti
     The default store lies in the working directory, and `promote` may be given in any folder.
     """
     from clintopics.schemas.settings import TrackingSettings
+    from clintopics.tasks.workspace.mlflow_copies import store_folders
 
-    newest = workspace.published()[-1]
-    tracking = TrackingSettings.model_validate(newest.manifest().settings["tracking"])
-    if not tracking.folder.exists():
-        return settings
-    return settings.model_copy(update={"tracking": tracking})
+    newest = workspace.published()[-1].manifest()
+    tracking = TrackingSettings.model_validate(newest.settings["tracking"])
+    folders = store_folders(workspace, newest)
+    with_store = [folder for folder in folders if (folder / "mlflow.db").exists()]
+    folder = with_store[0] if with_store else settings.tracking.folder
+    return settings.model_copy(update={"tracking": tracking.model_copy(update={"folder": folder})})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +19,7 @@ from clintopics.cli.options import (
     path_overrides,
 )
 from clintopics.cli.output import print_json, print_line, program, short_path
+from clintopics.proxies import loopback_variables
 from clintopics.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -44,7 +46,6 @@ def serve(
     from clintopics.api import resolve_settings
     from clintopics.example import write_example
     from clintopics.serve import serve_until_stopped
-    from clintopics.tasks.checks import check_quickly
     from clintopics.tasks.config.options import flatten
     from clintopics.tasks.execution.redaction import redact_errors
 
@@ -54,9 +55,9 @@ def serve(
     overrides = flatten(parse_assignments(assignments)) | path_overrides(None, workspace)
     file = _require_settings_file(config)
     settings = resolve_settings([], overrides, file, workspace)
-    redact_errors("check", lambda: check_quickly(settings), settings.workspace)
 
-    serve_until_stopped(
+    work = partial(
+        serve_until_stopped,
         file,
         settings,
         overridden=set(overrides),
@@ -65,6 +66,7 @@ def serve(
         cron=cron,
         on_ready=lambda serving: _print_directions(serving, file, settings, as_json=as_json),
     )
+    redact_errors("serve", work, settings.workspace)
 
 
 def _require_settings_file(config: Path | None) -> Path:
@@ -81,8 +83,9 @@ def _require_settings_file(config: Path | None) -> Path:
 
 def _print_directions(serving: Serving, file: Path, settings: Settings, *, as_json: bool) -> None:
     """Prints where the services are, and the command that retrains at once."""
+    no_proxy = "no_proxy=127.0.0.1 " if loopback_variables() else ""
     retrain = (
-        f"PREFECT_API_URL={serving.prefect}/api DO_NOT_TRACK=1 {program('prefect')} "
+        f"{no_proxy}PREFECT_API_URL={serving.prefect}/api DO_NOT_TRACK=1 {program('prefect')} "
         "deployment run clintopics/nightly-retrain --watch"
     )
     if as_json:

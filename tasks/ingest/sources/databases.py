@@ -1,22 +1,30 @@
 """A query or table of SQLite or PostgreSQL, read in batches in a session that cannot write."""
 
+import os
 import re
+import socket
 import sqlite3
+import threading
+import time
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from clintopics.schemas.errors import InputError, SettingsError, UnreachableError
+from clintopics.schemas.errors import InputError, SettingsError, StageError, UnreachableError
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.config.privacy import without_literals
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.files import InputFile
 from clintopics.tasks.ingest.sources.base import Record, Source
 
+T = TypeVar("T")
+
 _BATCH = 200
+_SQLITE_STEPS = 1_000_000
 _CONNECT_SECONDS = 20
+_SILENCE_SECONDS = 3600  # a query that gives no rows for this long has hung
 _BROKEN = re.compile("08|57P")  # the SQLSTATEs of a lost connection and a server that stops
 _CONNECTION_FAULTS = {
     "password": "it wants another password. Give it in PGPASSWORD or ~/.pgpass",
@@ -34,13 +42,42 @@ class DatabaseSource(Source):
         self._query = (settings.query or f"SELECT * FROM {self._quoted(table or '')}").strip("; \n")
 
     @abstractmethod
-    def _cursor(self) -> AbstractContextManager[Any]: ...
+    def _cursor(self) -> AbstractContextManager[Any]:
+        """Yields a cursor that has not yet been given the query."""
+
+    @abstractmethod
+    def _interrupt(self, cursor: Any) -> None:
+        """Makes the cursor's call fail. It is called from another thread."""
+
+    def _wait_for(self, cursor: Any, call: Callable[[], T]) -> T:
+        """Makes a call to the database, and gives up on it if it stays silent for too long."""
+        timer = threading.Timer(_SILENCE_SECONDS, self._interrupt, [cursor])
+        timer.daemon = True
+        deadline = time.monotonic() + _SILENCE_SECONDS
+        timer.start()
+        try:
+            return call()
+        except Exception:
+            if time.monotonic() < deadline:
+                raise
+            raise StageError(
+                f"{self.address} gave no rows for an hour, so the query was stopped. Look for a "
+                "lock on its tables, or make the query faster."
+            ) from None
+        finally:
+            timer.cancel()
+
+    @contextmanager
+    def _results(self) -> Iterator[Any]:
+        with self._cursor() as cursor:
+            self._wait_for(cursor, lambda: cursor.execute(self._query))
+            yield cursor
 
     def _quoted(self, table: str) -> str:
         return '"' + table.replace('"', '""') + '"'
 
     def _columns(self) -> list[str]:
-        with self._cursor() as cursor:
+        with self._results() as cursor:
             if not cursor.description:
                 raise SettingsError("input.query returns no rows. Write one SELECT statement.")
             return [column[0] for column in cursor.description]
@@ -48,8 +85,8 @@ class DatabaseSource(Source):
     def _records(self, columns: Sequence[str]) -> Iterator[Record]:
         places = {name: self.columns.index(name) for name in columns}
         number = 0
-        with self._cursor() as cursor:
-            while rows := cursor.fetchmany(_BATCH):
+        with self._results() as cursor:
+            while rows := self._wait_for(cursor, lambda: cursor.fetchmany(_BATCH)):
                 for row in rows:
                     number += 1
                     yield Record(number, {name: row[place] for name, place in places.items()})
@@ -63,6 +100,9 @@ class DatabaseSource(Source):
 class SqliteSource(DatabaseSource):
     format = "sqlite"
 
+    def _interrupt(self, cursor: Any) -> None:
+        cursor.connection.interrupt()
+
     @contextmanager
     def _cursor(self) -> Iterator[Any]:
         uri = f"{Path(self.address).absolute().as_uri()}?mode=ro"
@@ -71,11 +111,15 @@ class SqliteSource(DatabaseSource):
                 connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 4 * limits.RECORD_CHARACTERS)
                 connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
                 connection.text_factory = bytes.decode
-                yield connection.execute(self._query)
+                # Python handles signals, such as the run's time limit, only in Python code.
+                connection.set_progress_handler(lambda: 0, _SQLITE_STEPS)
+                yield connection.cursor()
         except sqlite3.Error as error:
             # Other messages can quote a cell or the query's literals.
             safe = re.match(r"no such|file is|database |attempt to|You can only|unable", str(error))
             kind = getattr(error, "sqlite_errorname", type(error).__name__)
+            if kind == "SQLITE_INTERRUPT":  # SQLite has swallowed the exception of a signal
+                raise KeyboardInterrupt from None
             if kind == "SQLITE_TOOBIG":
                 raise limits.record_too_long(self.name) from None
             reason = "a syntax error" if "syntax error" in str(error) else kind
@@ -84,6 +128,14 @@ class SqliteSource(DatabaseSource):
 
 class PostgresSource(DatabaseSource):
     format = "postgresql"
+
+    def _interrupt(self, cursor: Any) -> None:
+        connection = cursor.connection
+        with suppress(Exception):
+            connection.cancel_safe(timeout=_CONNECT_SECONDS)
+        # A server that has frozen, or that the network has lost, does not answer even that.
+        with suppress(Exception), socket.socket(fileno=os.dup(connection.fileno())) as line:
+            line.shutdown(socket.SHUT_RDWR)
 
     def _quoted(self, table: str) -> str:
         """A plain name is folded to lower case, as in any query, and may have a schema."""
@@ -113,7 +165,7 @@ class PostgresSource(DatabaseSource):
             with closing(connection):
                 connection.read_only = True
                 with connection.cursor("clintopics") as cursor:  # a named one stays on the server
-                    yield cursor.execute(self._query.encode())
+                    yield cursor
         except psycopg.Error as error:
             if isinstance(error, psycopg.OperationalError) and _BROKEN.match(
                 error.sqlstate or "08"

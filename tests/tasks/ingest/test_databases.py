@@ -1,6 +1,8 @@
 import pytest
 
-from clintopics import InputError, SettingsError
+from clintopics import InputError, SettingsError, StageError
+from clintopics.tasks.execution.time_limit import time_limit
+from clintopics.tasks.ingest.sources import databases
 
 NOTES = [
     ["note_id", "visit", "text"],
@@ -66,3 +68,20 @@ def test_faults_of_a_connection_are_told_without_the_password(read, postgres, po
         assert "wOrd" not in str(raised.value)
     with pytest.raises(SettingsError, match=r"input\.table"):
         read(None, postgres.url)
+
+
+ENDLESS = {
+    "h.db": "WITH RECURSIVE n AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT max(1) text FROM n",
+    "postgresql": "SELECT pg_sleep(600)::text AS text",
+}
+
+
+def test_a_query_that_gives_nothing_is_stopped(read, database, monkeypatch):
+    monkeypatch.setattr(databases, "_SILENCE_SECONDS", 0.3)
+    with pytest.raises(StageError, match="gave no rows for an hour"):
+        read(None, database, query=ENDLESS[database.partition(":")[0]])
+
+
+def test_the_runs_time_limit_stops_a_query(read, database):
+    with pytest.raises(StageError, match="too long"), time_limit(0.3, "too long"):
+        read(None, database, query=ENDLESS[database.partition(":")[0]])

@@ -22,6 +22,7 @@ def test_every_table_has_its_schema_and_reads_in_polars_pandas_and_duckdb(exampl
         assert len(frame) == len(pd.read_parquet(latest / table)) == count
     assert {entry.name for entry in latest.iterdir()} == {
         *TABLES,
+        "checksums.json",
         "manifest.json",
         "report.html",
         "models",

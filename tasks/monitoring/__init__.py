@@ -1,0 +1,1 @@
+"""Records how each attempt ends, judges the workspace's health, and tells people of both."""

@@ -1,0 +1,81 @@
+"""Sends notifications to `notify.urls`, through Apprise.
+
+A notification leaves the machine, so it holds only the status and where to look, and never a
+reason. An address may hold a secret, so it is in no message or log.
+"""
+
+import logging
+import shlex
+import socket
+import threading
+
+from clintopics.schemas.attempt import Attempt
+from clintopics.schemas.settings import Settings
+from clintopics.tasks.execution.progress import log
+from clintopics.tasks.monitoring.attempts import ended_nights, save_attempt
+from clintopics.tasks.workspace.workspace import Workspace
+
+_SECONDS_TO_DELIVER = 60
+
+_told: set[str] = set()  # attempts, in case a full disk keeps their records from saying so
+
+
+def notify_of(settings: Settings, attempt: Attempt, *, previous: Attempt | None) -> None:
+    """Tells of an attempt that went wrong, and of the first good one after it."""
+    if attempt.status == "failed":
+        send(settings, "the night failed", "failure")
+    elif attempt.status == "killed":
+        send(settings, "the night failed, as its run was killed", "failure")
+    elif attempt.held_back:
+        send(settings, "the night was held back", "warning")
+    elif previous and previous.went_wrong:
+        send(settings, "the nights have recovered", "success")
+
+
+def notify_of_missed_attempt(settings: Settings) -> None:
+    """Tells of the last attempt if it went wrong and could not say so, as when it was killed."""
+    if not settings.notify.urls:
+        return
+    workspace = Workspace(settings.workspace)
+    for attempt in ended_nights(workspace)[-1:]:
+        if attempt.went_wrong and not attempt.notified and attempt.attempt_id not in _told:
+            _told.add(attempt.attempt_id)
+            save_attempt(workspace, attempt.model_copy(update={"notified": True}))
+            notify_of(settings, attempt, previous=None)
+
+
+def send(settings: Settings, news: str, kind: str) -> None:
+    """Sends the news to every address. One that cannot be reached gets only a warning.
+
+    `kind` is Apprise's: success, warning or failure.
+    """
+    title = f"clintopics: {news}"
+    command = f"clintopics status --workspace {shlex.quote(str(settings.workspace))}"
+    body = f"{title}. For more, run this on {socket.gethostname()}: {command}"
+    for number, url in enumerate(settings.notify.urls, 1):
+        if not _deliver(url, title, body, kind):
+            log.warning(
+                "Warning: the notification to address %d of notify.urls was not delivered. "
+                "Try that address with `apprise -vv -b test ADDRESS`.",
+                number,
+            )
+
+
+def _deliver(url: str, title: str, body: str, kind: str) -> bool:
+    """Returns whether it was delivered. A thread sends it, so that no server keeps us waiting."""
+    delivered = threading.Event()
+
+    def work() -> None:
+        import apprise
+
+        logging.getLogger("apprise").disabled = True  # it would log the address
+        try:
+            if apprise.Apprise(url).notify(body, title, apprise.NotifyType(kind)):
+                delivered.set()
+        except Exception:  # its message may hold the address
+            return
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join(_SECONDS_TO_DELIVER)
+    return delivered.is_set()
