@@ -91,6 +91,8 @@ def _final_state(context: RunContext) -> Any:
     """
     manifest = context.run.manifest()
     sentences = [f"Run {manifest.run_id}: {manifest.status}."]
+    if context.status == "unchanged":
+        sentences.insert(0, "Nothing has changed.")
     name = context.status.title()
     if manifest.status == "held_back":
         sentences += manifest.objections

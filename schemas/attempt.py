@@ -22,6 +22,7 @@ class Attempt(BaseModel):
     held_back: bool = False  # whether that run is one that was held back
     reason: str | None = None  # why it failed, was killed or was held back
     trial: bool = False  # it was to stop early, and so says nothing of the workspace's health
+    stale_hours: float | None = None  # its setting, for a `status` without the settings file
     notified: bool = False  # whether `notify.urls` have been dealt with
 
     @property

@@ -132,7 +132,8 @@ class _Watchman:
     def __call__(self) -> None:
         notify_of_missed_attempt(self._settings)
         last = last_night(Workspace(self._settings.workspace))
-        is_silent = any(check_silence(self._settings, last.last_seen if last else self._started))
+        since = last.last_seen if last else self._started
+        is_silent = any(check_silence(self._settings.nightly.stale_hours, since))
         if is_silent and not self._told_of_silence:
             send(self._settings, "no night has ended for too long", "failure")
         self._told_of_silence = is_silent

@@ -44,7 +44,7 @@ def required_column(source: Source, name: str, setting: str) -> str:
         hint = f""" Write several names as a list: --set '{setting}=["a", "b"]'."""
     raise InputError(
         f"{setting} names the column {name!r}, which {source.name} lacks. "
-        f"{listing(source.columns)}{hint}"
+        f"{listing(source.columns)}{hint or ' Mend the export, or change that setting.'}"
     )
 
 

@@ -79,7 +79,8 @@ def _check_numbers(changes: Changes, name: str) -> Iterator[Objection]:
     low, high = np.quantile(usual.to_numpy(), [0.01, 0.99])
     span = high - low
     moved = (changes.old[column] - changes.old_before[column]).abs() > span / 10
-    yield from widely_changed(moved, f"have quite another {name!r}", most=_MOST_RELABELLED)
+    change = f"have another {name!r}, by over a tenth of its usual range"
+    yield from widely_changed(moved, change, most=_MOST_RELABELLED)
 
     def is_far(values: pl.Series) -> pl.Series:
         return ~values.is_between(low - span, high + span) | ((values < 0) & bool(low >= 0))

@@ -17,7 +17,7 @@ from clintopics.tasks.workspace.workspace import Workspace
 _ATTEMPTS_KEPT = 500
 _KILLED = (
     "Its process ended without a word, as after a reboot, a kill, or running out of memory. The "
-    "next run takes up its training."
+    "next run resumes any training that it had begun."
 )
 
 

@@ -38,7 +38,7 @@ def check_health(settings: Settings) -> Health:
     current = workspace.current()
     problems = [
         *_check_last_night(workspace, last),
-        *check_silence(settings, last.last_seen if last else None),
+        *check_silence(_stale_hours(settings, last), last.last_seen if last else None),
         *_check_current_run(workspace),
         *_check_state(workspace, is_running=is_running),
     ]
@@ -46,6 +46,8 @@ def check_health(settings: Settings) -> Health:
         problems.append(
             "The workspace's disk is full. Free some space, or lower nightly.keep_runs."
         )
+    # The last attempt may have failed for one of the later problems.
+    problems = [one for n, one in enumerate(problems) if not any(one in p for p in problems[:n])]
     return Health(problems, current.run_id if current else None, last, is_running)
 
 
@@ -72,19 +74,28 @@ def last_night(workspace: Workspace) -> Attempt | None:
     return None
 
 
-def check_silence(settings: Settings, since: datetime | None) -> Iterator[str]:
-    """Yields a problem if more than `nightly.stale_hours` have passed since then."""
-    limit = settings.nightly.stale_hours
+def _stale_hours(settings: Settings, last: Attempt | None) -> float:
+    """Returns the setting or, if it is not given here, the one that the last attempt had."""
+    is_given = "stale_hours" in settings.nightly.model_fields_set
+    if is_given or last is None or last.stale_hours is None:
+        return settings.nightly.stale_hours
+    return last.stale_hours
+
+
+def check_silence(limit: float, since: datetime | None) -> Iterator[str]:
+    """Yields a problem if more than `limit` hours have passed since then."""
     hours = (datetime.now(UTC) - since) / timedelta(hours=1) if since else 0
     if 0 < limit < hours:
         yield (
-            f"No attempt has ended for {hours:,.0f} hours (nightly.stale_hours). Check that "
+            f"No attempt has ended for {hours:,.1f} hours (nightly.stale_hours). Check that "
             "`clintopics serve` or your scheduler is running, and that no run hangs."
         )
 
 
 def _check_last_night(workspace: Workspace, last: Attempt | None) -> Iterator[str]:
-    if last is None:
+    if not workspace.path.exists():
+        yield f"{workspace.path} does not exist. If the project has moved, name its new place."
+    elif last is None:
         yield f"No attempt has ended in {workspace.path} yet. Make one with `clintopics run`."
     elif last.status == "failed":
         yield f"The last attempt failed. {last.reason}"
@@ -125,8 +136,8 @@ def _check_state(workspace: Workspace, *, is_running: bool) -> Iterator[str]:
         return
     if state.purge_asked or state.purging_mlflow:
         yield (
-            "A purge was asked for and is not finished. Each run tries again, so mend what stopped "
-            "the last one, or promote it."
+            "A purge was asked for and is not finished. Each run tries again, and one that is "
+            "promoted finishes it."
         )
     behind = len(state.untracked) + len(state.removed)
     if behind and not is_running:  # a run tells MLflow last of all

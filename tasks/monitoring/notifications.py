@@ -8,6 +8,8 @@ import logging
 import shlex
 import socket
 import threading
+from contextlib import suppress
+from typing import Any
 
 from clintopics.schemas.attempt import Attempt
 from clintopics.schemas.settings import Settings
@@ -44,6 +46,13 @@ def notify_of_missed_attempt(settings: Settings) -> None:
             notify_of(settings, attempt, previous=None)
 
 
+def warn_of_invalid_addresses(settings: Settings) -> None:
+    """Warns of a mistyped address on a good night, before an alarm is lost to it."""
+    for number, url in enumerate(settings.notify.urls, 1):
+        if not len(_open(url)):
+            log.warning("Warning: address %d of notify.urls is none that Apprise knows.", number)
+
+
 def send(settings: Settings, news: str, kind: str) -> None:
     """Sends the news to every address. One that cannot be reached gets only a warning.
 
@@ -66,16 +75,21 @@ def _deliver(url: str, title: str, body: str, kind: str) -> bool:
     delivered = threading.Event()
 
     def work() -> None:
-        import apprise
-
-        logging.getLogger("apprise").disabled = True  # it would log the address
-        try:
-            if apprise.Apprise(url).notify(body, title, apprise.NotifyType(kind)):
+        with suppress(Exception):  # its message may hold the address
+            if _open(url).notify(body, title, kind):
                 delivered.set()
-        except Exception:  # its message may hold the address
-            return
 
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     thread.join(_SECONDS_TO_DELIVER)
     return delivered.is_set()
+
+
+def _open(url: str) -> Any:
+    """Returns an Apprise object, which is empty if it does not understand the address."""
+    import apprise
+
+    logging.getLogger("apprise").disabled = True  # it would log the address
+    with suppress(Exception):
+        return apprise.Apprise(url)
+    return apprise.Apprise()

@@ -14,7 +14,11 @@ from clintopics.tasks.config.loading import load_settings, read_file
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.time_limit import time_limit
 from clintopics.tasks.monitoring.attempts import ended_nights, marked_as_running, save_attempt
-from clintopics.tasks.monitoring.notifications import notify_of, notify_of_missed_attempt
+from clintopics.tasks.monitoring.notifications import (
+    notify_of,
+    notify_of_missed_attempt,
+    warn_of_invalid_addresses,
+)
 from clintopics.tasks.workspace.workspace import Workspace, new_id
 
 _NEEDED_TO_TELL = ("workspace", "notify.urls")
@@ -43,12 +47,14 @@ def watched(settings: Settings, *, trial: bool, purge: bool = False) -> Iterator
         yield enclosing.attempt
         return
 
+    warn_of_invalid_addresses(settings)
     notify_of_missed_attempt(settings)
     attempt = Attempt(attempt_id=new_id(), started=datetime.now(UTC), trial=trial)
+    attempt.stale_hours = settings.nightly.stale_hours
     hours = settings.nightly.timeout_hours
     too_long = (
-        f"The run was stopped after {hours:g} hours. Find what it waited for in its log, or raise "
-        "nightly.timeout_hours. The next run takes up its training."
+        f"The run was stopped after {hours:g} hours. Its last lines, in the terminal or in "
+        "Prefect, show what it was doing. Mend that, or raise nightly.timeout_hours."
     )
     with ExitStack() as on_exit:
         watch = _Watch(attempt, on_exit)
@@ -130,7 +136,7 @@ def _record_error(attempt: Attempt, error: BaseException) -> None:
         attempt.reason = f"It ended with {type(error).__name__}."
     else:
         attempt.status = "killed"
-        attempt.reason = "It was interrupted. The next run takes up its training."
+        attempt.reason = "It was interrupted. The next run resumes any training that it had begun."
 
 
 def _finish(settings: Settings, attempt: Attempt) -> None:

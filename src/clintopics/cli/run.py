@@ -28,7 +28,7 @@ from clintopics.cli.output import (
     program,
     short_path,
 )
-from clintopics.cli.status import UNHEALTHY
+from clintopics.cli.status import UNHEALTHY, print_rollback_notice
 from clintopics.cli.topics import topic_table
 
 if TYPE_CHECKING:
@@ -137,7 +137,9 @@ def _why_held_back(run: Run) -> str:
 def _print_summary(run: Run, settings: Settings) -> None:
     manifest = run.manifest
     print_line()
-    if run.status == "unchanged":
+    if run.status == "unchanged" and manifest["status"] == "held_back":
+        print_line("Nothing has changed since a run that was held back, so it still is.")
+    elif run.status == "unchanged":
         print_line("Nothing has changed since the last run. `--cold` trains again all the same.")
     else:
         _print_topics(run)
@@ -147,6 +149,9 @@ def _print_summary(run: Run, settings: Settings) -> None:
         _print_changes(run)
     if manifest["status"] == "held_back":
         print_line(_why_held_back(run))
+    elif manifest["purge"] and run.status == "promoted":
+        print_line("The purge is complete.")
+    print_rollback_notice(settings.workspace)
     _print_where_to_look(run, settings)
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from clintopics.cli.options import Assignments, Config, Json, WorkspaceFolder, load_command_settings
-from clintopics.cli.output import console, format_number, new_table, print_json, print_line, program
-from clintopics.cli.status import describe_attempt
+from clintopics.cli.output import console, format_number, new_table, print_json, print_line
+from clintopics.cli.status import describe_attempt, print_rollback_notice
 from clintopics.schemas.errors import SettingsError, StageError
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def promote(
         return
     print_line(f"{current_id} is current.")
     if rolled_back:
-        _print_rollback_notice()
+        print_rollback_notice(opened.path)
     else:
         print_line("The next run that passes the gate will replace it.")
 
@@ -95,8 +95,7 @@ def _print_runs(workspace: Workspace, *, as_json: bool) -> None:
         if row["status"] == "held_back":
             print_line(f"{row['run_id']}: {' '.join(row['objections'])}")
     _print_attempts_without_a_run(attempts)
-    if rolled_back_to:
-        _print_rollback_notice()
+    print_rollback_notice(workspace.path)
 
 
 def _print_attempts_without_a_run(attempts: list[Attempt]) -> None:
@@ -108,7 +107,7 @@ def _print_attempts_without_a_run(attempts: list[Attempt]) -> None:
         detail = attempt.reason or ""
         if attempt.status == "unchanged":
             detail = f"as {attempt.run_id}" + (", which was held back" if attempt.held_back else "")
-        print_line(f"  {attempt.started:%Y-%m-%d %H:%M}  {attempt.status:9}  {detail}")
+        print_line(f"  {attempt.last_seen:%Y-%m-%d %H:%M}  {attempt.status:9}  {detail}")
     if without[_ATTEMPTS_SHOWN:]:
         print_line(f"  --json also lists the {len(without) - _ATTEMPTS_SHOWN} earlier ones.")
 
@@ -155,10 +154,6 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
         )
     console().print(table)
     print_line("* is the current run.")
-
-
-def _print_rollback_notice() -> None:
-    print_line(f"Rolled back: new runs are held until `{program('clintopics')} promote --release`.")
 
 
 def _tell_mlflow(workspace: Workspace, settings: Settings, current_id: str) -> None:

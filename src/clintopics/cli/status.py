@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
 from clintopics.cli.options import Assignments, Config, Json, WorkspaceFolder, load_command_settings
-from clintopics.cli.output import print_json, print_line
+from clintopics.cli.output import print_json, print_line, program
+from clintopics.schemas.errors import DamagedError
 
 if TYPE_CHECKING:
     from clintopics.schemas.attempt import Attempt
@@ -28,7 +31,8 @@ def status(
     """
     from clintopics.tasks.monitoring.health import check_health
 
-    health = check_health(load_command_settings(config, assignments, workspace))
+    settings = load_command_settings(config, assignments, workspace)
+    health = check_health(settings)
     if as_json:
         last = health.last_attempt
         print_json(
@@ -41,6 +45,7 @@ def status(
         )
     else:
         _print_health(health)
+        print_rollback_notice(settings.workspace)
     if not health.healthy:
         raise typer.Exit(UNHEALTHY)
 
@@ -51,6 +56,16 @@ def describe_attempt(attempt: Attempt) -> dict[str, Any]:
     return attempt.model_dump(mode="json", include=shown)
 
 
+def print_rollback_notice(workspace: Path) -> None:
+    """Says so if the workspace is rolled back, as far as this user may know."""
+    from clintopics.tasks.workspace.workspace import Workspace
+
+    with suppress(PermissionError, DamagedError):
+        if Workspace(workspace).state().rolled_back_to:
+            release = f"{program('clintopics')} promote --release"
+            print_line(f"Rolled back: new runs are held until `{release}`.")
+
+
 def _print_health(health: Health) -> None:
     print_line("Healthy." if health.healthy else "Unhealthy.")
     for problem in health.problems:
@@ -58,6 +73,7 @@ def _print_health(health: Health) -> None:
     print_line(f"Current run:  {health.current_run_id or 'none'}")
     last = health.last_attempt
     if last:
-        print_line(f"Last attempt: {last.status}, {last.last_seen:%Y-%m-%d %H:%M} UTC")
+        still = ", still held back" if last.held_back and last.status == "unchanged" else ""
+        print_line(f"Last attempt: {last.status}{still}, {last.last_seen:%Y-%m-%d %H:%M} UTC")
     if health.is_running:
         print_line("Another attempt is under way.")

@@ -94,9 +94,12 @@ def test_silence_is_unhealthy_and_serve_tells_of_it_once(settings, inbox):
     (old,) = read_attempts(workspace)
     old.finished = datetime.now(UTC) - timedelta(hours=37)
     save_attempt(workspace, old)
-    assert "for 37 hours" in check_health(settings).problems[0]
+    assert "for 37.0 hours" in check_health(settings).problems[0]
     patient = load_settings(None, {"workspace": workspace.path, "nightly.stale_hours": 38})
     assert check_health(patient).healthy
+    save_attempt(workspace, old.model_copy(update={"stale_hours": 38}))
+    assert check_health(load_settings(None, {"workspace": workspace.path})).healthy
+    save_attempt(workspace, old)
     watchman = serve._Watchman(settings)
     watchman()
     watchman()
@@ -138,6 +141,7 @@ def test_an_address_that_fails_or_hangs_gets_a_warning_without_its_secret(
         attempt(settings, "held_back")
     assert inbox.kinds() == ["warning"]
     assert caplog.text.count("was not delivered") == 3
+    assert caplog.text.count("none that Apprise knows") == 1
     assert "Zq7secret" not in caplog.text
 
 
