@@ -1,4 +1,5 @@
 import csv
+import gc
 import json
 import os
 import shutil
@@ -40,6 +41,7 @@ for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE", "MLFLOW_TR
     os.environ.pop(name, None)
 _prefect_home = tempfile.TemporaryDirectory(prefix="clintopics-prefect-")
 os.environ["PREFECT_HOME"] = _prefect_home.name
+os.environ["PREFECT_WORKER_QUERY_SECONDS"] = "1"
 
 # Tests run side by side, so a thread that spins while it waits would take another test's core.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -62,6 +64,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames) or "postgresql" in item.name:
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """Spares each later garbage collection the millions of objects that the imports have made."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -294,8 +301,19 @@ def cli(tmp_path, run_warm):
     return cli
 
 
+@pytest.fixture(scope="session")
+def empty_mlflow_store(tmp_path_factory):
+    """MLflow takes seconds to make its tables. The tests of tracking make their own."""
+    from mlflow import MlflowClient
+
+    file = tmp_path_factory.mktemp("store") / "mlflow.db"
+    MlflowClient(f"sqlite:///{file}").search_experiments()
+    return file
+
+
 @pytest.fixture
-def small_config(tmp_path, small_settings):
+def small_config(tmp_path, small_settings, empty_mlflow_store):
+    shutil.copy(empty_mlflow_store, tmp_path)
     path = tmp_path / "clintopics.toml"
     path.write_text(commented_file(small_settings, tmp_path))
     return path

@@ -108,7 +108,6 @@ def test_serve_survives_kills_behind_a_proxy_and_a_login(
     environment = os.environ | {
         "PREFECT_HOME": str(tmp_path / "prefect"),
         "PREFECT_SERVER_API_AUTH_STRING": "admin:Zq7login",
-        "PREFECT_WORKER_QUERY_SECONDS": "1",
         "http_proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}",
         "no_proxy": "",
         "NO_PROXY": "",
@@ -157,7 +156,7 @@ def test_serve_survives_kills_behind_a_proxy_and_a_login(
     with proxy, popen(serve, stdout=subprocess.PIPE) as process:
         try:
             started = json.loads(process.stdout.readline())
-            assert popen(retrain(started)).wait(400) == 0
+            assert popen(retrain(started, "--watch-interval=1")).wait(400) == 0
             query = "experiments/get-by-name?experiment_name=clintopics"
             with urllib.request.urlopen(f"{started['mlflow']}/api/2.0/mlflow/{query}") as response:
                 assert json.load(response)["experiment"]["name"] == "clintopics"

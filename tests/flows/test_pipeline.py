@@ -17,6 +17,7 @@ import clintopics
 pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parents[2]
+WATCH = "--watch", "--watch-interval=1"
 GRAPH = {
     "check": set(),
     "prepare": {"check"},
@@ -83,7 +84,7 @@ def test_the_deployment_of_prefect_yaml_publishes_tables_and_mlflow_runs(
     assert deployment["parameters"] == {"config": str(small_config)}
 
     overrides = 'overrides={"tpm.topics": 3}'
-    command("deployment", "run", "clintopics/nightly-retrain", "--param", overrides, "--watch")
+    command("deployment", "run", "clintopics/nightly-retrain", "--param", overrides, *WATCH)
 
     topics = pl.read_parquet(tmp_path / "workspace/latest/topics/*.parquet")
     assert dict(topics["model"].value_counts().rows()) == {"tpm": 3, "metrnn": 4}
@@ -106,7 +107,7 @@ def test_the_deployment_of_prefect_yaml_publishes_tables_and_mlflow_runs(
     assert (artifact["key"], "promoted" in artifact["data"]) == ("drift", True)
 
     scoring = json.dumps({"inputs": [str(small_notes)], "output": str(tmp_path / "scores")})
-    command("deployment", "run", "clintopics-score/score-notes", "--params", scoring, "--watch")
+    command("deployment", "run", "clintopics-score/score-notes", "--params", scoring, *WATCH)
     scored, own = (
         pl.read_parquet(tmp_path / place / "note_topics/*.parquet")
         for place in ("scores", "workspace/latest")
