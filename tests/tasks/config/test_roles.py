@@ -25,6 +25,7 @@ PRIVATE = {
         [{"query": ["Roe"], "on": "id", "columns": "code"}],
     ),
     "clean.placeholders": (["Jane Roe"], ["(?P<Jane Roe>x)"]),
+    "notify.urls": (["json://127.0.0.1/Roe"], [["Roe"]]),
 }
 
 
