@@ -10,7 +10,7 @@ from typing import Any
 
 from prefect import flow
 
-from clintopics.flows.parameters import load_flow_settings
+from clintopics.flows.parameters import load_flow_settings, named
 from clintopics.tasks.checks import check_settings
 from clintopics.tasks.compare.grid import plan_trials, share_corpora
 from clintopics.tasks.compare.summary import write_summary
@@ -21,7 +21,7 @@ from clintopics.tasks.tracking.comparisons import track_comparison
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 
-@flow(name="clintopics-compare", persist_result=False)
+@flow(name="clintopics-compare", flow_run_name=named("compare"), persist_result=False)
 def compare(
     grid: dict[str, list[Any]], config: str | None = None, overrides: dict[str, Any] | None = None
 ) -> str:
@@ -37,7 +37,10 @@ def compare(
     settings = trials[0].settings
     check = as_task("check", partial(check_settings, training=True), settings)
     corpus = as_task("corpus", build_shared_corpus, settings)
-    trial = as_task("trial", run_trial, settings, retried=True)
+    tasks = {
+        one.name: as_task("trial", run_trial, settings, retried=True, run_name=one.name)
+        for one in trials
+    }
     summarise = as_task("summarise", write_summary, settings, retried=True)
     track = as_task("track", track_comparison, settings, retried=True)
 
@@ -48,10 +51,10 @@ def compare(
             corpora |= dict.fromkeys([one.name for one in group], corpus(folder, group))
 
         if all(can_train_side_by_side(one.settings) for one in trials):
-            futures = [trial.submit(folder, corpora[one.name], one) for one in trials]
+            futures = [tasks[one.name].submit(folder, corpora[one.name], one) for one in trials]
             results = [future.result() for future in futures]
         else:
-            results = [trial(folder, corpora[one.name], one) for one in trials]
+            results = [tasks[one.name](folder, corpora[one.name], one) for one in trials]
 
         summary = summarise(folder, trials, results)
         track(summary, trials, results)

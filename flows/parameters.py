@@ -1,7 +1,8 @@
-"""Reads the parameters that all flows share."""
+"""What all flows share: their parameters, and the names of their runs."""
 
-import logging
 import os
+from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,13 @@ from clintopics.tasks.config.loading import (
     without_input,
 )
 from clintopics.tasks.config.options import flatten
-from clintopics.tasks.execution.progress import log
 from clintopics.tasks.monitoring.watching import load_settings_for_attempt
+from clintopics.tasks.prefect_tasks import send_log_to_prefect
+
+
+def named(work: str) -> Callable[[], str]:
+    """Returns a flow's `flow_run_name`, which gives names such as "score 2025-01-31 09:30"."""
+    return lambda: f"{work} {datetime.now(UTC):%Y-%m-%d %H:%M}"
 
 
 def load_flow_settings(
@@ -43,7 +49,7 @@ def load_night_settings(
 def _file_and_overrides(
     config: str | None, overrides: dict[str, Any] | None, *, new_notes: bool
 ) -> tuple[Path | None, dict[str, Any]]:
-    log.setLevel(log.level or logging.INFO)  # Prefect gives our logger a handler, but no level
+    send_log_to_prefect()
     file = None if config is None else absolute_path("config", config)
 
     # Prefect stores the overrides, so `clintopics serve` hands the private ones over in a file.

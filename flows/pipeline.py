@@ -18,7 +18,7 @@ from clintopics.schemas.settings import Settings, TextStage
 from clintopics.tasks import stages
 from clintopics.tasks.checks import check_purge
 from clintopics.tasks.context import RunContext, new_run
-from clintopics.tasks.monitoring.watching import record_outcome, watched
+from clintopics.tasks.monitoring.watching import record_outcome, record_start, watched
 from clintopics.tasks.prefect_tasks import PrefectRunner
 
 
@@ -33,11 +33,14 @@ def pipeline(
     """Turns clinical notes into topic and language models. Returns the run's folder and status.
 
     Args:
-        config: The absolute path of a settings file.
-        overrides: Settings that win over the file's, such as {"tpm.topics": 30}.
-        until: Stop after this stage.
-        cold: Train from scratch, even if nothing has changed.
-        purge: With cold, remove the runs and registered models that have seen deleted notes.
+        config: The absolute path of the settings file, on the worker's machine.
+        overrides: Settings that win over the file's, such as {"tpm.topics": 30}. Prefect stores
+            them, so give no query, password or name here.
+        until: Makes a trial that stops after this stage. It trains nothing, and does not replace
+            the current run.
+        cold: Trains from scratch, even if nothing has changed.
+        purge: Together with cold, removes the runs and registered models that have seen notes
+            which are no longer in the input.
     """
     check_purge(until, cold=cold, purge=purge)
     settings = load_night_settings(config, overrides, trial=bool(until))
@@ -58,7 +61,11 @@ def retrain(
         watched(settings, trial=bool(until), purge=purge) as attempt,
         new_run(settings, until=until, cold=cold, purge=purge) as context,
     ):
-        context = _run_stages(runner, context)
+        record_start(attempt, context)
+        with runner.tracked(context):
+            context = _run_stages(runner, context)
+        if not until:  # also if nothing has changed, as MLflow may have missed that run
+            context = runner.run(stages.TRACK, context)
         record_outcome(attempt, context)
         return context
 
@@ -71,7 +78,7 @@ def _run_stages(runner: stages.Runner, context: RunContext) -> RunContext:
 
     context = runner.run(stages.FIND_UNCHANGED, context)
     if context.status == "unchanged":
-        return runner.run(stages.TRACK, context)  # MLflow may have missed that run
+        return context
 
     context = runner.run_in_order(stages.text_stages(context.until), context)
     if context.until:
@@ -80,8 +87,7 @@ def _run_stages(runner: stages.Runner, context: RunContext) -> RunContext:
     context = runner.run(stages.CHECK_CORPUS, context)
     branches = runner.run_for_each_model(stages.MODEL_STAGES, context)
     context = runner.run_in_order(stages.RESULT_STAGES, *branches)
-    context = runner.run(stages.PUBLISH, context)
-    return runner.run(stages.TRACK, context)
+    return runner.run(stages.PUBLISH, context)
 
 
 def _final_state(context: RunContext) -> Any:

@@ -4,12 +4,12 @@ from typing import Any
 
 from prefect import flow
 
-from clintopics.flows.parameters import absolute_path, load_flow_settings
+from clintopics.flows.parameters import absolute_path, load_flow_settings, named
 from clintopics.tasks.prefect_tasks import as_task
 from clintopics.tasks.scoring.output import score_to_folder
 
 
-@flow(name="clintopics-score", persist_result=False)
+@flow(name="clintopics-score", flow_run_name=named("score"), persist_result=False)
 def score_notes(
     inputs: list[str],
     output: str,

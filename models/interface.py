@@ -40,7 +40,11 @@ class NewerFormatError(ValueError):
     """Raised for a model that was saved by a later version of clintopics."""
 
 
-def _ignore_progress(share: float, remark: str) -> None:
+# By name, such as "valid_perplexity": the points, each a sweep or an epoch and its value.
+Curves = dict[str, list[tuple[int, float]]]
+
+
+def _ignore(*_: object) -> None:
     pass
 
 
@@ -62,7 +66,9 @@ class Runtime:
     device: str = "cpu"  # auto, cpu, cuda or cuda:N
     group: Group = field(default_factory=Group)
     # Called during training with the share done, from 0 to 1, and a remark such as "epoch 2".
-    progress: Callable[[float, str], None] = _ignore_progress
+    progress: Callable[[float, str], None] = _ignore
+    # Called with all of the model's curves so far, whenever they have grown.
+    show_curves: Callable[[Curves], None] = _ignore
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
     def during(self, start: float, end: float) -> Self:
@@ -98,7 +104,7 @@ class History:
 
     device: str = "cpu"
     words_per_second: float = 0.0
-    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)  # of (step, value)
+    curves: Curves = field(default_factory=dict)
 
     def restore(self, curves: dict[str, list[list[Any]]]) -> None:
         """Replaces the curves with ones that were read from JSON, where each point is a list."""

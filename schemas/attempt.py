@@ -19,6 +19,7 @@ class Attempt(BaseModel):
     started: datetime
     finished: datetime | None = None  # unknown if it was killed without warning
     run_id: str | None = None  # the run that it published, or found to be unchanged
+    staged_run_id: str | None = None  # the run that it began to build, by which MLflow knows it
     held_back: bool = False  # whether that run is one that was held back
     reason: str | None = None  # why it failed, was killed or was held back
     trial: bool = False  # it was to stop early, and so says nothing of the workspace's health

@@ -34,6 +34,15 @@ class ModelSummary(BaseModel):
     next_topic_id: int = 0
 
 
+class TrainingStatus(BaseModel):
+    """How far a model's training has come. It exists only while the run is being built."""
+
+    started: datetime
+    share: float = 0.0  # from 0 to 1
+    remark: str = ""  # such as "epoch 2"
+    curves: dict[str, list[tuple[int, float]]] = {}
+
+
 class ManifestUpdate(BaseModel):
     """The part of a manifest that the stages write. Each sets its own fields.
 

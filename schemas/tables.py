@@ -1,6 +1,10 @@
-"""Declares the Arrow schema of every table. docs/tables.md explains the columns."""
+"""Declares the Arrow schema of every table, with a description of it and of each column.
+
+The descriptions are stored in every file, and scripts/tables_page.py makes docs/tables.md of them.
+"""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -26,6 +30,7 @@ _INT32 = pa.int32()
 _INT64 = pa.int64()
 _FLOAT = pa.float64()
 _BOOL = pa.bool_()
+_DATE = pa.date32()
 _STRINGS = pa.list_(_STRING)
 
 METADATA_TYPES: dict[FieldKind, pa.DataType] = {
@@ -36,140 +41,233 @@ METADATA_TYPES: dict[FieldKind, pa.DataType] = {
 }
 
 
-def _table(*, nullable: tuple[str, ...] = (), **columns: pa.DataType) -> pa.Schema:
-    """Returns a schema of those columns and `run_id`. Only the `nullable` may hold nulls."""
-    columns["run_id"] = _STRING
-    return pa.schema(pa.field(name, kind, name in nullable) for name, kind in columns.items())
+class _Column(NamedTuple):
+    kind: pa.DataType
+    description: str
+    nullable: bool = False
 
+    def field(self, name: str) -> pa.Field:
+        return pa.field(name, self.kind, self.nullable, {"description": self.description})
+
+
+def _optional(kind: pa.DataType, description: str) -> _Column:
+    """Returns a column that may hold nulls."""
+    return _Column(kind, description, nullable=True)
+
+
+def _table(description: str, /, **columns: _Column) -> pa.Schema:
+    """Returns a schema of those columns and `run_id`."""
+    columns["run_id"] = _Column(_STRING, "The run that wrote the row.")
+    fields = [column.field(name) for name, column in columns.items()]
+    return pa.schema(fields, {"description": description})
+
+
+_NOTE_ID = _Column(_STRING, "The note, as in `notes`.")
+_MODEL = _Column(_STRING, "The model, such as `tpm` or `metrnn`.")
+_TOPIC_ID = _Column(_INT32, "The topic. Each model has its own ids, which last from run to run.")
+_RANK = _Column(_INT32, "The place in the list, counted from 1.")
+_FIELD = _Column(_STRING, "The metadata field.")
+_SOURCE = _Column(_STRING, "The file or table that the record was read from.")
+_RECORD = _Column(_INT64, "Its number there, counted from 1, without the header and blank rows.")
+_START = _Column(_INT32, "The offset of its first character in `notes.text`, counted from 0.")
+_END = _Column(_INT32, "The offset just after its last character.")
 
 TABLES: dict[str, pa.Schema] = {
     "notes": _table(
-        nullable=("patient_id", "date"),
-        note_id=_STRING,
-        patient_id=_STRING,
-        date=pa.date32(),
-        text=_STRING,
-        source=_STRING,
-        record=_INT64,
-        lines=_INT32,
+        "One row for each note. Each metadata field adds a column `meta_<field>`.",
+        note_id=_Column(
+            _STRING, "The input's id of the note, or one that is made from its content."
+        ),
+        patient_id=_optional(_STRING, "The patient, if the input names one."),
+        date=_optional(_DATE, "The note's date, if the input gives one."),
+        text=_Column(_STRING, "The note as plain text."),
+        source=_SOURCE,
+        record=_RECORD,
+        lines=_Column(_INT32, "The number of records that the note was joined from."),
     ),
     "rejected": _table(
-        nullable=("note_id",), source=_STRING, record=_INT64, note_id=_STRING, reason=_STRING
+        "One row for each record of the input that did not become a note.",
+        source=_SOURCE,
+        record=_RECORD,
+        note_id=_optional(_STRING, "The record's id, if it has one."),
+        reason=_Column(_STRING, "Why it was rejected, such as `empty_text`."),
     ),
     "mentions": _table(
-        nullable=("concept_id", "section"),
-        note_id=_STRING,
-        start=_INT32,
-        end=_INT32,
-        text=_STRING,
-        phrase=_STRING,
-        concept_start=_INT32,
-        concept_end=_INT32,
-        concept_id=_STRING,
-        group=_STRING,
-        section=_STRING,
-        negated=_BOOL,
-        uncertain=_BOOL,
-        historical=_BOOL,
-        relative=_BOOL,
+        "One row for each medical phrase in a note.",
+        note_id=_NOTE_ID,
+        start=_START,
+        end=_END,
+        text=_Column(_STRING, "The phrase as the note has it."),
+        phrase=_Column(_STRING, "Its standard wording."),
+        concept_start=_Column(_INT32, "The `start` of the concept inside the phrase."),
+        concept_end=_Column(_INT32, "The `end` of that concept."),
+        concept_id=_optional(_STRING, "The concept's id in its lexicon, if it has one."),
+        group=_Column(_STRING, f"One of {', '.join(f'`{group}`' for group in GROUPS)}."),
+        section=_optional(_STRING, "The section of the note that it stands in, if any."),
+        negated=_Column(_BOOL, "Whether the note denies it."),
+        uncertain=_Column(_BOOL, "Whether the note only suspects it."),
+        historical=_Column(_BOOL, "Whether it lies in the past."),
+        relative=_Column(_BOOL, "Whether it is a relative's, and not the patient's."),
     ),
-    "boilerplate": _table(note_id=_STRING, start=_INT32, end=_INT32, kind=_STRING, text=_STRING),
+    "boilerplate": _table(
+        "One row for each passage that was left out of the corpus.",
+        note_id=_NOTE_ID,
+        start=_START,
+        end=_END,
+        kind=_Column(_STRING, "`template`, or `copied` from an earlier note of the patient."),
+        text=_Column(_STRING, "The passage."),
+    ),
     "corpus": _table(
-        note_id=_STRING, split=_STRING, words=_STRINGS, phrase_lengths=pa.list_(_INT32)
+        "Each note as the models read it.",
+        note_id=_NOTE_ID,
+        split=_Column(_STRING, "`train`, `valid`, `test` or `duplicate`."),
+        words=_Column(_STRINGS, "The stems of its words, as in `vocabulary`."),
+        phrase_lengths=_Column(
+            pa.list_(_INT32),
+            "How the words are grouped: `[2, 1]` is a phrase of two words, and then a single word.",
+        ),
     ),
     "vocabulary": _table(
-        word_id=_INT32, word=_STRING, label=_STRING, count=_INT64, patients=_INT64, shown=_BOOL
+        "One row for each word that the models know.",
+        word_id=_Column(_INT32, "The word's id in this run. Another run may give it another."),
+        word=_Column(_STRING, "Its stem."),
+        label=_Column(_STRING, "Its commonest spelling."),
+        count=_Column(_INT64, "How often the training notes use it."),
+        patients=_Column(_INT64, "The number of patients whose training notes use it."),
+        shown=_Column(
+            _BOOL, "False for `<unk>`, and for stop words, which are modelled only inside phrases."
+        ),
     ),
-    "phrases": _table(words=_STRINGS, label=_STRING, count=_INT64, patients=_INT64),
+    "phrases": _table(
+        "One row for each modelled phrase of two words or more.",
+        words=_Column(_STRINGS, "The stems of its words."),
+        label=_Column(_STRING, "Its commonest wording."),
+        count=_Column(_INT64, "How often the training notes use it."),
+        patients=_Column(_INT64, "The number of patients whose training notes use it."),
+    ),
     "topics": _table(
-        nullable=("npmi", "name"),
-        model=_STRING,
-        topic_id=_INT32,
-        label=_STRING,
-        name=_STRING,
-        prevalence=_FLOAT,
-        npmi=_FLOAT,
+        "One row for each topic.",
+        model=_MODEL,
+        topic_id=_TOPIC_ID,
+        label=_Column(_STRING, "Made from its top terms, or `(empty)` if it has no word."),
+        name=_optional(_STRING, "The name that you gave it, if any."),
+        prevalence=_Column(_FLOAT, "Its mean share of a note."),
+        npmi=_optional(_FLOAT, "Its coherence, or null for a dead topic of fewer than two words."),
     ),
     "topic_lineage": _table(
-        nullable=("similarity", "shared_words", "previous_run_id"),
-        model=_STRING,
-        topic_id=_INT32,
-        status=_STRING,
-        label=_STRING,
-        similarity=_FLOAT,
-        shared_words=_INT32,
-        previous_run_id=_STRING,
+        "How each topic relates to the topics of the previous run.",
+        model=_MODEL,
+        topic_id=_TOPIC_ID,
+        status=_Column(_STRING, "`kept`, `new` or `retired`."),
+        label=_Column(_STRING, "The topic's label."),
+        similarity=_optional(_FLOAT, "To its partner, or to the nearest topic if it has none."),
+        shared_words=_optional(_INT32, "How many of their top 10 words the partners share."),
+        previous_run_id=_optional(_STRING, "The previous run, if there was one."),
     ),
     "topic_terms": _table(
-        model=_STRING,
-        topic_id=_INT32,
-        kind=_STRING,
-        rank=_INT32,
-        term=_STRING,
-        words=_STRINGS,
-        weight=_FLOAT,
+        "Each topic's top words and top phrases.",
+        model=_MODEL,
+        topic_id=_TOPIC_ID,
+        kind=_Column(_STRING, "`word` or `phrase`."),
+        rank=_RANK,
+        term=_Column(_STRING, "The term as it is shown."),
+        words=_Column(_STRINGS, "The stems of its words."),
+        weight=_Column(_FLOAT, "Its probability among the topic's terms of that kind."),
     ),
-    "note_topics": _table(note_id=_STRING, model=_STRING, topic_id=_INT32, weight=_FLOAT),
+    "topic_words": _table(
+        "Each topic's whole distribution over the vocabulary, with the words inside phrases.",
+        model=_MODEL,
+        topic_id=_TOPIC_ID,
+        word_id=_Column(_INT32, "The word, as in `vocabulary`."),
+        weight=_Column(
+            _FLOAT,
+            "The word's probability in the topic. The lightest words are left out, so a topic's "
+            "weights sum to at least 0.999.",
+        ),
+    ),
+    "note_topics": _table(
+        "One row for each topic of each note that has a score.",
+        note_id=_NOTE_ID,
+        model=_MODEL,
+        topic_id=_TOPIC_ID,
+        weight=_Column(_FLOAT, "The topic's share. The weights of one note and model sum to 1."),
+    ),
     "note_scores": _table(
-        nullable=("log_likelihood", "perplexity", "reason"),
-        note_id=_STRING,
-        model=_STRING,
-        words=_INT64,
-        oov_words=_INT64,
-        log_likelihood=_FLOAT,
-        perplexity=_FLOAT,
-        reason=_STRING,
+        "How well each model predicts each note.",
+        note_id=_NOTE_ID,
+        model=_MODEL,
+        words=_Column(_INT64, "The number of words that were scored."),
+        oov_words=_Column(_INT64, "How many of those are not in the vocabulary."),
+        log_likelihood=_optional(_FLOAT, "The natural logarithm of those words' probability."),
+        perplexity=_optional(_FLOAT, "exp(−`log_likelihood` / `words`). Lower is more typical."),
+        reason=_optional(
+            _STRING, "`no_words` or `no_known_words` if the note has no score, and so no topics."
+        ),
     ),
     "metadata_terms": _table(
-        model=_STRING, field=_STRING, value=_STRING, rank=_INT32, term=_STRING, log_lift=_FLOAT
+        "The words that each metadata value makes likelier.",
+        model=_MODEL,
+        field=_FIELD,
+        value=_Column(_STRING, "Its value. A numeric field has the two values `high` and `low`."),
+        rank=_RANK,
+        term=_Column(_STRING, "The word."),
+        log_lift=_Column(_FLOAT, "The natural logarithm of the factor by which it is likelier."),
     ),
     "topic_effects": _table(
-        model=_STRING,
-        topic_id=_INT32,
-        field=_STRING,
-        value=_STRING,
-        effect=_FLOAT,
-        low=_FLOAT,
-        high=_FLOAT,
-        p_value=_FLOAT,
-        q_value=_FLOAT,
-        notes=_INT64,
-        patients=_INT64,
+        "Which metadata goes with each topic, when the other fields are held equal.",
+        model=_MODEL,
+        topic_id=_TOPIC_ID,
+        field=_FIELD,
+        value=_Column(_STRING, "Its value or, for a numeric field, a step such as `+10`."),
+        effect=_Column(_FLOAT, "The difference in the topic's share: 0.08 is 8 percentage points."),
+        low=_Column(_FLOAT, "The lower end of the effect's 95% interval."),
+        high=_Column(_FLOAT, "Its upper end."),
+        p_value=_Column(_FLOAT, "The two-sided p-value of no effect."),
+        q_value=_Column(_FLOAT, "The p-value, adjusted for the number of the model's rows."),
+        notes=_Column(_INT64, "The number of notes that have the value."),
+        patients=_Column(_INT64, "The number of patients who have it."),
     ),
     "topic_trends": _table(
-        nullable=("period", "notes", "prevalence", "low", "high"),
-        model=_STRING,
-        topic_id=_INT32,
-        period=pa.date32(),
-        unit=_STRING,
-        status=_STRING,
-        notes=_INT64,
-        prevalence=_FLOAT,
-        low=_FLOAT,
-        high=_FLOAT,
-        rising=_BOOL,
+        "Each topic's share over time.",
+        model=_MODEL,
+        topic_id=_TOPIC_ID,
+        period=_optional(_DATE, "The period's first day, or null for the notes without a date."),
+        unit=_Column(_STRING, "`week`, `month`, `quarter` or `year`."),
+        status=_Column(_STRING, "`shown`, `too_few` patients to show, or a `gap` without notes."),
+        notes=_optional(_INT64, "The number of notes in the period."),
+        prevalence=_optional(_FLOAT, "The topic's mean share of them."),
+        low=_optional(_FLOAT, "The lower end of that share's 95% interval."),
+        high=_optional(_FLOAT, "Its upper end."),
+        rising=_Column(_BOOL, "Whether the share is clearly above that of the periods before."),
     ),
     "topic_examples": _table(
-        model=_STRING, topic_id=_INT32, rank=_INT32, note_id=_STRING, weight=_FLOAT
+        "Each topic's most typical notes.",
+        model=_MODEL,
+        topic_id=_TOPIC_ID,
+        rank=_RANK,
+        note_id=_NOTE_ID,
+        weight=_Column(_FLOAT, "The topic's share of the note."),
     ),
     "metrics": _table(
-        nullable=("comparison_key",),
-        model=_STRING,
-        metric=_STRING,
-        value=_FLOAT,
-        comparison_key=_STRING,
+        "Each model's scores.",
+        model=_MODEL,
+        metric=_Column(_STRING, "The score's name, such as `test_perplexity` or `npmi`."),
+        value=_Column(_FLOAT, "The score."),
+        comparison_key=_optional(_STRING, "Two perplexities compare only if their keys are equal."),
     ),
 }
 
-# Only `score --audit` writes it.
 AUDIT = _table(
-    note_id=_STRING,
-    model=_STRING,
-    field=_STRING,
-    recorded=_STRING,
-    alternative=_STRING,
-    log_ratio=_FLOAT,
-    implausible=_BOOL,
+    "One row for each note that `score --audit` has checked. A run has no such table.",
+    note_id=_NOTE_ID,
+    model=_MODEL,
+    field=_FIELD,
+    recorded=_Column(_STRING, "The value that the note has."),
+    alternative=_Column(_STRING, "The likeliest of the other values."),
+    log_ratio=_Column(
+        _FLOAT, "The note's log-likelihood under `alternative`, minus that under `recorded`."
+    ),
+    implausible=_Column(_BOOL, "Whether `log_ratio` is above ln 100."),
 )
 
 # Tables from which a note's wording can be read; they are never opened to the Unix group.
@@ -179,8 +277,11 @@ TEXT_TABLES = ("notes", "rejected", "mentions", "boilerplate", "corpus")
 def notes_schema(fields: Mapping[str, FieldKind]) -> pa.Schema:
     """Returns the schema of `notes` with a column for each metadata field."""
     *fixed, run_id = TABLES["notes"]
-    extra = [pa.field(METADATA_PREFIX + name, METADATA_TYPES[k]) for name, k in fields.items()]
-    return pa.schema([*fixed, *extra, run_id])
+    extra = []
+    for name, kind in fields.items():
+        column = _optional(METADATA_TYPES[kind], f"The {kind} metadata field {name}.")
+        extra.append(column.field(METADATA_PREFIX + name))
+    return pa.schema([*fixed, *extra, run_id], TABLES["notes"].metadata)
 
 
 # The note index: what later stages and later runs must know of each note, without its text.

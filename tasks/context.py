@@ -30,6 +30,7 @@ class RunContext:
         baseline: The run whose notes these are compared with. It is the parent, unless damage
             has left the current run nothing but its notes.
         status: "running" until the run is published or found to be unchanged.
+        counts: What the stage that returned this context has counted, such as `notes`.
     """
 
     def __init__(self, settings: Settings, run: RunFolder) -> None:
@@ -44,6 +45,7 @@ class RunContext:
         self.parent: RunFolder | None = None
         self.baseline: RunFolder | None = None
         self.status: Status | Literal["running", "unchanged"] = "running"
+        self.counts: dict[str, int] = {}
 
     def replace(self, **changes: Any) -> Self:
         """Returns a copy with those attributes changed. A context itself is never changed."""

@@ -6,6 +6,7 @@ writes its own results there. docs/extending.md shows how to add one.
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from clintopics.schemas.manifest import ManifestUpdate
@@ -23,7 +24,7 @@ from clintopics.tasks.phrases.stage import find_phrases
 from clintopics.tasks.prepare import prepare
 from clintopics.tasks.publish.stage import publish
 from clintopics.tasks.report.stage import write_report
-from clintopics.tasks.tracking.stage import track
+from clintopics.tasks.tracking.stage import stream_to_mlflow, track
 from clintopics.tasks.train.check_corpus import check_corpus
 from clintopics.tasks.train.stage import train
 from clintopics.tasks.unchanged import find_unchanged
@@ -38,27 +39,34 @@ class Stage:
         function: The work. It returns None, or a changed context for the stages that follow.
         retried: Whether it is tried again after a transient fault. It must then be repeatable.
         timed: Whether the manifest records how long it took.
+        model: The model that it is for, if it is one of `MODEL_STAGES`.
     """
 
     name: str
     function: Callable[..., RunContext | None]
     retried: bool = False
     timed: bool = True
+    model: ModelName | None = None
 
     def __call__(self, context: RunContext) -> RunContext:
         """Does the work, and returns the context for the next stage."""
+        earlier = context.run.draft_manifest().counts
         started = time.monotonic()
-        changed = self.function(context)
+        changed = self.function(context) or context
         if self.timed:
             seconds = round(time.monotonic() - started, 2)
             context.run.update_manifest(ManifestUpdate(seconds={self.name: seconds}))
+        counts = context.run.draft_manifest().counts
         # Always a new object, because Prefect draws its graph from who receives which.
-        return changed or context.replace()
+        return changed.replace(counts={k: v for k, v in counts.items() if k not in earlier})
 
     def for_model(self, model: ModelName) -> "Stage":
         """Returns this stage of `MODEL_STAGES` for one model, such as "train tpm"."""
-        name = f"{self.name} {model}"
-        return replace(self, name=name, function=lambda context: self.function(context, model))
+
+        def function(context: RunContext) -> RunContext | None:
+            return self.function(context, model)
+
+        return replace(self, name=f"{self.name} {model}", function=function, model=model)
 
 
 CHECK = Stage("check", check, timed=False)
@@ -107,6 +115,12 @@ class Runner:
     def __init__(self, skip: Sequence[Stage] = ()) -> None:
         """`skip` lets tests do without MLflow's stages. It cannot hold one of `MODEL_STAGES`."""
         self._skip = skip
+
+    def tracked(self, context: RunContext) -> AbstractContextManager[None]:
+        """Streams the run to MLflow until the block ends. A run that stops early is not tracked."""
+        if context.until or TRACK in self._skip:
+            return nullcontext()
+        return stream_to_mlflow(context)
 
     def run(self, stage: Stage, *contexts: RunContext) -> RunContext:
         """Runs one stage. It is given several contexts if it follows several branches."""

@@ -3,6 +3,7 @@ import gc
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -10,10 +11,11 @@ import tempfile
 import threading
 import time
 import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import polars as pl
@@ -48,6 +50,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # A test that uses one of these starts a process, reads real data, or trains several times.
 SLOW_FIXTURES = {"browser", "cli", "example_run", "night", "postgres", "prefect", "real_data"}
+SLOW_FIXTURES |= {"mlflow_server"}
 
 TINY_MODELS = {
     "tpm.topics": 4,
@@ -84,14 +87,17 @@ def one_built_in_extractor():
         yield
 
 
-def run_stages(folder, overrides, until="publish", **how):
-    """Runs the flow's stages without Prefect and MLflow. A run stopped early keeps its work."""
+def run_stages(folder, overrides, until="publish", *, tracked=False, **how):
+    """Runs the flow's stages without Prefect and, unless they are `tracked`, without MLflow.
+
+    A run stopped early keeps its work.
+    """
     from clintopics.flows.pipeline import retrain
     from clintopics.tasks import stages
 
     places = {"threads": 1, "workspace": folder / "workspace", "tracking.folder": folder}
     settings = load_settings(None, places | overrides)
-    runner = stages.Runner(skip=[stages.CHECK, stages.TRACK])
+    runner = stages.Runner(skip=[stages.CHECK] if tracked else [stages.CHECK, stages.TRACK])
     if until != "publish":
         context = RunContext(settings, RunFolder(Path(tempfile.mkdtemp(dir=folder))))
         return runner.run_in_order([stages.INGEST, *stages.text_stages(until)], context).run
@@ -317,6 +323,70 @@ def small_config(tmp_path, small_settings, empty_mlflow_store):
     path = tmp_path / "clintopics.toml"
     path.write_text(commented_file(small_settings, tmp_path))
     return path
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium")
+    if not program:
+        pytest.skip("Chromium is not installed; on Debian: apt-get install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@contextmanager
+def mlflow_process(arguments, port, health, folder, variables):
+    """Runs one of MLflow's servers on 127.0.0.1 until the block ends."""
+    command = [sys.executable, "-m", "mlflow", *arguments, "--host=127.0.0.1", f"--port={port}"]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = os.environ | {"PATH": path} | variables
+    with (folder / "mlflow.log").open("wb") as log:
+        process = subprocess.Popen(
+            command, cwd=folder, env=variables, stdout=log, stderr=log, start_new_session=True
+        )
+    try:
+        deadline = time.monotonic() + 240
+        while True:
+            with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/{health}"):
+                break
+            if process.poll() is not None or time.monotonic() > deadline:
+                pytest.fail((folder / "mlflow.log").read_text())
+            time.sleep(0.2)
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.fixture(scope="session")
+def start_mlflow():
+    return mlflow_process
+
+
+@pytest.fixture(scope="session")
+def mlflow_server(tmp_path_factory, empty_mlflow_store):
+    """A real server that asks for a password, and keeps the artifacts behind its proxy."""
+    folder = tmp_path_factory.mktemp("mlflow-server")
+    shutil.copy(empty_mlflow_store, folder)
+    (port,) = free_ports(1)
+    password = "Zq7mlflowSecret"
+    (folder / "auth.ini").write_text(
+        "[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///auth.db\n"
+        f"admin_username = admin\nadmin_password = {password}\nauth_cache_ttl_seconds = 600\n"
+    )
+    variables = {
+        "MLFLOW_AUTH_CONFIG_PATH": str(folder / "auth.ini"),
+        "MLFLOW_FLASK_SERVER_SECRET_KEY": "only for this test",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    arguments = ["server", "--app-name=basic-auth", "--workers=1"]
+    arguments += ["--backend-store-uri=sqlite:///mlflow.db", "--artifacts-destination=artifacts"]
+    with mlflow_process(arguments, port, "health", folder, variables):
+        url = f"http://admin:{password}@127.0.0.1:{port}"
+        yield SimpleNamespace(folder=folder, port=port, password=password, url=url)
 
 
 class Postgres:

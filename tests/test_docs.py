@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from clintopics.schemas.tables import TABLES
-
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 
@@ -55,19 +53,30 @@ def test_the_table_of_settings_is_current():
     assert page("settings").endswith(table), "run scripts/settings_table.py"
 
 
-@pytest.mark.parametrize("table", TABLES)
-def test_every_column_is_listed(table):
-    listed = re.search(rf"^\| `{table}` \| `(.*?)`", page("tables"), re.MULTILINE)
-    assert listed, f"add a row for `{table}` to docs/tables.md"
-    assert [*listed[1].split(", "), "run_id"] == TABLES[table].names
+def test_the_page_of_tables_is_current():
+    reference = runpy.run_path(CHECKOUT / "scripts/tables_page.py")["reference"]()
+    assert page("tables").endswith(reference), "run scripts/tables_page.py"
 
 
-def test_the_examples_on_tables_print_results(example_run, monkeypatch, capsys):
+def test_the_examples_of_analysis_give_right_results(example_run, monkeypatch):
     monkeypatch.chdir(example_run.path.parents[2])
-    examples = re.findall(r"```python\n(.*?)```", page("tables"), re.DOTALL)
-    for example, expected in zip(examples, ["(1_200, 3)", "phrase", "10 rows"], strict=True):
-        exec(example, {})
-        assert expected in capsys.readouterr().out
+    found = {}
+    for example in re.findall(r"```python\n(.*?)```", page("analysis"), re.DOTALL):
+        exec(example, own := {})  # each must stand alone
+        found |= own
+    assert found["main_topics"]["note_id"].n_unique() == len(found["main_topics"]) == 1200
+    assert found["topics_of_a_word"]["weight"][0] > 0.01
+
+    course = found["course"]
+    assert len(course) == example_run.notes["patient_id"].value_counts()["count"].max()
+    assert course["date"].is_monotonic_increasing
+    main = dict(found["main_topics"]["note_id", "label"].rows())
+    assert list(course["label"]) == [main[note_id] for note_id in course["note_id"]]
+
+    affirmed = example_run.mentions.filter(group="disorder", negated=False, relative=False)
+    phrase, notes = found["disorders"].row(0)
+    assert notes == affirmed.filter(phrase=phrase)["note_id"].n_unique()
+    assert found["auroc"] > 0.6  # the example's themes go with age
 
 
 @pytest.mark.slow

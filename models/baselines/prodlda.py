@@ -86,6 +86,7 @@ class Prodlda:
         def after_epoch(epoch: int, network: Autoencoder, loss: float) -> None:
             perplexity = cls(network).log_probabilities(valid).perplexity()
             history.add(epoch, train_loss=loss, valid_perplexity=perplexity)
+            runtime.show_curves(history.curves)
             runtime.progress(epoch / hyperparameters.epochs, f"epoch {epoch}")
 
         started = time.perf_counter()

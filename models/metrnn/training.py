@@ -379,6 +379,7 @@ def train_epochs(
         copy_from_first([shared], group)
         perplexity = float(shared)
         history.add(status.epoch, valid_perplexity=perplexity, **losses)
+        runtime.show_curves(history.curves)
         if perplexity < status.best:
             status.best = perplexity
             status.best_epoch = status.epoch

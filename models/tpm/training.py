@@ -107,8 +107,9 @@ def run_chain(chain: Chain, plan: Plan, runtime: Runtime) -> tuple[Arrays, Histo
 
         state = chain.end_round(generator)
         history.add(done, train_log_likelihood=float(np.mean(likelihoods[-SWEEPS_PER_ROUND:])))
-        if plan.valid_perplexity:
+        if plan.valid_perplexity:  # only the main chain has one, and its curves are the model's
             history.add(done, valid_perplexity=plan.valid_perplexity(state))
+            runtime.show_curves(history.curves)
         checkpoint.save(state, likelihoods=likelihoods, seconds=seconds, curves=history.curves)
 
     if seconds:

@@ -3,7 +3,7 @@
 import html
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
@@ -15,6 +15,7 @@ from clintopics.scores import Scores, collect_scores
 from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.config.options import flatten
 from clintopics.tasks.execution.redaction import redact_errors
+from clintopics.tasks.features import note_features, patient_features
 from clintopics.tasks.workspace.run_folder import RunFolder
 from clintopics.tasks.workspace.workspace import Workspace
 
@@ -35,6 +36,7 @@ class Run:
     topics: pl.DataFrame
     topic_lineage: pl.DataFrame
     topic_terms: pl.DataFrame
+    topic_words: pl.DataFrame
     note_topics: pl.DataFrame
     note_scores: pl.DataFrame
     metadata_terms: pl.DataFrame
@@ -93,6 +95,20 @@ class Run:
         chosen = self.scan("topic_examples").filter(model=model, topic_id=topic_id)
         listed = chosen.select("rank", "weight", "note_id")
         return listed.join(self.scan("notes"), on="note_id").sort("rank").collect()
+
+    def features(
+        self, model: str | None = None, by: Literal["note", "patient"] = "note"
+    ) -> pl.DataFrame:
+        """Returns a row for each note or patient, with a column of shares for each topic.
+
+        The columns are `note_id` or `patient_id`, and then `tpm_0`, `tpm_1` and so on, by topic
+        id. A patient's row is the mean of their notes. A row without any known word has nulls.
+        """
+        if by not in ("note", "patient"):
+            raise SettingsError(f'by takes "note" or "patient", not {by!r}.')
+        model = topic_model(self._manifest, model, None)
+        by_note = note_features(self._folder, model, self._manifest.models[model].topic_ids)
+        return by_note if by == "note" else patient_features(self._folder, by_note)
 
     def score(
         self, notes: "Input", *, audit: str | None = None, settings: Mapping[str, Any] | None = None

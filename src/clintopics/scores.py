@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from clintopics.schemas.manifest import Manifest
+from clintopics.tasks.features import wide_topics
 
 if TYPE_CHECKING:
     from clintopics.tasks.scoring.batch import Batch
@@ -48,13 +49,11 @@ class Scores:
     def _wide_topics(self, model: str) -> tuple[pl.Series, pl.DataFrame]:
         """Returns the ids of the notes that have topics, and each one's main topic and weights."""
         ids = self._topic_ids[model]
-        # `note_topics` lists all of a note's topics together, in the model's order.
         topics = self.note_topics.filter(model=model)
-        weights = topics["weight"].to_numpy().reshape(-1, len(ids))
-        main_topics = pl.Series(f"{model}_topic", np.array(ids, np.int32)[weights.argmax(axis=1)])
-        names = [f"{model}_{topic_id}" for topic_id in sorted(ids)]
-        wide = pl.DataFrame(weights[:, np.argsort(ids)], names, orient="row")
-        return topics["note_id"][:: len(ids)], wide.insert_column(0, main_topics)
+        wide = wide_topics(topics, model, ids)
+        heaviest = topics["weight"].to_numpy().reshape(-1, len(ids)).argmax(axis=1)
+        main_topics = pl.Series(f"{model}_topic", np.array(ids, np.int32)[heaviest])
+        return wide["note_id"], wide.drop("note_id").insert_column(0, main_topics)
 
     def _in_given_order(self, note_ids: pl.Series, table: pl.DataFrame) -> pl.DataFrame:
         """Returns the table's row for each record, or nulls for one that it lacks."""

@@ -23,7 +23,7 @@ from clintopics.schemas.settings import Settings
 from clintopics.services import Services
 from clintopics.tasks import checks
 from clintopics.tasks.config.loading import PRIVATE_SETTINGS_VARIABLE
-from clintopics.tasks.config.mlflow_store import tracking_uri
+from clintopics.tasks.config.mlflow_store import SERVED_UI_FILE, is_server, tracking_uri, ui_address
 from clintopics.tasks.config.options import flat_values, is_private
 from clintopics.tasks.config.privacy import password_environment
 from clintopics.tasks.config.writing import to_toml
@@ -31,6 +31,7 @@ from clintopics.tasks.execution.progress import log
 from clintopics.tasks.execution.redaction import redact_errors
 from clintopics.tasks.monitoring.health import check_silence, last_night
 from clintopics.tasks.monitoring.notifications import notify_of_missed_attempt, send
+from clintopics.tasks.tracking.stage import track_failure
 from clintopics.tasks.workspace.files import exclusive_lock
 from clintopics.tasks.workspace.workspace import Workspace, scratch_folder
 
@@ -48,6 +49,7 @@ class Serving:
 
     prefect: str  # the address of its UI
     mlflow: str  # likewise
+    mlflow_runs: str  # the page that lists the runs with their scores
     cron: str  # the schedule of nightly-retrain
     logs: Path
 
@@ -89,7 +91,6 @@ def serve_until_stopped(
 
     prefect_url = _url(prefect_port)
     server = OwnServer(prefect_url, workspace)
-    has_own_mlflow_server = tracking_uri(settings.tracking).startswith(("http:", "https:"))
     _check_ports({"--prefect-port": prefect_port, "--mlflow-port": mlflow_port})
     with (
         exclusive_lock(folder / ".lock", refusal),
@@ -104,34 +105,36 @@ def serve_until_stopped(
 
         log.info("starting the Prefect server and the MLflow UI")
         _start_prefect_server(services, prefect_port)
-        if not has_own_mlflow_server:
-            _start_mlflow_ui(services, mlflow_port, settings)
+        if not is_server(settings.tracking):
+            _start_mlflow_ui(services, mlflow_port, settings, on_exit)
         services.wait_for("Prefect server", lambda: _answers(f"{prefect_url}/api/health"))
 
         log.info("starting the worker")
         server.clear_dead_runs(deployments.names)
         _start_worker(services, server, deployments.work_pool)
 
-        if has_own_mlflow_server:
-            mlflow_url = "the server of MLFLOW_TRACKING_URI"
-        else:
-            mlflow_url = _url(mlflow_port)
+        mlflow_url = ui_address(settings)
+        if not is_server(settings.tracking):
             services.wait_for("MLflow UI", lambda: _answers(f"{mlflow_url}/health"))
-        on_ready(Serving(prefect_url, mlflow_url, deployments.cron, folder))
+        on_ready(Serving(prefect_url, mlflow_url, _runs_link(settings), deployments.cron, folder))
         services.watch(_Watchman(settings))
 
 
 class _Watchman:
-    """Tells `notify.urls` what no run can: that the last one was killed, or that none ends."""
+    """Tells what no run can: that the last one was killed, or that none ends."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._started = datetime.now(UTC)
         self._told_of_silence = False
+        self._last_killed = ""
 
     def __call__(self) -> None:
         notify_of_missed_attempt(self._settings)
         last = last_night(Workspace(self._settings.workspace))
+        if last and last.status == "killed" and last.attempt_id != self._last_killed:
+            track_failure(self._settings)
+            self._last_killed = last.attempt_id
         since = last.last_seen if last else self._started
         is_silent = any(check_silence(self._settings.nightly.stale_hours, since))
         if is_silent and not self._told_of_silence:
@@ -166,9 +169,18 @@ def _check(check: Callable[[Settings], None], settings: Settings, *, only_warn: 
 
 
 def _check_mlflow_store(settings: Settings) -> None:
-    from clintopics.tasks.tracking.store import check_store  # MLflow takes seconds to import
+    from clintopics.tasks.tracking.view import prepare_view  # MLflow takes seconds to import
 
-    check_store(settings)
+    prepare_view(settings)
+
+
+def _runs_link(settings: Settings) -> str:
+    """Returns the link to the runs, or only the UI's address while its store cannot be used."""
+    from clintopics.tasks.tracking.view import find_links
+
+    with suppress(ClintopicsError):
+        return find_links(settings).runs
+    return ui_address(settings)
 
 
 def _public_overrides(settings: Settings, overridden: set[str]) -> dict[str, Any]:
@@ -216,6 +228,7 @@ def _environment(config: Path, settings: Settings, private_file: Path) -> dict[s
     environment["CLINTOPICS_CONFIG"] = str(config.absolute())  # prefect.yaml reads it
     environment[PRIVATE_SETTINGS_VARIABLE] = str(private_file)
     environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"  # its job runners take 2 GB
+    environment.setdefault("PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT", "false")
     if environment.get("MLFLOW_TRACKING_URI"):
         environment["MLFLOW_TRACKING_URI"] = tracking_uri(settings.tracking)  # made absolute
     return environment
@@ -226,11 +239,14 @@ def _start_prefect_server(services: Services, port: int) -> None:
     services.start("Prefect server", command)
 
 
-def _start_mlflow_ui(services: Services, port: int, settings: Settings) -> None:
+def _start_mlflow_ui(services: Services, port: int, settings: Settings, on_exit: ExitStack) -> None:
     command = ["mlflow", "ui", "--host", _HOST, "--port", str(port), "--workers", "1"]
     # The address may hold a password, and every user of the machine can read a command line.
     store = {"MLFLOW_BACKEND_STORE_URI": tracking_uri(settings.tracking)}
     services.start("MLflow UI", command, store)
+    address_file = settings.workspace / SERVED_UI_FILE  # each night makes its links from it
+    address_file.write_text(_url(port), encoding="utf-8")
+    on_exit.callback(address_file.unlink, missing_ok=True)
 
 
 def _start_worker(services: Services, server: "OwnServer", work_pool: str) -> None:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import polars as pl
+
 from clintopics.schemas.errors import DivergedError
 from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
 from clintopics.schemas.settings import ModelName
@@ -15,7 +17,7 @@ from clintopics.tasks.context import RunContext
 from clintopics.tasks.evaluate.coherence import Coherence, measure_coherence
 from clintopics.tasks.evaluate.lineage import trace_lineage
 from clintopics.tasks.evaluate.notes import HeldOut, write_note_scores
-from clintopics.tasks.evaluate.terms import Topic, metadata_terms, topic_terms
+from clintopics.tasks.evaluate.terms import Topic, metadata_terms, topic_terms, topic_words
 from clintopics.tasks.execution.progress import log
 from clintopics.tasks.execution.runtime import load_model, model_runtime
 from clintopics.tasks.execution.workers import run_distributed
@@ -78,6 +80,7 @@ def _evaluate(context: RunContext, name: ModelName, summary: ModelSummary) -> Mo
     }
     for table, rows in tables.items():
         run.write(table, name, [{"model": name, **row} for row in rows])
+    run.write("topic_words", name, topic_words(model, lineage.ids).with_columns(model=pl.lit(name)))
     return summary.model_copy(
         update={
             "metrics": metrics,

@@ -15,6 +15,7 @@ from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus
 
 _LABEL_TERMS = 3
 _LABEL_PHRASE_SHARE = 0.1  # of the top word's mass, for a phrase to name its topic
+_NEGLIGIBLE_SHARE = 0.0009  # of a topic: the most that its lightest words, left out, add up to
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,23 @@ def topic_terms(corpus: Corpus, phrases: pl.DataFrame, model: Model, count: int)
     masses = uses / int(vocabulary["count"].sum())
     top_phrases = _top_terms(corpus, masses, list(model_phrases), labels, shown, count)
     return [Topic(*lists) for lists in zip(top_words, top_phrases, strict=True)]
+
+
+def topic_words(model: Model, topic_ids: list[int]) -> pl.DataFrame:
+    """Returns the rows of `topic_words`: each topic's words, the heaviest first."""
+    masses = model.word_weights()  # [topics, words]
+    weights = masses / np.maximum(masses.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+    order = np.argsort(-weights, axis=1, kind="stable")
+    weights = np.take_along_axis(weights, order, axis=1)
+    from_here_on = np.cumsum(weights[:, ::-1], axis=1)[:, ::-1]
+    topics, places = np.nonzero(from_here_on > _NEGLIGIBLE_SHARE)
+    return pl.DataFrame(
+        {
+            "topic_id": np.array(topic_ids, np.int32)[topics],
+            "word_id": order[topics, places],
+            "weight": weights[topics, places],
+        }
+    )
 
 
 def metadata_terms(corpus: Corpus, model: Model, count: int) -> Iterator[dict[str, Any]]:

@@ -58,7 +58,7 @@ def save_traceback(error: BaseException, workspace: Path | None) -> str:
     """
     if workspace is None or not Workspace(workspace).is_writable():
         return ""
-    text = _PASSWORD.sub(r"\1\2(hidden)", "".join(traceback.format_exception(error)))
+    text = without_passwords("".join(traceback.format_exception(error)))
     try:
         folder = Workspace(workspace).private_folder("errors")
         earlier = sorted(folder.glob("????????T??????Z-??????.txt"), reverse=True)
@@ -70,6 +70,11 @@ def save_traceback(error: BaseException, workspace: Path | None) -> str:
     except (OSError, ClintopicsError):
         return ""
     return f" The whole traceback is in {file}; it may quote a note, so read it before sharing it."
+
+
+def without_passwords(text: str) -> str:
+    """Returns the text with the password of any address in it hidden."""
+    return _PASSWORD.sub(r"\1\2(hidden)", text)
 
 
 def _is_transient(error: BaseException) -> bool:

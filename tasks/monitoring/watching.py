@@ -19,9 +19,10 @@ from clintopics.tasks.monitoring.notifications import (
     notify_of_missed_attempt,
     warn_of_invalid_addresses,
 )
+from clintopics.tasks.tracking.stage import track_failure
 from clintopics.tasks.workspace.workspace import Workspace, new_id
 
-_NEEDED_TO_TELL = ("workspace", "notify.urls")
+_NEEDED_TO_TELL = ("workspace", "notify.urls", "tracking.folder", "tracking.experiment")
 
 
 class _Watch(NamedTuple):
@@ -73,6 +74,15 @@ def watched(settings: Settings, *, trial: bool, purge: bool = False) -> Iterator
             _finish(settings, attempt)
 
 
+def record_start(attempt: Attempt, context: RunContext) -> None:
+    """Notes in the attempt which run it is building, at once, since it may be killed."""
+    watch = _watch.get()
+    assert watch is not None
+    _mark_as_running(context.workspace, watch)  # the workspace may only just have been made
+    attempt.staged_run_id = context.run.run_id
+    save_attempt(context.workspace, attempt)
+
+
 def record_outcome(attempt: Attempt, context: RunContext) -> None:
     """Notes in the attempt which run it ended with."""
     manifest = context.run.manifest()
@@ -107,9 +117,9 @@ def load_settings_for_attempt(
 def _enough_to_tell(
     config: Path | None, overrides: Mapping[str, Any], overrides_folder: Path | None
 ) -> Settings:
-    """Returns settings with the workspace and the addresses, as far as those can be read."""
+    """Returns settings that say whom to tell of a failure, as far as those can be read."""
     folder = config.absolute().parent if config else Path.cwd()
-    values: dict[str, Any] = {"workspace": "workspace"}
+    values: dict[str, Any] = {"workspace": "workspace", "tracking.folder": "."}
     with suppress(SettingsError):
         values |= read_file(config)
     if "workspace" in overrides:
@@ -145,5 +155,8 @@ def _finish(settings: Settings, attempt: Attempt) -> None:
     attempt.finished = datetime.now(UTC)
     attempt.notified = bool(settings.notify.urls)
     save_attempt(workspace, attempt)
-    if not attempt.trial:
-        notify_of(settings, attempt, previous=earlier[-1] if earlier else None)
+    if attempt.trial:
+        return
+    notify_of(settings, attempt, previous=earlier[-1] if earlier else None)
+    if attempt.status in ("failed", "killed") and workspace.is_writable():
+        track_failure(settings)

@@ -6,7 +6,8 @@ from clintopics.tasks.compare.grid import Trial
 from clintopics.tasks.compare.trials import TrialResult, with_results
 from clintopics.tasks.config.options import flatten
 from clintopics.tasks.config.privacy import recordable
-from clintopics.tasks.tracking.store import Period, open_experiment
+from clintopics.tasks.tracking.night import finish_child
+from clintopics.tasks.tracking.store import open_experiment
 
 _COMPARISON_TAG = "clintopics.comparison"
 
@@ -18,24 +19,20 @@ def track_comparison(summary: Path, trials: list[Trial], results: list[TrialResu
     tags = {_COMPARISON_TAG: summary.name}
     if settings.input.synthetic:
         tags["data"] = "synthetic"
-    period = Period(
-        min(result.started for _, result in finished),
-        max(result.finished for _, result in finished),
-    )
     with open_experiment(settings) as experiment:
-        for earlier in experiment.runs_tagged(_COMPARISON_TAG, summary.name):
-            experiment.client.delete_run(earlier.info.run_id)
-        parameters = {"cells": len(finished)}
-        parent = experiment.record(f"compare {summary.name}", period, tags, parameters, metrics={})
-        experiment.client.log_artifacts(parent, str(summary))
+        for earlier in experiment.tagged(_COMPARISON_TAG, summary.name):
+            earlier.delete()
+        started = min(result.started for _, result in finished)
+        parent = experiment.start(f"compare {summary.name}", started, tags)
+        parent.log(parameters={"cells": len(finished)})
+        experiment.client.log_artifacts(parent.id, str(summary))
         for trial, result in finished:
-            experiment.record_model(
-                trial.name,
-                Period(result.started, result.finished),
-                tags | {"corpus_fingerprint": result.corpus_fingerprint},
-                flatten(recordable(trial.settings)),
-                parent=parent,
-                model=trial.model,
-                summary=result.facts,
-                topics=result.topics,
+            own_tags = {"mlflow.parentRunId": parent.id, "model": trial.model}
+            child = experiment.start(trial.name, result.started, tags | own_tags)
+            child.log(
+                tags={"corpus_fingerprint": result.corpus_fingerprint},
+                parameters=flatten(recordable(trial.settings)) | {"model": trial.model},
             )
+            experiment.client.log_text(child.id, result.topics, "topics.txt")
+            finish_child(child, result.facts, result.finished)
+        parent.end("FINISHED", max(result.finished for _, result in finished))

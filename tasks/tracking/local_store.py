@@ -18,6 +18,8 @@ _ADDRESS_COLUMNS = (
     ("model_versions", "storage_location"),
     ("logged_models", "artifact_location"),
 )
+# A model's tag `workspace` is a path too.
+_TAG_COLUMNS = (("model_version_tags", "value"), ("logged_model_tags", "tag_value"))
 
 
 def set_aside_if_damaged(file: Path) -> None:
@@ -60,9 +62,8 @@ def follow_move(file: Path, *, may_be_copy: bool) -> None:
                 continue
             for table, column in _ADDRESS_COLUMNS:
                 _replace_folder(database, table, column, address, here.as_uri())
-            _replace_folder(
-                database, "model_version_tags", "value", str(there.parent), str(here.parent)
-            )
+            for table, column in _TAG_COLUMNS:
+                _replace_folder(database, table, column, str(there.parent), str(here.parent))
 
 
 def _replace_folder(

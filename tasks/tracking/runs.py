@@ -7,24 +7,25 @@ which serves as an outbox, so a night on which MLflow is down is made up for by 
 from contextlib import suppress
 
 from clintopics.schemas.errors import ClintopicsError, StageError
-from clintopics.schemas.manifest import Manifest
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.config.mlflow_store import sqlite_file
-from clintopics.tasks.config.options import flatten
 from clintopics.tasks.execution.progress import log
-from clintopics.tasks.summaries import list_topics
 from clintopics.tasks.tracking import registry
-from clintopics.tasks.tracking.store import Experiment, Period, open_experiment
+from clintopics.tasks.tracking.failures import delete_unchanged, record_failures
+from clintopics.tasks.tracking.night import RUN_TAG, Night
+from clintopics.tasks.tracking.store import Experiment, open_experiment
+from clintopics.tasks.tracking.view import save_view
 from clintopics.tasks.workspace.checksums import describe_damage
 from clintopics.tasks.workspace.mlflow_copies import known_stores, store_folders
 from clintopics.tasks.workspace.run_folder import RunFolder
 from clintopics.tasks.workspace.workspace import Workspace
 
-_RUN_TAG = "clintopics.run_id"
-
 
 def synchronise(settings: Settings) -> None:
-    """Records new runs, mends old records, moves `champion`, and deletes removed runs' models."""
+    """Records new runs and failures, mends old records, moves `champion`, and deletes old models.
+
+    The caller holds the workspace's write lock.
+    """
     workspace = Workspace(settings.workspace)
     with open_experiment(settings) as experiment:
         try:
@@ -32,9 +33,12 @@ def synchronise(settings: Settings) -> None:
                 if run.manifest().models and run.run_id not in workspace.state().untracked:
                     _mend_record(experiment, settings, run)
             for run_id in workspace.state().untracked:
-                _record_afresh(experiment, settings, RunFolder(workspace.runs / run_id))
+                _complete_record(experiment, settings, RunFolder(workspace.runs / run_id))
                 with workspace.changing_state() as state:
                     state.untracked.remove(run_id)
+            save_view(experiment, settings, only_if_missing=True)
+            record_failures(experiment, settings)
+            delete_unchanged(experiment, settings)
         finally:  # one run that cannot be recorded holds up neither a rollback nor a purge
             current = workspace.current()
             if current:
@@ -50,13 +54,12 @@ def _mend_record(experiment: Experiment, settings: Settings, run: RunFolder) -> 
     workspace = Workspace(settings.workspace)
     is_current = run == workspace.current()
     versions = registry.model_versions(experiment, run.run_id)
-    records = experiment.runs_tagged(_RUN_TAG, run.run_id, with_deleted=True)
-    parents = [one for one in records if "model" not in one.data.tags]
-    parent = next((one for one in parents if one.info.lifecycle_stage == "active"), None)
+    records = experiment.tagged(RUN_TAG, run.run_id, with_deleted=True)
+    parent = next((one for one in records if "model" not in one.tags and not one.is_deleted), None)
 
-    if parent is None:
+    if parent is None or parent.status == "RUNNING":
         is_lost = not records and _belongs_in_this_store(settings, run)
-        if not versions and (is_lost or is_current):
+        if parent or (not versions and (is_lost or is_current)):
             with workspace.changing_state() as state:
                 state.untracked = sorted([*state.untracked, run.run_id])
         return
@@ -69,10 +72,10 @@ def _mend_record(experiment: Experiment, settings: Settings, run: RunFolder) -> 
     if not (lacks_model or lacks_report) or run.damaged_files():
         return
     if lacks_report:
-        registry.artifacts_at(settings, parent.info.artifact_uri).log_artifact(str(run.report_file))
+        registry.artifacts_at(settings, parent.artifact_uri).log_artifact(str(run.report_file))
     if lacks_model:
-        registry.delete_model_version(experiment, settings, run.run_id)
-        registry.register(experiment, settings, run, parent.info.run_id)
+        registry.delete_model(experiment, settings, run.run_id)
+        registry.register(experiment, settings, run, parent)
 
 
 def _belongs_in_this_store(settings: Settings, run: RunFolder) -> bool:
@@ -81,20 +84,18 @@ def _belongs_in_this_store(settings: Settings, run: RunFolder) -> bool:
     return settings.tracking.folder in folders or not any(folder.exists() for folder in folders)
 
 
-def _record_afresh(experiment: Experiment, settings: Settings, run: RunFolder) -> None:
-    """Deletes what an interrupted try has left, then records the run and registers its model."""
-    registry.delete_model_version(experiment, settings, run.run_id)
-    for half_recorded in experiment.runs_tagged(_RUN_TAG, run.run_id):
-        registry.delete_weights(settings, half_recorded.info.artifact_uri)
-        experiment.client.delete_run(half_recorded.info.run_id)
+def _complete_record(experiment: Experiment, settings: Settings, run: RunFolder) -> None:
+    """Adds what MLflow lacks of a published run, which may be all, and registers its model."""
+    registry.delete_model(experiment, settings, run.run_id)  # an interrupted try may have left one
     if not run.path.exists():  # it has been pruned since
         return
     damaged = run.damaged_files()
     if damaged:
         log.warning("Warning: %s So that run is not in MLflow.", describe_damage(damaged))
         return
-    mlflow_run_id = _record(experiment, run)
-    registry.register(experiment, settings, run, mlflow_run_id)
+    night = Night(experiment, run.run_id, synthetic=run.manifest().synthetic)
+    night.finish(run)
+    registry.register(experiment, settings, run, night.parent)
 
 
 def _delete_removed_models(experiment: Experiment, settings: Settings) -> None:
@@ -104,7 +105,7 @@ def _delete_removed_models(experiment: Experiment, settings: Settings) -> None:
     if before.purging_mlflow:
         _delete_from_other_stores(settings, before.removed)
     for run_id in before.removed:
-        registry.delete_model_version(experiment, settings, run_id)
+        registry.delete_model(experiment, settings, run_id)
         with workspace.changing_state() as state:
             if state.remote_weights.get(run_id) == registry.server_address(settings):
                 del state.remote_weights[run_id]
@@ -136,49 +137,4 @@ def _delete_from_other_stores(settings: Settings, run_ids: list[str]) -> None:
         if file.exists():
             with suppress(ClintopicsError), open_experiment(settings, file) as other:
                 for run_id in run_ids:
-                    registry.delete_model_version(other, settings, run_id)
-
-
-def _record(experiment: Experiment, run: RunFolder) -> str:
-    """Records a parent run, with a child for each model. Returns MLflow's id of the parent."""
-    manifest = run.manifest()
-    period = Period(manifest.started, manifest.finished)
-    parameters = flatten(manifest.settings)
-    tags = {_RUN_TAG: run.run_id, "corpus_fingerprint": str(manifest.corpus_fingerprint)}
-    if manifest.synthetic:
-        tags["data"] = "synthetic"
-
-    parent_tags = tags | _verdict_tags(manifest)
-    parent = experiment.record(run.run_id, period, parent_tags, parameters, _metrics(manifest))
-    experiment.client.log_dict(parent, manifest.model_dump(mode="json"), "manifest.json")
-    experiment.client.log_artifact(parent, str(run.report_file))
-    for name, summary in manifest.models.items():
-        experiment.record_model(
-            f"{name} {run.run_id}",
-            period,
-            tags,
-            parameters,
-            parent=parent,
-            model=name,
-            summary=summary,
-            topics=list_topics(run, name),
-        )
-    return parent
-
-
-def _verdict_tags(manifest: Manifest) -> dict[str, str]:
-    tags: dict[str, str] = {"status": manifest.status}
-    if manifest.objections:
-        tags["held_back_because"] = " ".join(manifest.objections)
-    findings = manifest.objections + manifest.remarks
-    if findings:
-        tags["mlflow.note.content"] = "\n\n".join(findings)
-    return tags
-
-
-def _metrics(manifest: Manifest) -> dict[str, float]:
-    metrics = {f"count.{name}": float(count) for name, count in manifest.counts.items()}
-    metrics |= {f"drift.{name}": value for name, value in manifest.drift.items()}
-    for model, summary in manifest.models.items():
-        metrics |= {f"{model}.{name}": value for name, value in summary.metrics.items()}
-    return metrics
+                    registry.delete_model(other, settings, run_id)

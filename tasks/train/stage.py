@@ -26,7 +26,8 @@ from clintopics.tasks.execution.runtime import (
     thread_count,
     training_processes,
 )
-from clintopics.tasks.execution.workers import run_distributed, stop_if_abandoned
+from clintopics.tasks.execution.workers import run_distributed
+from clintopics.tasks.train.reporter import Reporter
 from clintopics.tasks.train.warm import map_vocabulary, reason_for_cold
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.checksums import CHECKSUMS_FILE, damaged_files, write_checksums
@@ -116,12 +117,8 @@ def _fit_and_save(context: RunContext, job: _Job) -> None:
         runtime = replace(runtime, threads=max(1, runtime.threads // job.group.size))
     try:
         with progress(f"train {job.name}") as show:
-
-            def show_unless_abandoned(share: float, remark: str) -> None:
-                stop_if_abandoned(context)
-                show(share, remark)
-
-            runtime = replace(runtime, progress=show_unless_abandoned)
+            reporter = Reporter(context, job.name, show, writes=job.group.rank == 0)
+            runtime = replace(runtime, progress=reporter.progress, show_curves=reporter.show_curves)
             model, history, summary = _fit(context, job, runtime)
     except FloatingPointError as error:
         shutil.rmtree(job.folder, ignore_errors=True)

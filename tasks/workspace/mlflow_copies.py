@@ -15,7 +15,8 @@ from clintopics.tasks.workspace.workspace import Workspace
 
 ARTIFACTS_FOLDER = "mlruns"  # beside mlflow.db
 
-_COPY_IN_A_STORE = "*/artifacts/model/artifacts/*"  # from the MLflow run's id to our run's id
+# Each ends in our run's id. The first release kept a model among the artifacts of its MLflow run.
+_COPIES_IN_A_STORE = ("models/*/artifacts/artifacts/*", "*/artifacts/model/artifacts/*")
 
 
 def remember_store(workspace: Workspace, folder: Path, *, seen_from: Path | None = None) -> None:
@@ -53,7 +54,7 @@ def copied_weights(workspace: Workspace, *, except_of: set[str]) -> list[Path]:
     }
     models = []
     for store in known_stores(workspace):
-        for copy in map(RunFolder, store.glob(_COPY_IN_A_STORE)):
+        for copy in [RunFolder(one) for at in _COPIES_IN_A_STORE for one in store.glob(at)]:
             try:
                 origin, first_store = _places_then(copy.manifest())
             except DamagedError:

@@ -24,7 +24,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clintopics.schemas.errors import DamagedError, StageError
-from clintopics.schemas.manifest import Manifest, ManifestUpdate
+from clintopics.schemas.manifest import Manifest, ManifestUpdate, TrainingStatus
 from clintopics.schemas.metadata import MetadataEncoding
 from clintopics.schemas.tables import TABLES
 from clintopics.tasks.workspace.checksums import damaged_files
@@ -81,8 +81,7 @@ class RunFolder:
     @property
     def started(self) -> datetime:
         """When the run began."""
-        time = self.run_id.partition("-")[0]
-        return datetime.strptime(time, TIME_FORMAT).replace(tzinfo=UTC)
+        return time_of(self.run_id)
 
     @property
     def manifest_file(self) -> Path:
@@ -212,6 +211,18 @@ class RunFolder:
     def _updates_file(self) -> Path:
         return self.work.path / "facts.jsonl"
 
+    # Training under way, which may be in another process or on another machine
+
+    def write_training_status(self, model: str, status: TrainingStatus) -> None:
+        """Says how far the model's training has come."""
+        with atomic_write(self.work.path / f"training/{model}.status") as file:
+            file.write_text(status.model_dump_json(), encoding="utf-8")
+
+    def training_statuses(self) -> dict[str, TrainingStatus]:
+        """Returns the status of each model whose training has begun."""
+        files = self.work.path.glob("training/*.status")
+        return {file.stem: TrainingStatus.model_validate_json(file.read_bytes()) for file in files}
+
     # Damage
 
     def damaged_files(self) -> list[Path]:
@@ -236,6 +247,16 @@ class RunFolder:
                 tables += [f"{table}/{model}-{part}" for part in sorted(parts)]
             files += [f"models/{model}/model.json", f"models/{model}/weights.safetensors"]
         return files + [f"{table}.parquet" for table in tables]
+
+
+def time_of(run_id: str) -> datetime:
+    """Returns the time with which the id of a run or an attempt starts."""
+    return datetime.strptime(run_id.partition("-")[0], TIME_FORMAT).replace(tzinfo=UTC)
+
+
+def readable_name(run_id: str) -> str:
+    """Returns a run's name in MLflow and Prefect, such as "2025-01-31 02:00 3fa9c1"."""
+    return f"{time_of(run_id):%Y-%m-%d %H:%M} {run_id.partition('-')[2]}"
 
 
 def conform(table: str, rows: Rows, run_id: str, schema: pa.Schema | None = None) -> pa.Table:

@@ -167,6 +167,11 @@ def test_serve_survives_kills_behind_a_proxy_and_a_login(
     assert set(clintopics.load(tmp_path / "workspace").topics["model"]) == {"tpm"}
     attempts = read_attempts(Workspace(tmp_path / "workspace"))
     assert [attempt.status for attempt in attempts] == ["killed", "killed", "promoted"]
+    parents = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db").search_runs(
+        ["1"], "tags.status != ''"
+    )
+    assert [run.info.status for run in parents] == ["FINISHED", "KILLED", "KILLED"]
+    assert started["mlflow_runs"].startswith(f"{started['mlflow']}/#/experiments/1/runs?")
     assert inbox.kinds() == ["failure", "failure", "success"]
     assert not [*tmp_path.glob("workspace/staging/*"), *tmp_path.glob("workspace/handover/*")]
     stored = [file for file in tmp_path.rglob("*") if file.is_file()]

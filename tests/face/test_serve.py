@@ -39,6 +39,7 @@ def run_serve(tmp_path, monkeypatch, ports):
     (tmp_path / "clintopics.toml").write_text('[input]\npaths = ["notes.csv"]\n')
     monkeypatch.setattr("clintopics.tasks.checks.check_quickly", mock.Mock())
     monkeypatch.setattr(serve, "_check_mlflow_store", mock.Mock())
+    monkeypatch.setattr(serve, "_runs_link", lambda _: "a link")
     monkeypatch.setattr(OwnServer, "clear_dead_runs", mock.Mock())
     monkeypatch.setattr(OwnServer, "has_work_pool", mock.Mock())
 
@@ -140,6 +141,7 @@ def test_it_says_where_the_services_are(run_serve, ports, tmp_path, capsys, monk
     assert printed == {
         "prefect": f"http://127.0.0.1:{ports[0]}",
         "mlflow": f"http://127.0.0.1:{ports[1]}",
+        "mlflow_runs": "a link",
         "cron": "30 1 * * *",
         "logs": str(tmp_path / "workspace/serve"),
     }

@@ -46,11 +46,29 @@ def task_graph(prefect, flow_run):
         if len(tasks) == len(GRAPH):
             break
         time.sleep(0.5)
-    names = {task["id"]: task["name"].rpartition("-")[0] for task in tasks}
+    names = {task["id"]: task["name"].replace(" ", "-") for task in tasks}
     return {
         names[task["id"]]: {names[i["id"]] for given in task["task_inputs"].values() for i in given}
         for task in tasks
     }
+
+
+def assert_a_night_is_shown(prefect, flow_run, mlflow_runs):
+    (parent,) = [run for run in mlflow_runs if "model" not in run.data.tags]
+    assert prefect.call(f"/flow_runs/{flow_run}")["name"] == parent.info.run_name
+    tasks = prefect.call("/task_runs/filter", {"flow_runs": {"id": {"any_": [flow_run]}}})
+    messages = {task["name"]: task["state"]["message"] for task in tasks}
+    assert "notes: 200" in messages["ingest"]
+    assert "npmi: " in messages["evaluate tpm"]
+
+    found = prefect.call("/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run]}}})
+    artifacts = {artifact["key"]: artifact["data"] for artifact in found}
+    assert "promoted" in artifacts["drift"]
+    assert artifacts["training-tpm"] == artifacts["training-metrnn"] == 100
+    scores = {row["metric"]: row["tpm"] for row in json.loads(artifacts["metrics"])}
+    assert scores["npmi"] == round(parent.data.metrics["tpm.npmi"], 3)
+    assert parent.info.run_id in artifacts["mlflow"]
+    assert f"{parent.info.run_id}/artifacts/report.html" in artifacts["report"]
 
 
 def test_the_deployment_of_prefect_yaml_publishes_tables_and_mlflow_runs(
@@ -100,11 +118,10 @@ def test_the_deployment_of_prefect_yaml_publishes_tables_and_mlflow_runs(
     flow_run = prefect.call("/flow_runs/filter", done)[0]["id"]
     assert task_graph(prefect, flow_run) == GRAPH
     logs = prefect.call("/logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}}})
-    assert any("200 records" in log["message"] for log in logs)
-    (artifact,) = prefect.call(
-        "/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run]}}}
-    )
-    assert (artifact["key"], "promoted" in artifact["data"]) == ("drift", True)
+    assert sum("200 records" in log["message"] for log in logs) == 1
+    assert_a_night_is_shown(prefect, flow_run, runs)
+    form = deployment["parameter_openapi_schema"]["properties"]
+    assert [name for name, field in form.items() if not field.get("description")] == []
 
     scoring = json.dumps({"inputs": [str(small_notes)], "output": str(tmp_path / "scores")})
     command("deployment", "run", "clintopics-score/score-notes", "--params", scoring, *WATCH)
@@ -127,6 +144,10 @@ def test_partial_and_refused_runs_leave_the_current_one(prefect, cli, small_conf
     first = json.loads(run().stdout)
     assert first["status"] == "promoted"
     published = clintopics.load(first["path"])
+    named = {"flow_runs": {"name": {"like_": first["run_id"][-6:]}}}
+    (flow_run,) = prefect.call("/flow_runs/filter", named)
+    logs = prefect.call("/logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run["id"]]}}})
+    assert any("200 records" in log["message"] for log in logs)  # without a worker's settings
     scores = published.note_scores.join(
         published.corpus.filter(split="test").select("note_id"), on="note_id"
     )

@@ -11,6 +11,7 @@ import time
 from contextlib import closing
 
 import pytest
+from mlflow import MlflowClient
 
 import clintopics
 from clintopics import example
@@ -18,7 +19,7 @@ from clintopics import example
 pytestmark = pytest.mark.slow
 
 NAME, NUMBER = "Zyxwquor", "90817263"
-PLANTED = (NAME.lower(), NUMBER, "syn-n0", "syn-p0", "p@ss", "p%40ss", "xk4secret")
+PLANTED = (NAME.lower(), NUMBER, "syn-n0", "syn-p0", "p@ss", "p%40ss", "xk4secret", "zq7mlflow")
 
 
 def leaks(content):
@@ -37,13 +38,15 @@ def planted_rows():
 
 
 def test_nothing_private_leaves_the_workspace(
-    prefect, postgres, cli, small_config, write_csv, tmp_path, inbox
+    prefect, mlflow_server, postgres, cli, small_config, write_csv, tmp_path, inbox
 ):
     rows, printed = planted_rows(), []
 
     def run(*arguments, status=0):
         told = "-s", f"notify.urls={inbox.url}"
-        result = cli("run", *arguments, *told, status=status, env=prefect.environment)
+        told += "-s", "tracking.send_weights=true", "-s", "tracking.experiment=private"
+        environment = prefect.environment | {"MLFLOW_TRACKING_URI": mlflow_server.url}
+        result = cli("run", *arguments, *told, status=status, env=environment)
         printed.append(result.stdout + result.stderr)
 
     notes = write_csv(rows)
@@ -79,14 +82,18 @@ def test_nothing_private_leaves_the_workspace(
     with closing(sqlite3.connect(prefect.folder / "prefect.db")) as database:
         stored = "SELECT count(*) FROM flow_run_state WHERE message LIKE '%cut short%'"
         assert database.execute(stored).fetchone() == (1,)
+    client = MlflowClient(mlflow_server.url)
+    records = client.search_runs([client.get_experiment_by_name("private").experiment_id])
+    assert sum("reason" in record.data.tags for record in records) == 4
+    assert sum(bool(record.inputs.dataset_inputs) for record in records) >= 3
     time.sleep(3)  # task runs and logs reach the server a moment late
     runs = list((tmp_path / "workspace/runs").iterdir())
     searched = [
         *prefect.folder.rglob("*"),
-        *tmp_path.glob("mlflow.db*"),
+        *mlflow_server.folder.glob("mlflow.*"),
         *tmp_path.glob("workspace/attempts/*"),
         *tmp_path.glob("workspace/*.json"),
-        *tmp_path.glob("mlruns/**/*"),
+        *mlflow_server.folder.glob("artifacts/**/*"),
         *(path for run in runs for path in [*run.glob("*.*"), *run.glob("models/**/*")]),
     ]
     names = {path.name for path in searched}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -30,10 +31,11 @@ from clintopics.cli.output import (
 )
 from clintopics.cli.status import UNHEALTHY, print_rollback_notice
 from clintopics.cli.topics import topic_table
+from clintopics.schemas.errors import ClintopicsError
 
 if TYPE_CHECKING:
     from clintopics.results import Run
-    from clintopics.schemas.settings import Settings, TextStage, TrackingSettings
+    from clintopics.schemas.settings import Settings, TextStage
     from clintopics.tasks.monitoring.health import Health
 
 _TOPICS_SHOWN = 10
@@ -259,15 +261,22 @@ def _print_where_to_look(run: Run, settings: Settings) -> None:
     print_line(f"  Report:  {short_path(run.report)}")
     print_line(f"  Current: {current}")
     print_line(f"  Topics:  {topics_command}")
-    print_line(f"  MLflow:  {_how_to_open_mlflow(settings.tracking)}")
+    _print_mlflow_link(settings)
 
 
-def _how_to_open_mlflow(tracking: TrackingSettings) -> str:
-    from clintopics.tasks.config.mlflow_store import tracking_uri
+def _print_mlflow_link(settings: Settings) -> None:
+    """Prints the link to the runs and, unless a UI is known to run, the command that starts one."""
+    from clintopics.tasks.config.mlflow_store import SERVED_UI_FILE, is_server, tracking_uri
+    from clintopics.tasks.tracking.view import find_links
 
-    if os.environ.get("MLFLOW_TRACKING_URI"):
-        return f"experiment {tracking.experiment} at MLFLOW_TRACKING_URI"
+    with suppress(ClintopicsError):  # it has answered a moment ago, and the run is done
+        print_line(f"  MLflow:  {find_links(settings).runs}")
+    tracking = settings.tracking
+    if is_server(tracking) or (settings.workspace / SERVED_UI_FILE).exists():
+        return
     command = f"MLFLOW_DISABLE_TELEMETRY=true {program('mlflow')} ui"
-    if short_path(tracking.folder) != ".":  # MLflow finds a store in the working directory
+    if os.environ.get("MLFLOW_TRACKING_URI"):  # it may hold a password
+        command = f'MLFLOW_BACKEND_STORE_URI="$MLFLOW_TRACKING_URI" {command}'
+    elif short_path(tracking.folder) != ".":  # MLflow finds a store in the working directory
         command += f" --backend-store-uri {shlex.quote(tracking_uri(tracking))}"
-    return f"{command}   # experiment {tracking.experiment}"
+    print_line(f"           after {command}")

@@ -94,7 +94,7 @@ def _print_directions(serving: Serving, file: Path, settings: Settings, *, as_js
     synthetic = " (synthetic notes)" if settings.input.synthetic else ""
     show_topics = f"{program('clintopics')} topics --workspace {short_path(settings.workspace)}"
     print_line(f"Prefect:   {serving.prefect}")
-    print_line(f"MLflow:    {serving.mlflow}")
+    print_line(f"MLflow:    {serving.mlflow_runs}")
     print_line(f"Settings:  {short_path(file.absolute())}{synthetic}")
     print_line(f"Schedule:  {serving.cron} (UTC), while this command runs")
     print_line(f"Logs:      {short_path(serving.logs)}")

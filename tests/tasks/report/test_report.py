@@ -1,10 +1,8 @@
 """The report in headless Chromium."""
 
-import shutil
 
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
 
 from clintopics.tasks.publish.topic_names import name_topic
 from clintopics.tasks.report import stage
@@ -13,15 +11,6 @@ from clintopics.tasks.workspace.workspace import Workspace
 pytestmark = pytest.mark.slow
 
 HOSTILE = "</script><img src=x onerror=alert(1)><b>bold</b>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium")
-    if not program:
-        pytest.skip("Chromium is not installed; on Debian: apt-get install chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import mlflow
 import pandas as pd
@@ -13,7 +12,6 @@ from clintopics import StageError, example
 from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.monitoring.health import check_health
 from clintopics.tasks.publish import purge
-from clintopics.tasks.tracking import registry
 from clintopics.tasks.tracking.runs import synchronise
 from clintopics.tasks.workspace.files import exclusive_lock
 
@@ -141,10 +139,8 @@ def test_a_purge_that_leaves_something_fails_names_it_and_is_tried_again(
     work.mkdir(parents=True)
     remove = purge.remove
     with monkeypatch.context() as patch, exclusive_lock(work.with_name(".lock"), ""):
-        patch.setattr(purge, "remove", lambda path: path.name == "model" or remove(path))
-        with pytest.raises(
-            StageError, match=r"could not remove .*artifacts/model.*comparisons/work"
-        ):
+        patch.setattr(purge, "remove", lambda path: path.name == "artifacts" or remove(path))
+        with pytest.raises(StageError, match=r"could not remove .*models/m-.*comparisons/work"):
             night_in(project, NOTES[1:104], cold=True, purge=True)
     assert "A purge was asked for" in " ".join(check_health(settings_in(project)).problems)
     newest = night_in(project, NOTES[1:104])
@@ -154,18 +150,9 @@ def test_a_purge_that_leaves_something_fails_names_it_and_is_tried_again(
     assert check_health(settings_in(project)).healthy
 
 
-def test_a_purge_fails_while_weights_are_on_a_server_that_it_was_not_given(
-    run_in, night_in, tmp_path, monkeypatch
-):
-    server = tmp_path / "server"
-    example.write_notes(tmp_path / "notes.csv", NOTES[:100])
-    first = run_in(tmp_path, SETTINGS | {"input.paths": [tmp_path / "notes.csv"]}).run_id
-    sending = settings_in(tmp_path, **{"tracking.folder": server, "tracking.send_weights": True})
-    with monkeypatch.context() as patch:
-        patch.setattr(registry, "_local_folder", lambda *_: None)
-        synchronise(sending)
-    with pytest.raises(StageError, match=f"still at sqlite:///{server}"):
-        night_in(tmp_path, NOTES[1:100], cold=True, purge=True)
-    assert not check_health(sending).healthy
-    synchronise(sending)
-    assert first not in weights(Path(server))
+def test_a_purge_finds_the_weights_where_the_first_release_kept_them(moved, night_in):
+    project, ids = moved
+    copy = next(project.glob(f"mlruns/models/*/artifacts/artifacts/{ids[0]}"))
+    shutil.copytree(copy, project / "mlruns/0123abcd/artifacts/model/artifacts" / ids[0])
+    purged = night_in(project, NOTES[1:104], cold=True, purge=True)
+    assert weights(project) == {purged}

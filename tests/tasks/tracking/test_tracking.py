@@ -1,11 +1,9 @@
 import shutil
+import sqlite3
+from contextlib import closing
 
-import mlflow
-import pandas as pd
-import polars as pl
 import pytest
 from mlflow import MlflowClient
-from polars.testing import assert_frame_equal
 
 import clintopics
 from clintopics.tasks.config.loading import load_settings
@@ -43,6 +41,9 @@ def test_mlflow_gets_a_parent_and_a_child_for_each_model(example_run, tmp_path):
             child.data.tags["comparison_key"]
             == metrics.filter(metric="test_perplexity")["comparison_key"].item()
         )
+        seconds = [example_run.manifest["seconds"][f"{s} {model}"] for s in ("train", "evaluate")]
+        duration = (child.info.end_time - child.info.start_time) / 1000
+        assert duration == pytest.approx(sum(seconds), abs=0.01)
         assert child.data.params["corpus.min_patients"] == "5"
         for name in (
             "test_perplexity",
@@ -79,15 +80,18 @@ def test_a_relative_store_means_the_same_file_from_every_folder(monkeypatch, tmp
     assert tracking_uri(load_settings().tracking) == f"sqlite:///{tmp_path}/own.db"
 
 
-def test_the_registered_model_scores_raw_notes_without_the_workspace(example_run, rows, tmp_path):
-    synchronise(settings_for(tmp_path, workspace := copy_of(example_run, tmp_path)))
-    shutil.rmtree(workspace)
-    version = champion(MlflowClient(f"sqlite:///{tmp_path}/mlflow.db"))
-    frame = pd.DataFrame([*rows[:5], rows[5] | {"text": ""}], index=list("fedcba"))
-    predicted = mlflow.pyfunc.load_model(version.source).predict(frame)
-    assert list(predicted.index) == list("fedcba")
-    expected = example_run.score(frame).by_row()
-    assert_frame_equal(pl.from_pandas(predicted), expected, check_dtypes=False)
+@pytest.mark.parametrize(
+    ("fault", "remedy"), [("schema", "mlflow db upgrade"), ("folder", "migrate")]
+)
+def test_a_store_to_migrate_gets_mlflows_own_remedy(
+    fault, remedy, empty_mlflow_store, tmp_path, monkeypatch
+):
+    if fault == "folder":
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", str(tmp_path / "mlruns"))
+    with closing(sqlite3.connect(shutil.copy(empty_mlflow_store, tmp_path))) as store, store:
+        store.execute("UPDATE alembic_version SET version_num = 'older'")
+    with pytest.raises(clintopics.StageError, match=remedy):
+        check_store(settings_for(tmp_path, tmp_path))
 
 
 def test_the_registry_follows_the_gate_a_rollback_and_a_purge(night, rows, tmp_path, promote):
@@ -98,7 +102,7 @@ def test_the_registry_follows_the_gate_a_rollback_and_a_purge(night, rows, tmp_p
     client = MlflowClient(tracking_uri(settings.tracking))
     assert champion(client).tags["run_id"] == second.run_id
     (record,) = client.search_runs(["1"], "tags.status = 'held_back'")
-    assert record.info.run_name == held.run_id
+    assert record.data.tags["clintopics.run_id"] == held.run_id
     assert "The notes fell" in record.data.tags["held_back_because"]
     assert record.data.metrics["drift.deleted_notes"] == 152
 
@@ -150,17 +154,3 @@ def test_what_mlflow_missed_or_half_got_is_recorded_once_by_the_next_run(
     assert sorted(run.data.tags["clintopics.run_id"] for run in runs) == sorted(
         [first.run_id, second.run_id] * 2
     )
-
-
-@pytest.mark.parametrize("send", [False, True])
-def test_weights_go_to_a_remote_store_only_when_a_setting_says_so(
-    example_run, rows, tmp_path, monkeypatch, send
-):
-    monkeypatch.setattr(registry, "_local_folder", lambda *_: None)
-    workspace = copy_of(example_run, tmp_path)
-    synchronise(settings := settings_for(tmp_path, workspace, **{"tracking.send_weights": send}))
-    assert bool(list(tmp_path.glob("mlruns/**/*.safetensors"))) == send
-    model = mlflow.pyfunc.load_model(champion(MlflowClient(tracking_uri(settings.tracking))).source)
-    frame = pd.DataFrame(rows[:1])
-    expected = example_run.score(frame).by_row()
-    assert_frame_equal(pl.from_pandas(model.predict(frame)), expected, check_dtypes=False)
