@@ -106,19 +106,31 @@ class PrefectRunner(Runner):
 def _stage_task(stage: Stage, settings: Settings) -> Task[..., Any]:
     def run_stage(context: RunContext, *other_branches: RunContext) -> State[RunContext]:
         if stage is CHECK:
-            _name_flow_run(context)
+            with _for_display():
+                _name_flow_run(context)
         if stage.name == f"train {stage.model}":
             with _progress_artifact(context, str(stage.model)):
                 context = stage(context)
         else:
             context = stage(context)
         if stage is PUBLISH and context.status != "partial":
-            _show_results(context)
+            with _for_display():
+                _show_results(context)
         if stage is TRACK:
-            _show_links(context)
+            with _for_display():
+                _show_links(context)
         return Completed(message=_outcome(stage, context), data=context)
 
     return as_task(stage.name, run_stage, settings, retried=stage.retried)
+
+
+@contextmanager
+def _for_display() -> Iterator[None]:
+    """Lets the run go on if Prefect does not take something that it would only show."""
+    try:
+        yield
+    except Exception as error:  # its message may hold a password
+        log.warning("Warning: Prefect's page of this run is incomplete (%s).", type(error).__name__)
 
 
 def _name_flow_run(context: RunContext) -> None:
@@ -141,17 +153,20 @@ def _outcome(stage: Stage, context: RunContext) -> str | None:
 def _progress_artifact(context: RunContext, model: str) -> Iterator[None]:
     """Shows the share of the model's training that is done, until the block ends."""
     title = f"Training {model}"
-    artifact: Any = artifacts.create_progress_artifact(0, f"training-{model}", title)
+    artifact: Any = None
+    with _for_display():
+        artifact = artifacts.create_progress_artifact(0, f"training-{model}", title)
 
     def update() -> None:
-        with suppress(Exception):  # the training does not depend on it
+        with suppress(Exception):  # the next update may get through
             status = context.run.training_statuses()[model]
             description = f"{title}: {status.remark}" if status.remark else title
             artifacts.update_progress_artifact(artifact, round(100 * status.share), description)
 
     with repeated(update, _SECONDS_BETWEEN_UPDATES):
         yield
-    artifacts.update_progress_artifact(artifact, 100, title)
+    with _for_display():  # a model that stops early has not reached the end of its bar
+        artifacts.update_progress_artifact(artifact, 100)
 
 
 def _show_results(context: RunContext) -> None:

@@ -98,7 +98,7 @@ def serve_until_stopped(
         _private_overrides_file(settings, overridden) as private_file,
         ExitStack() as on_exit,
     ):
-        _check(_check_mlflow_store, settings, only_warn=has_served)
+        _check(_prepare_mlflow, settings, only_warn=has_served)
         deployments = _write_deployments(folder, _public_overrides(settings, overridden), cron)
         environment = _environment(config, settings, private_file) | server.variables()
         services = Services(folder, environment, on_exit)
@@ -168,7 +168,7 @@ def _check(check: Callable[[Settings], None], settings: Settings, *, only_warn: 
         log.warning("Warning: %s", error)
 
 
-def _check_mlflow_store(settings: Settings) -> None:
+def _prepare_mlflow(settings: Settings) -> None:
     from clintopics.tasks.tracking.view import prepare_view  # MLflow takes seconds to import
 
     prepare_view(settings)

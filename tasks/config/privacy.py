@@ -30,6 +30,9 @@ _SQL_LITERAL = re.compile("|".join(_SQL_LITERALS), re.DOTALL)
 # SQLite takes a name in double quotes for a string if no column has that name.
 _SQL_LITERAL_OR_QUOTED = re.compile("|".join([r'"[^"]*"', *_SQL_LITERALS]), re.DOTALL)
 
+_NOTE_FILE = re.compile(
+    r"/(?:[^\s/]+/)*[^/]*?\.(?:te?xt|md|dat|json|xml|hl7|rtf|x?html?)(?:\.gz)?\b", re.IGNORECASE
+)
 _TABLE_FILE = re.compile(
     r"\.(?:[ctp]sv|tab|jsonl|ndjson|parquet|pq|zip)(?:\.gz)?$|\.(?:xls[xm]?|sqlite3?|db)(?:/|$)",
     re.IGNORECASE,
@@ -89,6 +92,11 @@ def without_literals(sql: str) -> str:
     return _SQL_LITERAL.sub(_MASK, sql)
 
 
+def without_note_files(message: str) -> str:
+    """Masks the paths of files that may be named after a note or a patient."""
+    return _NOTE_FILE.sub(_MASK, message)
+
+
 def recordable(settings: Settings) -> dict[str, Any]:
     """Returns the settings as manifests and MLflow hold them, with the private ones masked."""
     values = flat_values(settings)
@@ -110,7 +118,8 @@ def recordable_paths(paths: list[str]) -> list[str]:
         pattern = Path(os.path.commonpath(personal), "**")
     else:
         only = Path(*personal)
-        if only.suffix.lower() == ".json" or not only.is_file():
+        is_one_note = only.is_file() or _NOTE_FILE.search(str(only))  # which may be missing
+        if only.suffix.lower() == ".json" or "*" in only.name or not is_one_note:
             return paths  # a table, or the one folder of all notes
         pattern = only.with_name("*")
     return [str(pattern) if path in personal else path for path in paths]

@@ -22,7 +22,7 @@ from clintopics.tasks.monitoring.notifications import (
 from clintopics.tasks.tracking.stage import track_failure
 from clintopics.tasks.workspace.workspace import Workspace, new_id
 
-_NEEDED_TO_TELL = ("workspace", "notify.urls", "tracking.folder", "tracking.experiment")
+_NEEDED_TO_TELL = ("workspace", "notify.urls")
 
 
 class _Watch(NamedTuple):
@@ -34,7 +34,9 @@ _watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 
 
 @contextmanager
-def watched(settings: Settings, *, trial: bool, purge: bool = False) -> Iterator[Attempt]:
+def watched(
+    settings: Settings, *, trial: bool, purge: bool = False, tell_mlflow: bool = True
+) -> Iterator[Attempt]:
     """Yields the record of an attempt, and completes it however the block ends.
 
     `clintopics run` begins to watch before it starts Prefect, and the flow again, for a deployment
@@ -72,6 +74,9 @@ def watched(settings: Settings, *, trial: bool, purge: bool = False) -> Iterator
             raise
         finally:
             _finish(settings, attempt)
+            has_failed = attempt.status in ("failed", "killed") and not trial
+            if tell_mlflow and has_failed and workspace.is_writable():
+                track_failure(settings)
 
 
 def record_start(attempt: Attempt, context: RunContext) -> None:
@@ -106,7 +111,9 @@ def load_settings_for_attempt(
     try:
         settings = load_settings(config, overrides, overrides_folder=overrides_folder)
     except SettingsError:
-        with watched(_enough_to_tell(config, overrides, overrides_folder), trial=trial):
+        # It is not known which experiment is meant, so the next night tells MLflow.
+        partial = _enough_to_tell(config, overrides, overrides_folder)
+        with watched(partial, trial=trial, tell_mlflow=False):
             raise
     if config:
         with suppress(OSError, SettingsError):  # the attempt itself will say what is wrong
@@ -119,7 +126,7 @@ def _enough_to_tell(
 ) -> Settings:
     """Returns settings that say whom to tell of a failure, as far as those can be read."""
     folder = config.absolute().parent if config else Path.cwd()
-    values: dict[str, Any] = {"workspace": "workspace", "tracking.folder": "."}
+    values: dict[str, Any] = {"workspace": "workspace"}
     with suppress(SettingsError):
         values |= read_file(config)
     if "workspace" in overrides:
@@ -158,5 +165,3 @@ def _finish(settings: Settings, attempt: Attempt) -> None:
     if attempt.trial:
         return
     notify_of(settings, attempt, previous=earlier[-1] if earlier else None)
-    if attempt.status in ("failed", "killed") and workspace.is_writable():
-        track_failure(settings)

@@ -26,14 +26,17 @@ def record_failures(experiment: Experiment, settings: Settings) -> None:
             Night(experiment, run_id, synthetic=settings.input.synthetic).fail(attempt)
 
 
-def delete_unchanged(experiment: Experiment, settings: Settings) -> None:
-    """Deletes the runs that were opened for nights which then found nothing to do.
+def close_open_runs(experiment: Experiment, settings: Settings) -> None:
+    """Ends the open runs of failed nights, and deletes those of nights that found nothing to do.
 
-    They are the workspace's runs that are still open when the published and the failed ones have
-    been ended. The caller holds the write lock, so none of them is being built.
+    The caller has ended the published ones, and holds the write lock, so none is being built.
     """
-    workspace = Workspace(settings.workspace)
-    own = {attempt.staged_run_id for attempt in read_attempts(workspace)} - {None}
+    attempts = {one.staged_run_id: one for one in read_attempts(Workspace(settings.workspace))}
     for record in experiment.running():
-        if record.tags.get(RUN_TAG) in own:
+        run_id = record.tags.get(RUN_TAG)
+        if not run_id or run_id not in attempts:  # it is another workspace's
+            continue
+        if attempts[run_id].status in ("failed", "killed"):
+            Night(experiment, run_id, synthetic=settings.input.synthetic).fail(attempts[run_id])
+        else:
             record.delete()

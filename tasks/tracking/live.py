@@ -52,8 +52,8 @@ class _Stream:
         except Exception as error:  # its message may hold a password
             if self._night and not self._has_warned:  # the stage `check` tells of an earlier fault
                 log.warning(
-                    "Warning: MLflow has stopped answering (%s). The run goes on, and MLflow gets "
-                    "the rest when it is back.",
+                    "Warning: MLflow could not be updated (%s). The run goes on, and MLflow gets "
+                    "the rest later.",
                     type(error).__name__,
                 )
                 self._has_warned = True

@@ -13,6 +13,7 @@ from mlflow.entities import Dataset
 from clintopics.schemas.attempt import Attempt
 from clintopics.schemas.manifest import Manifest, ManifestUpdate, ModelSummary, TrainingStatus
 from clintopics.tasks.config.options import flatten
+from clintopics.tasks.config.privacy import without_note_files
 from clintopics.tasks.summaries import describe_model, describe_run, escape, list_topics
 from clintopics.tasks.tracking.record import Record
 from clintopics.tasks.tracking.store import Experiment
@@ -96,7 +97,7 @@ class Night:
 
     def fail(self, attempt: Attempt) -> None:
         """Ends the records that are still running, as the attempt has ended, and says why."""
-        reason = attempt.reason or ""
+        reason = without_note_files(attempt.reason or "")
         tags = {"reason": reason, _DESCRIPTION: f"**{attempt.status.title()}.** {escape(reason)}"}
         ended = attempt.finished or self._last_sign_of_life()
         self.parent.log(tags={"status": attempt.status})

@@ -30,6 +30,7 @@ MODEL_FILES = ("MLmodel", _SCORER.name)
 _FOLDERS_FOR_SCORING = ("models", "recipe", "vocabulary", "topics")
 # In a checkout, each of these lies in a folder of its own.
 _PACKAGES = ("clintopics", *(f"clintopics.{n}" for n in ("flows", "models", "schemas", "tasks")))
+_PACKAGE_FILES = ("*.py", "data/**/*", "prefect.yaml", "py.typed")
 _WHEEL_FORMAT = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -85,6 +86,7 @@ def _pinned_requirements() -> list[str]:
     """Returns what clintopics needs, in the versions that are installed."""
     needed = [Requirement(line) for line in metadata.requires("clintopics") or []]
     names = [one.name for one in needed if one.marker is None]  # an extra has a marker
+    names.append("pandas")  # which MLflow brings, and the scorer imports
     # A build such as torch's "+cpu" is not on the index.
     return [f"{name}=={Version(metadata.version(name)).public}" for name in names]
 
@@ -96,7 +98,8 @@ def _write_wheel(scratch: Path) -> Path:
     contents = {}
     for package in _PACKAGES:
         folder = Path(str(files(package)))
-        for file in sorted(folder.rglob("*")):
+        # A checkout may hold other files, such as a user's notes.
+        for file in sorted({file for pattern in _PACKAGE_FILES for file in folder.rglob(pattern)}):
             if file.is_file() and "__pycache__" not in file.parts:
                 path = Path(*package.split("."), file.relative_to(folder))
                 contents[path.as_posix()] = file.read_bytes()

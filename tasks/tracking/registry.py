@@ -138,8 +138,12 @@ def _belongs_to_original(settings: Settings, model: Any) -> bool:
 
 
 def model_versions(experiment: Experiment, run_id: str) -> list[Any]:
-    """Returns the model versions of a run, of which there is normally one."""
-    return list(experiment.client.search_model_versions(f"tags.run_id = '{run_id}'"))
+    """Returns the model versions of a run, of which there is normally one.
+
+    Users' copies under other names are left out. They have its tags, and no files of their own.
+    """
+    versions = experiment.client.search_model_versions(f"tags.run_id = '{run_id}'")
+    return [version for version in versions if not version.source.startswith("models:")]
 
 
 def _remember_weights(settings: Settings, run: RunFolder, local_folder: Path | None) -> None:

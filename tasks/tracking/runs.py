@@ -11,7 +11,7 @@ from clintopics.schemas.settings import Settings
 from clintopics.tasks.config.mlflow_store import sqlite_file
 from clintopics.tasks.execution.progress import log
 from clintopics.tasks.tracking import registry
-from clintopics.tasks.tracking.failures import delete_unchanged, record_failures
+from clintopics.tasks.tracking.failures import close_open_runs, record_failures
 from clintopics.tasks.tracking.night import RUN_TAG, Night
 from clintopics.tasks.tracking.store import Experiment, open_experiment
 from clintopics.tasks.tracking.view import save_view
@@ -38,7 +38,7 @@ def synchronise(settings: Settings) -> None:
                     state.untracked.remove(run_id)
             save_view(experiment, settings, only_if_missing=True)
             record_failures(experiment, settings)
-            delete_unchanged(experiment, settings)
+            close_open_runs(experiment, settings)
         finally:  # one run that cannot be recorded holds up neither a rollback nor a purge
             current = workspace.current()
             if current:
@@ -57,11 +57,13 @@ def _mend_record(experiment: Experiment, settings: Settings, run: RunFolder) -> 
     records = experiment.tagged(RUN_TAG, run.run_id, with_deleted=True)
     parent = next((one for one in records if "model" not in one.tags and not one.is_deleted), None)
 
-    if parent is None or parent.status == "RUNNING":
+    if parent is None:
         is_lost = not records and _belongs_in_this_store(settings, run)
-        if parent or (not versions and (is_lost or is_current)):
-            with workspace.changing_state() as state:
-                state.untracked = sorted([*state.untracked, run.run_id])
+        if not versions and (is_lost or is_current):
+            _put_in_outbox(workspace, run)
+        return
+    if parent.status == "RUNNING":
+        _put_in_outbox(workspace, run)
         return
 
     lacks_model = is_current and not versions
@@ -76,6 +78,11 @@ def _mend_record(experiment: Experiment, settings: Settings, run: RunFolder) -> 
     if lacks_model:
         registry.delete_model(experiment, settings, run.run_id)
         registry.register(experiment, settings, run, parent)
+
+
+def _put_in_outbox(workspace: Workspace, run: RunFolder) -> None:
+    with workspace.changing_state() as state:
+        state.untracked = sorted([*state.untracked, run.run_id])
 
 
 def _belongs_in_this_store(settings: Settings, run: RunFolder) -> bool:

@@ -65,6 +65,8 @@ def assert_a_night_is_shown(prefect, flow_run, mlflow_runs):
     artifacts = {artifact["key"]: artifact["data"] for artifact in found}
     assert "promoted" in artifacts["drift"]
     assert artifacts["training-tpm"] == artifacts["training-metrnn"] == 100
+    descriptions = {artifact["key"]: artifact["description"] for artifact in found}
+    assert descriptions["training-tpm"].startswith("Training tpm: ")  # only a live update adds more
     scores = {row["metric"]: row["tpm"] for row in json.loads(artifacts["metrics"])}
     assert scores["npmi"] == round(parent.data.metrics["tpm.npmi"], 3)
     assert parent.info.run_id in artifacts["mlflow"]

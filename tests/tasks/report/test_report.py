@@ -1,6 +1,5 @@
 """The report in headless Chromium."""
 
-
 import polars as pl
 import pytest
 

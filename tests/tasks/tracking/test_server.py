@@ -129,7 +129,7 @@ def test_a_night_streams_and_catches_up_after_an_outage(project, during_training
         project.line.is_up = False
 
     def mend():
-        wait_until(lambda: "MLflow has stopped answering" in caplog.text)
+        wait_until(lambda: "MLflow could not be updated" in caplog.text)
         seen["points"] = len(project.curve())
         project.line.is_up = True
         wait_until(lambda: len(project.curve()) == 3)
@@ -186,7 +186,7 @@ def test_an_outage_that_outlasts_the_night_is_repaired_by_the_next(project, duri
     ("error", "status", "reason"),
     [
         (FloatingPointError("it blew up"), "FAILED", "diverged"),
-        (KeyboardInterrupt, "KILLED", "int"),
+        (KeyboardInterrupt, "KILLED", "interrupted"),
     ],
 )
 def test_a_night_that_goes_wrong_says_why(project, during_training, error, status, reason):
@@ -212,6 +212,14 @@ def test_a_failure_during_an_outage_is_recorded_later_and_once(project):
         synchronise(project.settings)
     (failed,) = project.runs()
     assert (failed.info.status, "nonsense" in failed.data.tags["reason"]) == ("FAILED", True)
+
+
+def test_a_failure_does_not_name_a_patients_file(project, tmp_path):
+    with pytest.raises(clintopics.InputError, match="Zyxwquor"):
+        project.night(more={"input.paths": [tmp_path / "Ann Zyxwquor.txt"]})
+    (failed,) = project.runs()
+    assert "does not exist" in failed.data.tags["reason"]
+    assert "Zyxwquor" not in repr(failed.data.to_dictionary())
 
 
 def test_weights_go_to_the_server_only_if_asked_and_a_purge_reaches_them(

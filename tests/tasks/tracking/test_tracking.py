@@ -110,10 +110,12 @@ def test_the_registry_follows_the_gate_a_rollback_and_a_purge(night, rows, tmp_p
     synchronise(settings)
     assert champion(client).tags["run_id"] == first.run_id
 
+    client.copy_model_version("models:/clintopics@champion", "production")
     purged = night(rows[1:300], cold=True, purge=True)
     promote(purged.run_id)
     synchronise(settings)
-    assert [v.tags["run_id"] for v in client.search_model_versions()] == [purged.run_id]
+    versions = client.search_model_versions("name = 'clintopics'")
+    assert [version.tags["run_id"] for version in versions] == [purged.run_id]
     assert champion(client).tags["run_id"] == purged.run_id
     (weights,) = tmp_path.glob("mlruns/**/*.safetensors")
     assert any(not folder.stat().st_mode & 0o077 for folder in weights.parents[:5])
