@@ -20,13 +20,13 @@ from trials import Result, print_table, results
 
 import clintopics
 from clintopics.schemas.settings import InputSettings
-from clintopics.tasks.ingest.reading import Note, Reading
+from clintopics.tasks.ingest.reading import Reading
 
 
 @cache
 def reports() -> pl.DataFrame:
     """With the month of 2005 in which each arrives, or 0."""
-    notes = (n for n in Reading(InputSettings(paths=[str(data("vaers"))])) if isinstance(n, Note))
+    notes = Reading(InputSettings(paths=[str(data("vaers"))])).notes()
     rows = [{"note_id": n.note_id, "date": n.date, "text": n.text, **n.metadata} for n in notes]
     day = pl.col("date")
     return pl.DataFrame(rows, infer_schema_length=None).with_columns(

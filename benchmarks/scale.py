@@ -22,7 +22,7 @@ from corpora import data, text_stages
 from measuring import usage
 
 from clintopics.schemas.settings import InputSettings
-from clintopics.tasks.ingest.reading import Note, Reading
+from clintopics.tasks.ingest.reading import Reading
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 SIZES = 5_000_000, 50_000_000
@@ -34,7 +34,7 @@ def write_notes(folder: Path) -> None:
         Reading(InputSettings(paths=[str(data(name))], metadata=[]))
         for name in ("vaers", "mtsamples")
     )
-    texts = (note.text for reading in real for note in reading if isinstance(note, Note))
+    texts = (note.text for reading in real for note in reading.notes())
     sentences = sorted(
         {sentence for text in texts for sentence in re.split(r"(?<=\.)[\s,]+", text)}
     )

@@ -27,7 +27,7 @@ ModelName = Literal["tpm", "metrnn", "lda", "topmine", "tng", "prodlda", "rnn", 
 TextStage = Literal["ingest", "clean", "phrases", "corpus"]
 FieldKind = Literal["categorical", "multi-label", "numeric", "vector"]
 Context = Literal["negated", "uncertain", "historical", "relative"]
-InputFormat = Literal["csv", "json", "jsonl", "parquet", "excel", "sqlite", "xml", "text"]
+InputFormat = Literal["csv", "json", "jsonl", "parquet", "excel", "sqlite", "xml", "hl7", "text"]
 
 CONTEXTS: tuple[str, ...] = get_args(Context)
 BUILT_IN_STOP_LISTS = ("english", "clinical")
@@ -105,9 +105,10 @@ class InputSettings(Section):
         min_length=1,
         max_length=1,
     )
-    quoting: Literal["doubled", "backslash", "none"] = setting(
-        "doubled",
-        "How a CSV file writes a quote inside a cell: doubled, backslash or none.",
+    quoting: Literal["doubled", "backslash", "none"] | None = setting(
+        None,
+        "How a CSV file writes a quote inside a cell: doubled, backslash or none. By default it is "
+        "doubled, and a run stops if a quoted cell seems to hold other records.",
         affects=Affects.SOURCE,
     )
     decimal: Literal[".", ","] | None = setting(
@@ -115,9 +116,10 @@ class InputSettings(Section):
         "The decimal mark. By default it is decided from the whole column.",
         affects=Affects.RECORDS,
     )
-    text: str | None = setting(
+    text: str | Annotated[list[str], Field(min_length=1)] | None = setting(
         None,
-        "The column of the note's text. By default it is detected by name.",
+        "The column of the note's text, or a list of columns that become its sections. By default "
+        "it is detected by name.",
         affects=Affects.RECORDS,
     )
     id: str | None = setting(
@@ -181,6 +183,11 @@ class InputSettings(Section):
         "Give notes with the same text all of each other's labels. It is on for MTSamples.",
         affects=Affects.RECORDS,
     )
+    keep_superseded: bool = setting(
+        False,
+        "Keep the documents that are marked as superseded or replaced, as Synthea's exports need.",
+        affects=Affects.RECORDS,
+    )
     max_rejected: float | None = setting(
         None,
         "A run stops if more than this share of the records is unusable. By default the share is "
@@ -194,6 +201,11 @@ class InputSettings(Section):
     )
     # No setting of its own: loading takes it out of a database's address. No dump or repr has it.
     password: SecretStr | None = Field(None, exclude=True, repr=False)
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The text columns that are named, if any."""
+        return [self.text] if isinstance(self.text, str) and self.text else list(self.text or [])
 
     @field_validator("encoding")
     @classmethod

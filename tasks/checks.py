@@ -10,7 +10,7 @@ from clintopics.tasks.execution.progress import log
 from clintopics.tasks.execution.redaction import redact_errors
 from clintopics.tasks.execution.runtime import check_device
 from clintopics.tasks.execution.workers import check_cluster
-from clintopics.tasks.ingest.layout import find_layout
+from clintopics.tasks.ingest.layout import check_layout
 from clintopics.tasks.phrases.model_folder import model_folder
 from clintopics.tasks.phrases.rules import read_rules
 from clintopics.tasks.phrases.user_lexicons import check_lexicon
@@ -42,7 +42,7 @@ def check_settings(settings: Settings, *, training: bool) -> None:
 
 def check_quickly(settings: Settings) -> None:
     """Checks what can be told in a moment, and so before Prefect is even imported."""
-    find_layout(settings.input, settings.workspace)
+    check_layout(settings.input, settings.workspace)
     check_resources(settings)
     if not settings.cluster:  # whose workers are asked instead
         check_device(settings)

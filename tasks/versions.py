@@ -10,7 +10,7 @@ Any text will do as a new version, such as "2". The first versions are hashes be
 
 # The readers of the input. It is in no cache key: it tells the check of the input that old notes
 # may have another text because a reader was corrected.
-READING = "1"
+READING = "2"
 
 # Placeholders, words and stems.
 CLEAN: tuple[str, ...] = (

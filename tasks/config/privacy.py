@@ -111,7 +111,7 @@ def recordable_paths(paths: list[str]) -> list[str]:
 
     /data/Doe.txt and /data/Roe.txt both become /data/**, while /data/notes.csv stays as it is.
     """
-    personal = {path for path in paths if Path(path).is_absolute() and not _TABLE_FILE.search(path)}
+    personal = {path for path in paths if Path(path).is_absolute() and _may_be_personal(path)}
     if not personal:
         return paths
     if len(personal) > 1:
@@ -123,6 +123,11 @@ def recordable_paths(paths: list[str]) -> list[str]:
             return paths  # a table, or the one folder of all notes
         pattern = only.with_name("*")
     return [str(pattern) if path in personal else path for path in paths]
+
+
+def _may_be_personal(path: str) -> bool:
+    is_partition = "=" in Path(path).parent.name  # as in patient_id=7/part-0.parquet
+    return is_partition or not _TABLE_FILE.search(path)
 
 
 def _mask_wholly(value: Any) -> Any:

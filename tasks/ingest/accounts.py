@@ -2,57 +2,78 @@
 
 from collections import Counter
 
+import polars as pl
+
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.tables import HARMLESS_REJECTIONS
 from clintopics.tasks.config.privacy import recordable_paths
-from clintopics.tasks.ingest.joins import SideTable
 from clintopics.tasks.ingest.layout import Layout
-from clintopics.tasks.ingest.rows import Row
+from clintopics.tasks.ingest.lines import FURTHER_LINE
 
-_DEFAULT_SHARE, _ALWAYS_TOLERATED = 0.2, 10
+_DEFAULT_SHARE = 0.2
+_ALWAYS_TOLERATED = 10
+_EXCEL_CELL = 32_767
+_ROUNDED = r"^\d(?:[.,]\d+)?E\+\d\d$"
+
+# What may be amiss with a note, as it follows their number in a warning.
+_REMARKS = {
+    "note(s) have no patient, so each counts as a patient of its own in the splits and for "
+    "corpus.min_patients. Fill in the patient column if you can.": pl.col("lacks_patient"),
+    f"note(s) have exactly {_EXCEL_CELL:,} characters, where Excel cuts a cell off. Export them "
+    "without Excel.": pl.col("length") == _EXCEL_CELL,
+    "note(s) have an id or patient that Excel rounded to a form like 1.2E+11, so different ones "
+    "look the same. Export them without Excel.": pl.any_horizontal(
+        pl.col("id", "patient").str.contains(_ROUNDED)
+    ),
+    "date(s) could not be read and count as missing. Set input.date_format.": pl.col(
+        "has_bad_date"
+    ),
+    "note(s) are preliminary, and are read like the others. Export only final ones if you do not "
+    "want them.": pl.col("draft").is_not_null(),
+}
 
 
 class Accounts:
-    def __init__(self, layout: Layout, max_rejected: float | None) -> None:
-        self._layout, self._max_rejected = layout, max_rejected
-        self.clear()
+    """What became of the records.
 
-    def clear(self) -> None:
-        self.records = self.notes = 0
-        self.rejections: Counter[str] = Counter()
-        self.joined: Counter[SideTable] = Counter()  # notes for which each had a value
-        self._remarks: Counter[str] = Counter()
+    Attributes:
+        records: Their number.
+        notes: The number of notes, each of which is one record or more.
+        rejected: The rejected records: `row`, and the columns of the table `rejected`.
+        rejections: Their number by reason.
+        joined: For each side table, the number of notes for which it had a value.
+    """
 
-    def add_note(self, row: Row) -> None:
-        self.records += row.lines
-        self.notes += 1
-        for side in row.joined:
-            self.joined[side] += 1
+    def __init__(self, layout: Layout, records: pl.DataFrame, max_rejected: float | None) -> None:
+        self._layout = layout
+        self._max_rejected = max_rejected
+        self.rejected = _rejected(records, layout)
+        self.rejections = Counter(self.rejected["reason"].to_list())
+        self.records = len(records) + len(layout.strays)
+        self.notes = records["fault"].null_count()
 
-    def add_rejection(self, reason: str) -> None:
-        self.records += 1
-        self.rejections[reason] += 1
-
-    def remark(self, what: str) -> None:
-        """`what` follows the number of times that it was so."""
-        self._remarks[what] += 1
+        has_patients = bool(layout.tables[0].roles["patient"])
+        notes = records.lazy().filter(pl.col("fault").is_null())
+        notes = notes.with_columns(lacks_patient=pl.col("patient").is_null() & has_patients)
+        sums = [condition.sum().alias(what) for what, condition in _REMARKS.items()]
+        counts = notes.select(*sums, pl.col("^joined .*$").sum()).collect().row(0, named=True)
+        self._remarks = [f"{counts[what]:,} {what}" for what in _REMARKS if counts[what]]
+        self.joined = {side: counts[f"joined {n}"] for n, side in enumerate(layout.sides)}
 
     def check_anything_read(self) -> None:
+        """Raises InputError if there is no note."""
         if self.notes:
             return
         files = ", ".join(table.source.name for table in self._layout.tables[:3])
-        if not self.rejections:
-            raise InputError(
-                f"Found a header but no records in {files}. Check the export that wrote it."
-            )
-        column = self._layout.tables[0].roles["text"]
-        raise InputError(
-            f"Every record of {files} was rejected ({self._reasons()}). docs/input.md explains "
-            f"each reason. If {column!r} is not the column of the notes, set input.text."
-        )
+        first = self._layout.tables[0]
+        message = f"Every record of {files} was rejected ({self._reasons()})."
+        message += " docs/input.md explains each reason."
+        if not first.export.name:
+            message += f" If {first.texts[0]!r} is not the column of the notes, set input.text."
+        raise InputError(" ".join([message, *self._hint_at_superseded()]))
 
     def excess(self) -> str | None:
-        """Why a run must stop, if it must."""
+        """Returns why a run must stop, if too many records are unusable."""
         harmless = sum(self.rejections[reason] for reason in HARMLESS_REJECTIONS)
         lost = self.rejections.total() - harmless
         current = self.records - self.rejections.total() + lost
@@ -67,7 +88,7 @@ class Accounts:
 
     def warnings(self) -> list[str]:
         layout = self._layout
-        found = [f"{count:,} {what}" for what, count in self._remarks.items()]
+        found = self._remarks + self._hint_at_superseded()
         found += [remark for table in layout.tables for remark in table.source.remarks]
         if self.rejections["repeated_note"] > self.notes / 10:
             found.append(
@@ -94,3 +115,21 @@ class Accounts:
 
     def _reasons(self) -> str:
         return ", ".join(f"{count:,} {reason}" for reason, count in self.rejections.most_common())
+
+    def _hint_at_superseded(self) -> list[str]:
+        superseded = self.rejections["superseded"]
+        if superseded < max(2, self.notes / 2):
+            return []
+        return [
+            f"{superseded:,} record(s) are superseded, and only {self.notes:,} are notes. Some "
+            "exports, such as Synthea's, mark all but a patient's last note so. To keep them, set "
+            "input.keep_superseded=true."
+        ]
+
+
+def _rejected(records: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    rejected = records.filter(pl.col("fault") != FURTHER_LINE).select(
+        "row", pl.col("source").cast(pl.String), "record", note_id="id", reason="fault"
+    )
+    strays = [(len(records), path, 1, None, reason) for path, reason in layout.strays]
+    return pl.concat([rejected, pl.DataFrame(strays, rejected.schema, orient="row")])

@@ -1,6 +1,9 @@
 """Warns of a metadata field that is an identifier, is constant, or repeats the text."""
 
 import re
+from collections import defaultdict
+
+import polars as pl
 
 from clintopics.schemas.settings import FieldKind
 from clintopics.tasks.ingest.metadata import Value
@@ -17,30 +20,32 @@ _PERSONAL = re.compile(
 
 
 class FieldAudit:
-    """Sees each distinct text once, as copies would make any value look shared."""
+    """Looks at each distinct text once, as copies would make any value look shared."""
 
     def __init__(self, name: str, kind: FieldKind) -> None:
-        self._name, self._kind = name, kind
-        self._first: Value = None
-        self._varies = False
+        self._name = name
+        self._kind = kind
+        self._first_values: list[Value] = []  # enough to tell whether they vary
         self._notes = 0
-        self._owners: dict[str | float, set[str]] = {}
+        self._owners: dict[str | float, set[str]] = defaultdict(set)  # the patients of each value
         self._sampled = 0
-        self._repeats: list[bool] = []
+        self._repeats: list[bool] = []  # whether a note's value is in its text
 
-    def observe(self, value: Value, text: str, owner: str) -> None:
-        self._notes += 1
-        if self._notes == 1:
-            self._first = value
-        self._varies |= value != self._first
-        if value is None or self._kind == "vector" or self._sampled >= _SAMPLE:
+    def observe(self, batch: pl.DataFrame, column: str) -> None:
+        notes = batch.filter("is_new_text")
+        self._notes += len(notes)
+        self._first_values += notes[column].unique().head(2).to_list()
+        if self._kind == "vector":
             return
-        self._sampled += 1
-        labels = value if isinstance(value, list) else [value]
-        self._owners.setdefault(str(labels) if isinstance(value, list) else value, set()).add(owner)
-        if self._kind != "numeric" and len(self._repeats) < _TEXT_SAMPLE:
-            words, lower = _WORD.findall(" ".join(map(str, labels)).lower()), text.lower()
-            self._repeats.append(sum(word in lower for word in words) > 0.75 * len(words))
+        owner = pl.coalesce("patient_id", "note_id")
+        sample = notes.drop_nulls(column).head(_SAMPLE - self._sampled)
+        self._sampled += len(sample)
+        for value, text, patient in sample.select(column, "text", owner).iter_rows():
+            self._owners[str(value) if isinstance(value, list) else value].add(patient)
+            if self._kind != "numeric" and len(self._repeats) < _TEXT_SAMPLE:
+                words = _WORD.findall(str(value).lower())
+                lower = text.lower()
+                self._repeats.append(sum(word in lower for word in words) > 0.75 * len(words))
 
     def warnings(self) -> list[str]:
         faults = []
@@ -48,8 +53,9 @@ class FieldAudit:
             faults.append(
                 "looks like an identifier, which teaches a model nothing and may expose a patient"
             )
-        if self._notes > 1 and not self._varies:
-            faults.append("is empty" if self._first is None else "is constant")
+        values = self._first_values
+        if self._notes > 1 and values.count(values[0]) == len(values):
+            faults.append("is empty" if values[0] is None else "is constant")
         if len(self._repeats) >= _FEWEST_NOTES and sum(self._repeats) > 0.8 * len(self._repeats):
             faults.append("repeats the text, which would show the model its answers")
         if not faults:

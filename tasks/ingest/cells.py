@@ -1,66 +1,91 @@
-"""Reads one cell, of whatever type its format gave it, as text or a list."""
+"""Cells: how those of any type become text, and how that text is read as a value or a list.
 
+Every reader gives its cells as text. A cell that had a type of its own in the file, such as a
+number in Excel, is marked as typed, so that nobody has to guess how it is written.
+"""
+
+import ast
 import json
 import math
-import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
+
+import polars as pl
+import pyarrow as pa
 
 from clintopics.tasks.ingest.encodings import decoded
 
-_ERRORS = {"#n/a", "#name?", "#ref!", "#value!", "#div/0!", "#num!", "#null!"}  # of spreadsheets
-_NO_VALUE = _ERRORS | {"", "na", "n/a", "nan", "nat", "null", "\\n"}
-_WHOLE_NUMBER = re.compile(r"(\d+)\.0+")
+TYPED = "\x1f"  # ends a typed cell; it counts as white space, so no id or label keeps it
+SPREADSHEET_ERRORS = ["#n/a", "#name?", "#ref!", "#value!", "#div/0!", "#num!", "#null!"]
+
+_NO_VALUE = {*SPREADSHEET_ERRORS, "", "na", "n/a", "nan", "nat", "null", "\\n"}
+_NOT_ONE_SPACE = r"[\s\x1c-\x1f]{2,}|[[\s\x1c-\x1f]&&[^ ]]"  # white space as Python knows it
 
 
-def as_text(cell: Any) -> str:
-    if type(cell) is str and cell.isascii():
-        return cell
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return ""
-    if isinstance(cell, bytes):
-        try:
-            return decoded(cell, None)
-        except UnicodeError:
-            return cell.decode(errors="replace")
-    if isinstance(cell, bool):
-        return str(cell).lower()
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))  # pandas turns whole numbers into floats beside a missing one
-    text = str(cell)
-    # JSON can spell half a surrogate pair, which Parquet cannot store.
-    return text if text.isascii() else text.encode(errors="replace").decode()
+def as_strings(cells: Sequence[Any]) -> pa.Array:
+    """Returns the cells of a column as text."""
+    try:
+        return pa.array(cells, pa.large_string())
+    except (TypeError, ValueError):  # not all of them are text already
+        return pa.array([as_text(cell) for cell in cells], pa.large_string())
 
 
-def is_missing(cell: Any) -> bool:
-    return not isinstance(cell, list) and as_text(cell).strip().lower() in _NO_VALUE
-
-
-def is_error(text: str) -> bool:
-    """Excel takes a note that starts with = or - for a formula, and leaves one of these."""
-    return len(text) < 10 and text.lower() in _ERRORS
+def as_text(cell: Any) -> str | None:
+    """Returns one cell as text."""
+    match cell:
+        case None:
+            return None
+        case str():  # JSON can spell half a surrogate pair, which Parquet cannot store
+            return cell.encode(errors="replace").decode()
+        case bytes() | memoryview():
+            return decoded(bytes(cell), errors="replace")
+        case int():
+            return str(cell).lower()
+        case float() | Decimal() if not math.isfinite(cell):
+            return None
+        case float() | Decimal() if cell == int(cell):  # as pandas and databases store ids
+            return str(int(cell))
+        case list() | dict():
+            return json.dumps(cell, default=as_text) + TYPED
+    return str(cell) + TYPED
 
 
 def as_value(cell: Any) -> str | None:
-    """An id or label, trimmed, or None for the usual ways of writing that there is none."""
-    text = " ".join(as_text(cell).split())
+    """Returns an id or label trimmed, or None for the usual ways of writing that there is none."""
+    text = " ".join((as_text(cell) or "").split())
     return None if text.lower() in _NO_VALUE else text
 
 
-def as_key(cell: Any) -> str | None:
-    """pandas writes 100001.0 in a column that has gaps, and 100001 in one that has none."""
-    text = as_value(cell)
-    whole = text and "." in text and _WHOLE_NUMBER.fullmatch(text)
-    return whole[1] if whole else text
-
-
-def as_list(cell: Any) -> list[Any] | None:
-    """A real list, or one that a CSV cell spells as JSON or as Python prints it."""
-    if isinstance(cell, list):
-        return cell
-    if isinstance(cell, str) and cell.strip().startswith("[") and cell.strip().endswith("]"):
-        for spelling in (cell, cell.replace("'", '"')):
-            try:
-                return list(json.loads(spelling))
-            except (ValueError, RecursionError):
-                continue
+def as_list(cell: str) -> list[Any] | None:
+    """Returns the list that a cell spells, as JSON or as Python prints it, or else None."""
+    text = cell.strip()
+    if text.startswith("[") and text.endswith("]"):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                return list(parse(text))
     return None
+
+
+def single_spaced(cells: pl.Expr) -> pl.Expr:
+    """Does as `" ".join(cell.split())` does."""
+    return cells.str.replace_all(_NOT_ONE_SPACE, " ").str.strip_chars(" ")
+
+
+def values(cells: pl.Expr) -> pl.Expr:
+    """Does as `as_value` does, for a whole column."""
+    text = single_spaced(cells)
+    return pl.when(~text.str.to_lowercase().is_in(_NO_VALUE)).then(text)
+
+
+def keys(cells: pl.Expr) -> pl.Expr:
+    """Returns the values, with 7 for 7.0, which is how pandas writes a column that has gaps."""
+    return values(cells).str.replace(r"^(\d+)\.0+$", "$1")
+
+
+def map_distinct(cells: pl.Series, read: Callable[[str], Any], dtype: Any) -> pl.Series:
+    """Returns what `read` makes of each cell, and calls it once for each distinct one."""
+    distinct = cells.drop_nulls().unique()
+    results = pl.Series([read(cell) for cell in distinct], dtype=dtype)
+    return cells.replace_strict(distinct, results, default=None, return_dtype=dtype)

@@ -10,9 +10,12 @@ ROLES = ("text", "id", "patient", "date", "split", "line", "version")
 
 
 def choose_roles(source: Source, export: Export, settings: InputSettings) -> dict[str, str | None]:
+    """Returns the column of each role: the one that the settings name, or else a known one."""
     roles: dict[str, str | None] = {}
     for role in ROLES:
         given = getattr(settings, role)
+        if isinstance(given, list):  # several text columns, for which the first stands
+            given = given[0]
         if given is None:
             exported = [[name] for name in export.roles.get(role, [])]
             roles[role] = _detect(source, role, exported + role_names(role))
@@ -29,6 +32,7 @@ def choose_roles(source: Source, export: Export, settings: InputSettings) -> dic
 
 
 def find_column(source: Source, name: str) -> str | None:
+    """Returns the column of that name, or else one that is spelled alike."""
     found = [column for column in source.columns if column == name]
     found = found or [column for column in source.columns if key_of(column) == key_of(name)]
     if len(found) > 1:

@@ -1,95 +1,120 @@
 """Reads dates. Whether the day or the month comes first is decided from the whole column."""
 
 import re
-import unicodedata
+from contextlib import suppress
 from datetime import date, datetime, timedelta
-from functools import lru_cache
-from typing import Any
+
+import polars as pl
+from dateutil import parser
 
 from clintopics.schemas.errors import InputError
-from clintopics.tasks.ingest.cells import as_text
+from clintopics.tasks.ingest.cells import TYPED, map_distinct
 
-_TIME = re.compile(r"(?:[T ,]+|(?<=\d{4}):)\d{1,2}:\d{2}.*$")
-_COMPACT_TIME = re.compile(  # HL7's
-    r"^((?:19|2[0-2])\d\d[01]\d[0-3]\d)T?(?:[0-2]\d[0-5]\d(?:[0-5]\d(?:\.\d+)?)?)(?:Z|[+-]\d{4})?$"
+_TIME = (
+    r"(?i)(?:T|[ ,]+|:)\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AP]M)?(?: ?[+-]\d\d(?::?\d\d)?|Z)?"
 )
-_DECORATION = re.compile(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?<=\d)(?:st|nd|rd|th)\b")
-_YEAR_LAST = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})")
-_UNAMBIGUOUS = (
-    "%Y %m %d",
-    "%d %b %Y",
-    "%d %B %Y",
-    "%b %d %Y",
-    "%B %d %Y",
-    "%d %b %y",
-    "%d%b%Y",
+_HL7_TIME = (
+    r"^((?:19|2[0-2])\d\d(?:0[1-9]|1[0-2])[0-3]\d)T?(?:[0-2]\d)(?:[0-5]\d){0,2}(?:[.Z+-].*)?$"
 )
-_EXCEL_ZERO, _UNIX_ZERO = date(1899, 12, 30), date(1970, 1, 1)
-_COUNTED = date(1973, 1, 1), date(2100, 1, 1)
+_YEAR_LAST = re.compile(r"(\d\d?)[/. -](\d\d?)[/. -](\d{4}|\d\d)|(\d\d)(\d\d)((?:19|20)\d\d)")
+_LONGEST = 100
+
+# The first day, and the units in a day, of Excel's dates and of Unix seconds and milliseconds.
+_COUNTS = [(date(1899, 12, 30), 1), (date(1970, 1, 1), 86_400), (date(1970, 1, 1), 86_400_000)]
+_COUNTED_YEARS = range(1973, 2100)
 
 
-class DateColumn:
-    def __init__(self, date_format: str | None, *, month_first: bool = False) -> None:
-        """`month_first` is what the export is known to write; the cells can overrule it."""
-        self.date_format, self._usually_month_first = date_format, month_first
-        self.day_first = self.month_first = self.open = False
-
-    def observe(self, cell: Any) -> None:
-        if match := _YEAR_LAST.fullmatch(_without_time(as_text(cell))):
-            first, second = int(match[1]), int(match[2])
-            self.day_first |= second <= 12 < first <= 31
-            self.month_first |= first <= 12 < second <= 31
-            self.open |= first != second
-
-    def check(self, column: str) -> None:
-        settled = self.date_format or (self._usually_month_first and not self.day_first)
-        if self.open and self.day_first == self.month_first and not settled:
-            fault = "mix" if self.day_first else "could be either"
-            raise InputError(
-                f"The dates in the column {column!r} {fault} day-first and month-first. "
-                "Say which with --set input.date_format=%d/%m/%Y or %m/%d/%Y."
-            )
-
-    def parse(self, cell: Any) -> date | None:
-        if isinstance(cell, date):
-            return cell.date() if isinstance(cell, datetime) else cell
-        return _parse(as_text(cell).strip(), self.date_format, self.day_first)
+class _Spelling(parser.parserinfo):
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        """Completes a year of two digits as C does. dateutil's own rule moves with today's date."""
+        if year >= 100 or century_specified:
+            return year
+        return year + (1900 if year > 68 else 2000)
 
 
-def _without_time(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text[:100]).strip()
-    return compact[1] if (compact := _COMPACT_TIME.match(text)) else _TIME.sub("", text)
+def read_dates(
+    cells: pl.Series, date_format: str | None, *, month_first: bool, lenient: bool
+) -> pl.Series:
+    """Returns the cells as dates, with null for those that are none.
+
+    Raises InputError if they can be read in several ways, unless `lenient`, or unless
+    `month_first` is known of their export and none of them speaks against it.
+    """
+    if cells.null_count() == len(cells):
+        return pl.repeat(None, len(cells), dtype=pl.Date, eager=True)
+    if date_format:
+        written = map_distinct(cells, lambda cell: _by_format(cell, date_format), pl.Date)
+        days = _without_times(cells.set(written.is_not_null(), None))
+        return written.fill_null(map_distinct(days, lambda d: _by_format(d, date_format), pl.Date))
+    days = _without_times(cells)
+    try:
+        day_first = _is_day_first(days.drop_nulls().unique().to_list(), cells.name, month_first)
+    except InputError:
+        if not lenient:
+            raise
+        day_first = False
+    return map_distinct(days, lambda day: _parse(day, day_first=day_first), pl.Date)
 
 
-def _counted(text: str) -> date | None:
-    """Excel's days, and Unix seconds or milliseconds as pandas writes them, of 1973 to 2100."""
-    if re.fullmatch(r"\d+(?:\.\d+)?", text):
-        for zero, per_day in (_EXCEL_ZERO, 1), (_UNIX_ZERO, 86_400), (_UNIX_ZERO, 86_400_000):
-            days = float(text) / per_day
-            if (_COUNTED[0] - zero).days <= days <= (_COUNTED[1] - zero).days:
-                return zero + timedelta(int(days))
+def _without_times(cells: pl.Series) -> pl.Series:
+    """Cuts the time of day off, which leaves few distinct cells to parse."""
+    cells = cells.str.normalize("NFKC").str.strip_chars()
+    return cells.str.replace(_TIME, "").str.replace(_HL7_TIME, "$1")
+
+
+def _is_day_first(days: list[str], column: str, usually_month_first: bool) -> bool:
+    pairs = [parts[:2] for day in days if (parts := _year_last(day))]
+    day_first = any(second <= 12 < first <= 31 for first, second in pairs)
+    month_first = any(first <= 12 < second <= 31 for first, second in pairs)
+    is_open = day_first == month_first and any(first != second for first, second in pairs)
+    if is_open and (day_first or not usually_month_first):
+        fault = "mix" if day_first else "could be either"
+        raise InputError(
+            f"The dates in the column {column!r} {fault} day-first and month-first. "
+            "Say which with --set input.date_format=%d/%m/%Y or %m/%d/%Y."
+        )
+    if sum(len(day) == 6 and day.isdigit() for day in days) > len(days) / 5:
+        raise InputError(
+            f"The dates in the column {column!r} have six digits, in an order that cannot be told. "
+            "Say which with --set input.date_format=%m%d%y, %d%m%y or %y%m%d."
+        )
+    return day_first
+
+
+def _year_last(day: str) -> list[int] | None:
+    match = _YEAR_LAST.fullmatch(day)
+    return [int(part) for part in match.groups() if part] if match else None
+
+
+def _by_format(cell: str, date_format: str) -> date | None:
+    with suppress(ValueError, re.error):
+        if cell.endswith(TYPED):
+            return date.fromisoformat(cell[:10])
+        return datetime.strptime(cell, date_format).date()
     return None
 
 
-@lru_cache(maxsize=20_000)
-def _parse(text: str, date_format: str | None, day_first: bool) -> date | None:
-    day = _without_time(text)
-    if not date_format and (counted := _counted(day)):
-        return counted
-    day = day if date_format else _DECORATION.sub("", day)
-    spaced = " ".join(re.split(r"[\s/.,-]+", day))
-    if date_format:
-        attempts = [(text, date_format), (day, date_format)]
-    elif match := _YEAR_LAST.fullmatch(day):
-        year = "%Y" if len(match[3]) == 4 else "%y"
-        attempts = [(spaced, f"%d %m {year}" if day_first else f"%m %d {year}")]
-    elif re.fullmatch(r"\d{8}", day):
-        attempts = [(day, "%Y%m%d")]
-    else:
-        attempts = [(spaced, spelling) for spelling in _UNAMBIGUOUS]
-    for value, spelling in attempts:
-        try:
-            return datetime.strptime(value, spelling).date()
-        except (ValueError, re.error):
-            continue
+def _parse(cell: str, *, day_first: bool) -> date | None:
+    day = cell[:_LONGEST].strip()
+    with suppress(ValueError, ArithmeticError):
+        if parts := _year_last(day):
+            month, day_of_month = parts[1::-1] if day_first else parts[:2]
+            return date(_Spelling().convertyear(parts[2]), month, day_of_month)
+        if not re.fullmatch(r"\d{8}", day) and re.fullmatch(r"\d+(?:\.\d+)?", day):
+            return _counted(float(day))
+        # dateutil fills in what a date lacks, so a whole one is the same under two defaults.
+        first, second = (
+            parser.parse(day, _Spelling(), default=default, ignoretz=True).date()
+            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+        )
+        return first if first == second else None
+    return None
+
+
+def _counted(count: float) -> date | None:
+    for zero, per_day in _COUNTS:
+        with suppress(OverflowError):
+            day = zero + timedelta(count // per_day)
+            if day.year in _COUNTED_YEARS:
+                return day
     return None

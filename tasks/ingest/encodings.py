@@ -1,73 +1,72 @@
-"""Tells a text file's encoding, and opens it with its line ends as they are."""
+"""Turns bytes into text, whichever of the usual encodings they are in."""
 
 import codecs
-import io
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import IO
 
-from clintopics.tasks.ingest.files import InputFile
+from charset_normalizer import from_bytes
 
-_BLOCK = 1 << 20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_NARROW = ["utf_8", "latin_1"]
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_FIRST_BLOCK = 1 << 16  # small, as a header is all that some callers want
+_LARGEST_BLOCK = 1 << 22
+
+
+def encoding_of(content: bytes) -> str:
+    """Returns the encoding of some text.
+
+    Left to choose, charset_normalizer takes about one short UTF-8 note in fifteen for something
+    else. So it is offered wide encodings only for zero bytes, and UTF-8 wins if it fits.
+    """
+    start = content[:64]
+    is_wide = start[:2] in (b"\xff\xfe", b"\xfe\xff") or start.count(0) > len(start) / 2.2
+    matches = from_bytes(content, cp_isolation=_WIDE if is_wide else _NARROW, threshold=math.inf)
+    names = [match.encoding for match in matches]
+    if is_wide and names:
+        return names[0]
+    # Damaged UTF-8 must fail as UTF-8, since Windows-1252 would garble every accent in it.
+    intact = content.decode(errors="ignore")
+    is_mostly_utf_8 = len(intact.encode()) - len(intact) >= len(content) - len(intact.encode())
+    return "utf_8" if "utf_8" in names or is_mostly_utf_8 else "cp1252"
+
+
+def decoded(content: bytes, encoding: str | None = None, errors: str = "strict") -> str:
+    """Returns the text. Raises UnicodeError, or LookupError for an unknown encoding."""
+    if not encoding:
+        encoding = "utf_8" if _is_plain(content) else encoding_of(content)
+    return _decoder(encoding, errors).decode(content, final=True)
+
+
+def decoded_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[str]:
+    """Yields a stream's text. Its first block that is not plain ASCII tells the encoding."""
+    decoder = _decoder(encoding) if encoding else None
+    size = _FIRST_BLOCK
+    while block := stream.read(size):
+        if not decoder and not _is_plain(block):
+            block += stream.read(_FIRST_BLOCK)  # so that one cut character is not all it has
+            decoder = _decoder(encoding_of(block))
+        yield decoder.decode(block) if decoder else block.decode()
+        size = min(2 * size, _LARGEST_BLOCK)
+    if decoder:
+        yield decoder.decode(b"", final=True)
+
+
+def _is_plain(content: bytes) -> bool:
+    return content.isascii() and 0 not in content[:4]
+
+
+def _decoder(encoding: str, errors: str = "strict") -> codecs.IncrementalDecoder:
+    name = codecs.lookup(encoding).name
+    if name == "cp1252":
+        errors = "clintopics-latin-1"
+    return codecs.getincrementaldecoder("utf-8-sig" if name == "utf-8" else name)(errors)
 
 
 def _as_latin_1(error: UnicodeError) -> tuple[str, int]:
-    """Windows-1252 leaves five bytes undefined, which Windows itself reads as Latin-1."""
+    """Reads the five bytes that Windows-1252 leaves undefined as Windows itself does."""
     assert isinstance(error, UnicodeDecodeError)
     return error.object[error.start : error.end].decode("latin-1"), error.end
 
 
 codecs.register_error("clintopics-latin-1", _as_latin_1)
-
-
-def detect_encoding(file: InputFile) -> str:
-    with file.open() as stream:
-        return encoding_of(stream)
-
-
-def encoding_of(stream: IO[bytes]) -> str:
-    """By byte-order mark or zero bytes; else UTF-8 if the whole of it is; else Windows-1252."""
-    block = stream.read(_BLOCK)
-    if marked := next((name for mark, name in _MARKS.items() if block.startswith(mark)), None):
-        return marked
-    even, odd = block[:64:2], block[1:64:2]
-    for zeros, letters, name in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2 and 0 not in letters:
-            return name
-    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    valid = invalid = 0
-    while block:
-        following = stream.read(_BLOCK)
-        text = decoder.decode(block, final=not following)
-        if not text.isascii():
-            replaced = text.count("\ufffd") - block.count("\ufffd".encode())
-            invalid += max(replaced, 0)
-            valid += len(text) - len(text.encode("ascii", "ignore")) - replaced
-        block = following
-    # Broken UTF-8 must fail as UTF-8: as Windows-1252 every accent in it would be garbled.
-    return "cp1252" if invalid > valid else "utf-8"
-
-
-def decoded(content: bytes, encoding: str | None) -> str:
-    """Raises UnicodeError, or LookupError for an unknown encoding."""
-    codec, errors = _codec(encoding or encoding_of(io.BytesIO(content)))
-    return content.decode(codec, errors)
-
-
-@contextmanager
-def open_text(file: InputFile, encoding: str) -> Iterator[IO[str]]:
-    with file.open() as stream, io.TextIOWrapper(stream, *_codec(encoding), newline="") as text:
-        yield text
-
-
-def _codec(encoding: str) -> tuple[str, str]:
-    name = codecs.lookup(encoding).name
-    errors = "clintopics-latin-1" if name == "cp1252" else "strict"
-    return "utf-8-sig" if name == "utf-8" else name, errors

@@ -25,6 +25,7 @@ class KnownJoin(_Entry):
     named: str = ""
     columns: list[str]
     on: str
+    version: str | None = None
     fields: dict[str, list[str]]
 
 
@@ -35,6 +36,7 @@ class Export(_Entry):
     format: str | None = None
     columns: list[str] = []
     roles: dict[str, list[str]] = {}
+    extras: list[str] = []
     metadata: dict[str, str] = {}
     kinds: dict[str, FieldKind] = {}
     withdrawn: list[Withdrawal] = []
@@ -43,16 +45,23 @@ class Export(_Entry):
     month_first: bool = False
     shifted_dates: bool = False
     merge_labels: bool = False
+    oldest_age: float | None = None
 
     def join_for(self, source: Source) -> KnownJoin | None:
+        """Returns the side table of this export that the source is, if any."""
         name = Path(source.name).name.lower()
         for join in self.joins:
             if join.named in name and _has(source, [join.on, *join.columns]):
                 return join
         return None
 
+    def lacks_little(self, source: Source) -> bool:
+        """Returns whether the source has all of this export's columns but one."""
+        return sum(not _has(source, [column]) for column in self.columns) <= 1
+
 
 def recognise(source: Source) -> Export:
+    """Returns the first export whose columns the source has."""
     for export in _exports():
         if export.format in (None, source.format) and _has(source, export.columns):
             return export

@@ -2,96 +2,149 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 
 from clintopics.schemas.errors import InputError, SettingsError
 from clintopics.schemas.settings import FieldKind, InputSettings, Join
+from clintopics.schemas.tables import METADATA_PREFIX
+from clintopics.tasks.ingest.cache import InputCache
 from clintopics.tasks.ingest.columns import choose_roles, find_column, required_column
 from clintopics.tasks.ingest.exports import Export, KnownJoin, recognise
 from clintopics.tasks.ingest.joins import SideTable
 from clintopics.tasks.ingest.names import key_of, text_keys
-from clintopics.tasks.ingest.sources.base import Source
+from clintopics.tasks.ingest.sources.base import Selection, Source
+from clintopics.tasks.ingest.sources.json_files import JsonSource
 from clintopics.tasks.ingest.sources.note_files import TextFiles
-from clintopics.tasks.ingest.sources.opening import open_join, open_sources
+from clintopics.tasks.ingest.sources.opening import Inputs, open_inputs, open_join
 from clintopics.tasks.ingest.sources.parquet import FrameSource
+
+_QUICKLY_CHECKED = 20  # sources
 
 
 @dataclass
 class NoteTable:
+    """A source of notes, and what its columns are taken for.
+
+    Attributes:
+        roles: The column of each role. That of `text` is the first of `texts`.
+        fields: The column of each field that the table holds itself.
+        selection: All columns that are read, by the names that `records` gives them.
+    """
+
     source: Source
     export: Export
     roles: dict[str, str | None]
-    fields: dict[str, str] = field(default_factory=dict)  # the column of each that it holds itself
-    keys: dict[SideTable, list[str]] = field(default_factory=dict)
+    texts: list[str]
+    fields: dict[str, str] = field(default_factory=dict)
+    selection: Selection = field(default_factory=dict)
 
     @property
-    def withdrawals(self) -> list[tuple[str, list[str], str]]:
-        """Column, values and reason."""
-        found = [(find_column(self.source, rule.column), rule) for rule in self.export.withdrawn]
-        return [(column, rule.values, rule.reason) for column, rule in found if column]
-
-    @property
-    def used(self) -> list[str]:
-        keys = [column for columns in self.keys.values() for column in columns]
-        flags = [column for column, _, _ in self.withdrawals]
-        named = [*self.roles.values(), *self.fields.values(), *keys, *flags]
-        return list(dict.fromkeys(filter(None, named)))
+    def day_zero(self) -> date | None:
+        """The day from which its dates are counted, if they are."""
+        zeros = {key_of(column): day for column, day in self.export.day_zero.items()}
+        return zeros.get(key_of(self.roles["date"] or ""))
 
 
 @dataclass(frozen=True)
 class Layout:
     tables: list[NoteTable]
-    strays: list[Source]  # files that are no notes; each is one rejected record
     sides: list[SideTable]
     fields: dict[str, FieldKind | None]  # the kind, where it is given
+    strays: list[tuple[str, str]]  # the files that are no notes, and the reason of each
     unread: list[str]  # tables that are neither notes nor joined
 
     @property
     def exports(self) -> list[str]:
         return list(dict.fromkeys(filter(None, (table.export.name for table in self.tables))))
 
+    @cached_property
+    def has_cut_notes(self) -> bool:
+        return any(table.roles["line"] for table in self.tables)
 
-def find_layout(
-    settings: InputSettings, workspace: Path | None = None, frame: pa.Table | None = None
-) -> Layout:
+    @property
+    def may_grow(self) -> bool:
+        """Whether reading the tables can bring more columns to light."""
+        return any(isinstance(table.source, JsonSource) for table in self.tables)
+
+    @property
+    def selections(self) -> list[Selection]:
+        return [table.selection for table in self.tables]
+
+
+def open_notes(
+    settings: InputSettings,
+    workspace: Path | None = None,
+    frame: pa.Table | None = None,
+    cache: InputCache | None = None,
+) -> Inputs:
     """Opens the settings' paths, or else the `frame` that is given in their place."""
-    sources: list[Source]
-    strays: list[Source]
-    if frame is None:
-        sources, strays = open_sources(settings, workspace)
-    else:
-        sources = [FrameSource(frame, settings)]
-        strays = []
-    given = [_given_side(join, sources, settings) for join in settings.joins]
+    if frame is not None:
+        return Inputs([FrameSource(frame, settings)], [])
+    inputs = open_inputs(settings, workspace)
+    for source in inputs.sources:
+        (cache or InputCache()).recall_header(source)
+    return inputs
+
+
+def check_layout(settings: InputSettings, workspace: Path) -> None:
+    """Raises what `find_layout` would, if the first few headers show it."""
+    inputs = open_notes(settings, workspace)
+    try:
+        _layout(Inputs(inputs.sources[:_QUICKLY_CHECKED], []), settings)
+    except (InputError, SettingsError):
+        find_layout(inputs, settings)
+
+
+def find_layout(inputs: Inputs, settings: InputSettings) -> Layout:
+    """Returns the layout. Raises InputError or SettingsError if the columns do not give one."""
+    try:
+        return _layout(inputs, settings)
+    except InputError:
+        grown = [source for source in inputs.sources if source.look_further()]
+        if not grown:
+            raise
+    return _layout(inputs, settings)
+
+
+def _layout(inputs: Inputs, settings: InputSettings) -> Layout:
+    given = [_given_side(join, inputs.sources[0], settings) for join in settings.joins]
     joined = {source.name for side in given for source in side.sources}
-    candidates = [source for source in sources if source.name not in joined]
+    candidates = [source for source in inputs.sources if source.name not in joined]
     if not candidates:
         raise InputError("Every input is a side table of input.joins. Name the notes as well.")
     tables, others = _note_tables(candidates, settings)
-    if any(table.source.tabular for table in tables):
-        beside = [t.source for t in tables if type(t.source) is TextFiles]
-        strays += [source.as_strays("text_file_beside_tables") for source in beside]
-        tables = [table for table in tables if table.source not in beside]
+    strays = [(str(file.path), "unknown_format") for file in inputs.strays]
+    if any(table.source.tabular or table.source.format == "cda" for table in tables):
+        for beside in [table for table in tables if table.source.format == "text"]:
+            assert isinstance(beside.source, TextFiles)
+            strays += [(str(file.path), "text_file_beside_tables") for file in beside.source.files]
+            tables.remove(beside)
     _check_patients(tables)
 
     known, unread = _known_sides(tables, others)
     names = _field_names(tables, given, known, settings)
     sides = [*given, *_chosen_sides(known, tables, given, names)]
+    own_names = [name for name in names if not any(name in side.fields for side in sides)]
     for table in tables:
-        _connect(table, sides, names, settings, required=given)
+        table.fields = _own_fields(table, own_names, settings)
+        table.selection = _selection(table, own_names, sides, required=given)
     for name in settings.kinds.keys() - set(names):
         raise SettingsError(f"input.kinds names {name!r}. Add it to input.metadata as well.")
     kinds = {name: kind for table in tables for name, kind in table.export.kinds.items()}
     fields = {name: (kinds | settings.kinds).get(name) for name in names}
-    return Layout(tables, strays, sides, fields, unread)
+    return Layout(tables, sides, fields, strays, unread)
 
 
-def _given_side(join: Join, notes: list[Source], settings: InputSettings) -> SideTable:
+def _given_side(join: Join, notes: Source, settings: InputSettings) -> SideTable:
     fields = {column: [column] for column in join.columns}
     side = SideTable(open_join(join, notes, settings), join.on, join.key or join.on, fields)
-    side.check()
+    for source in side.sources:
+        source.look_further()
+        side.selection(source)  # raises if it lacks a column
     return side
 
 
@@ -99,28 +152,39 @@ def _note_tables(
     sources: list[Source], settings: InputSettings
 ) -> tuple[list[NoteTable], list[Source]]:
     """A folder, archive or workbook may hold other tables beside the notes."""
-    filled = [source for source in sources if source.named or not source.empty] or sources
+    filled = [source for source in sources if source.named or source.header] or sources
     exports = {source: recognise(source) if settings.exports else Export() for source in filled}
-    known = [source for source in filled if source.tabular and exports[source].name]
+    known = {source for source in filled if source.tabular and exports[source].name}
 
     def has_text(source: Source) -> bool:
         """Beside a known export, a table that was merely found is one of its side tables."""
         eligible = not known or source.named or not source.tabular
         return eligible and not text_keys(settings).isdisjoint(map(key_of, source.columns))
 
-    chosen = [source for source in filled if source in known or has_text(source)]
+    chosen = {source for source in filled if source in known or has_text(source)}
 
     def meant_as_notes(source: Source) -> bool:
         """Then its lack of a text column is an error, which `choose_roles` raises."""
         likely = (source.named and not known) or _resembles(source, chosen)
+        if known:  # all tables of MIMIC resemble each other
+            likely &= any(exports[notes].lacks_little(source) for notes in known)
         return likely and not any(exports[notes].join_for(source) for notes in chosen)
 
     read = [s for s in filled if s in chosen or meant_as_notes(s)] if chosen else filled[:1]
-    tables = [NoteTable(s, exports[s], choose_roles(s, exports[s], settings)) for s in read]
-    return tables, [source for source in sources if source not in read]
+    tables = [_note_table(source, exports[source], settings) for source in read]
+    others = set(sources).difference(read)
+    return tables, [source for source in sources if source in others]
 
 
-def _resembles(source: Source, notes: list[Source]) -> bool:
+def _note_table(source: Source, export: Export, settings: InputSettings) -> NoteTable:
+    roles = choose_roles(source, export, settings)
+    texts = [required_column(source, name, "input.text") for name in settings.text_columns]
+    if len(texts) > 1 and roles["line"]:
+        raise SettingsError("A note that is cut into rows has one text column. Name only that.")
+    return NoteTable(source, export, roles, texts or [str(roles["text"])])
+
+
+def _resembles(source: Source, notes: set[Source]) -> bool:
     """Then it is likely notes under another header, and passing it over would lose them."""
     keys = set(map(key_of, source.columns))
     return any(
@@ -147,14 +211,14 @@ def _known_sides(
     groups: dict[str, list[tuple[KnownJoin, Source]]] = defaultdict(list)
     unread = []
     for source in others:
-        joins = [] if source.empty else [export.join_for(source) for export in exports]
+        joins = [export.join_for(source) for export in exports if source.header]
         join = next(filter(None, joins), None)
         if join and any(find_column(table.source, join.on) for table in tables):
             groups[repr(join)].append((join, source))
-        else:
+        elif source.header or source.format != "excel":  # a blank sheet is not worth a warning
             unread.append(source.name)
     sides = [
-        SideTable([source for _, source in group], [join.on], [join.on], join.fields)
+        SideTable([source for _, source in group], [join.on], [join.on], join.fields, join.version)
         for group in groups.values()
         for join, _ in group[:1]
     ]
@@ -202,27 +266,37 @@ def _own_column(table: NoteTable, name: str) -> str | None:
     return find_column(source, table.export.metadata.get(name, name)) or find_column(source, name)
 
 
-def _connect(
-    table: NoteTable,
-    sides: list[SideTable],
-    names: list[str],
-    settings: InputSettings,
-    *,
-    required: list[SideTable],
-) -> None:
-    for side in sides:
-        if side in required or find_column(table.source, side.on[0]):
-            table.keys[side] = [required_column(table.source, on, "input.joins") for on in side.on]
+def _own_fields(table: NoteTable, names: list[str], settings: InputSettings) -> dict[str, str]:
+    fields = {}
     for name in names:
-        if any(name in side.fields for side in sides):
-            continue
         if column := _own_column(table, name):
-            table.fields[name] = column
+            fields[name] = column
         elif settings.metadata is not None:
             required_column(table.source, name, "input.metadata")
-    for role in ("text", "id", "patient"):
-        if table.roles[role] in table.fields.values():
+    private = [("text", column) for column in table.texts]
+    for role, column in [*private, ("id", table.roles["id"]), ("patient", table.roles["patient"])]:
+        if column in fields.values():
             raise SettingsError(
-                f"The column {table.roles[role]!r} is the {role} column, so it cannot be metadata: "
+                f"The column {column!r} is the {role} column, so it cannot be metadata: "
                 "its values would be published. Take it out of input.metadata."
             )
+    return fields
+
+
+def _selection(
+    table: NoteTable, names: list[str], sides: list[SideTable], *, required: list[SideTable]
+) -> Selection:
+    source = table.source
+    selection = {role: column for role, column in table.roles.items() if role != "text"}
+    selection |= {f"text {place}": column for place, column in enumerate(table.texts)}
+    selection |= {METADATA_PREFIX + name: table.fields.get(name) for name in names}
+    for extra in ("document", "replaces", "draft"):
+        selection[extra] = find_column(source, extra) if extra in table.export.extras else None
+    for number, rule in enumerate(table.export.withdrawn):
+        selection[f"flag {number}"] = find_column(source, rule.column)
+    for number, side in enumerate(sides):
+        for place, name in enumerate(side.on):
+            if side in required:
+                required_column(source, name, "input.joins")
+            selection[f"key {number} {place}"] = find_column(source, name)
+    return selection

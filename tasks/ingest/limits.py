@@ -8,6 +8,7 @@ COLUMNS = 5_000
 LEVELS = 200_000
 NESTING = 100
 EXPANSION = 200
+PARTS = 500_000  # the tags or fields of one document; its parser makes an object for each
 _FREE_BYTES = 50_000_000  # a small file may expand by any factor
 
 
@@ -26,6 +27,13 @@ def too_deep(place: str) -> LimitError:
     return LimitError(
         f"{place} is nested more than {NESTING} levels deep, the limit. Export flat records."
     )
+
+
+def check_parts(place: str, count: int, parts: str) -> None:
+    if count > PARTS:
+        raise LimitError(
+            f"{place} has a record of more than {PARTS:,} {parts}, the limit. Cut it into several."
+        )
 
 
 def check_columns(place: str, count: int) -> None:

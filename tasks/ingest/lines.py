@@ -2,105 +2,95 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
 
-from clintopics.tasks.ingest.cells import as_text, as_value, is_missing
+import polars as pl
+
+from clintopics.tasks.ingest.cells import as_value, map_distinct
 from clintopics.tasks.ingest.numbers import as_number
-from clintopics.tasks.ingest.rows import Row
 
-Version = tuple[float, str]
+FURTHER_LINE = "further_line"  # in place of a fault: the record is part of another's note
 
-
-@dataclass(slots=True)
-class _Latest:
-    version: Version
-    rows: int
+_LINE = pl.col("line")
+_FAULT = pl.col("fault")
 
 
-class Assembler:
-    """Counts each note's rows first, so it holds only the notes that are not yet complete."""
+def place_lines(records: pl.DataFrame) -> pl.DataFrame:
+    """Rejects the rows that are no line of a note's latest version, and places the others.
 
-    def __init__(self, rows: Iterable[Row], joiner: str) -> None:
-        self._joiner = joiner
-        self._latest: dict[str, _Latest] = {}
-        for row in rows:
-            if place := _place(row):
-                note_id, version = place
-                latest = self._latest.get(note_id)
-                if latest is None or version > latest.version:
-                    latest = self._latest[note_id] = _Latest(version, 0)
-                latest.rows += version == latest.version
+    `whole` becomes the row of a record's first line, and `lines` the number of its note's lines.
+    """
+    # A retraction counts as a version, so that the one before it does not come back.
+    parts = records.filter("is_part", _FAULT.is_null() | (_FAULT == "retracted"))
+    parts = parts.select("row", "id", "fault", "content", "line", "version").with_columns(
+        line=map_distinct(parts["line"], as_number, pl.Float64),
+        version=_ranks(parts["version"].fill_null("")),
+    )
+    version = pl.col("version")
+    parts = _reject(parts, pl.col("id").is_null(), "missing_id")
+    parts = _reject(parts, version.is_null(), "unknown_version")
+    parts = _reject(parts, version < version.max().over("id"), "older_version")
 
-    def whole(self, rows: Iterable[Row]) -> Iterator[Row]:
-        waiting: dict[str, list[Row]] = {}
-        for row in rows:
-            place = _place(row)
-            latest = self._latest.get(place[0]) if place else None
-            if place is None or latest is None:
-                yield _unplaced(row)
-            elif place[1] < latest.version:
-                yield replace(row, fault="older_version")
-            else:
-                waiting.setdefault(place[0], []).append(row)
-                if len(waiting[place[0]]) == latest.rows:
-                    yield from self._joined(waiting.pop(place[0]))
-        for left in waiting.values():  # the input changed between the passes
-            yield from (replace(row, fault="note_lacks_a_line") for row in left)
+    lines = parts.filter(_FAULT.is_null())
+    is_complete = (_LINE % 1 == 0).fill_null(False).all() & _LINE.min().is_between(0, 1)
+    is_complete &= _LINE.max() - _LINE.min() + 1 == _LINE.n_unique()
+    lines = _reject(lines, ~is_complete.over("id"), "note_lacks_a_line")
+    has_one_text = pl.struct("line", "content").n_unique() == _LINE.n_unique()
+    lines = _reject(lines, ~has_one_text.over("id"), "id_has_another_text")
+    # A join made before the export repeats every line, with other metadata.
+    lines = _reject(lines, ~pl.struct("id", "line").is_first_distinct(), "repeated_note")
+    lines = lines.with_columns(
+        whole=pl.col("row").sort_by("line", "row").first().over("id"),
+        lines=_LINE.n_unique().over("id").cast(pl.Int32),
+    )
+    lines = _reject(lines, pl.col("row") != pl.col("whole"), FURTHER_LINE)
 
-    def _joined(self, rows: list[Row]) -> Iterator[Row]:
-        numbered: dict[float | None, Row] = {}
-        for row in rows:
-            numbered.setdefault(_line(row), row)
-        numbers = sorted(number for number in numbered if number is not None)
-        start = 0 if numbers[:1] == [0] else 1
-        fault = None
-        if None in numbered or numbers != list(range(start, start + len(numbers))):
-            fault = "note_lacks_a_line"
-        elif any(row.roles["text"] != numbered[_line(row)].roles["text"] for row in rows):
-            fault = "id_has_another_text"
-        if fault:
-            yield from (replace(row, fault=fault) for row in rows)
-            return
-        first = numbered[start]
-        text = self._joiner.join(as_text(numbered[number].roles["text"]) for number in numbers)
-        if not text.strip():
-            yield from (replace(row, fault="empty_text") for row in rows)
-            return
-        whole = replace(first, roles=first.roles | {"text": text}, lines=len(numbers))
-        yield whole
-        # A join made before the export repeats every line, with other metadata.
-        for row in rows:
-            if row is not numbered[_line(row)]:
-                yield replace(row, roles=whole.roles, fault="repeated_note")
+    records = records.with_columns(line=pl.lit(1.0)).update(parts.select("row", "fault"), on="row")
+    return records.update(lines.select("row", "fault", "line", "whole", "lines"), on="row")
 
 
-def is_part(row: Row) -> bool:
-    return "line" in row.roles or "version" in row.roles
+def join_lines(
+    batches: Iterable[pl.DataFrame], records: pl.DataFrame, joiner: str
+) -> Iterator[pl.DataFrame]:
+    """Yields the batches with whole texts on their first lines. Only incomplete notes are held."""
+    waiting: list[pl.DataFrame] = []
+    for batch in batches:
+        places = records.select("fault", "line", "whole", "lines")[batch["row"]]
+        rows = pl.concat([*waiting, batch.hstack(places)])
+        is_line = _FAULT.is_null() | _FAULT.eq_missing(FURTHER_LINE)
+        lines = rows.filter(is_line)
+        is_complete = pl.len().over("whole") == pl.col("lines")
+        waiting = [lines.filter(~is_complete)]
+        notes = (
+            lines.filter(is_complete)
+            .group_by("whole", maintain_order=True)
+            .agg(
+                pl.col("text").sort_by("line").str.join(joiner),
+                pl.exclude("text", "whole").sort_by("line").first(),
+            )
+        )
+        others = rows.filter(~is_line)  # a repeated note may still bring labels
+        yield pl.concat([notes.select(batch.columns), others.select(batch.columns)])
 
 
-def _place(row: Row) -> tuple[str, Version] | None:
-    if row.fault or not is_part(row):
-        return None
-    note_id, version = as_value(row.roles["id"]), _version(row.roles.get("version"))
-    return (note_id, version) if note_id and version else None
+def _reject(records: pl.DataFrame, condition: pl.Expr, reason: str) -> pl.DataFrame:
+    return records.with_columns(_FAULT.fill_null(pl.when(condition).then(pl.lit(reason))))
 
 
-def _unplaced(row: Row) -> Row:
-    if row.fault or not is_part(row):
-        return row
-    return replace(row, fault="unknown_version" if as_value(row.roles["id"]) else "missing_id")
+def _ranks(versions: pl.Series) -> pl.Series:
+    """Numbers the versions in order. One that cannot be read gets null."""
+    keys = {cell: key for cell in versions.unique() if (key := _sort_key(cell))}
+    ranks = {key: rank for rank, key in enumerate(sorted(set(keys.values())))}
+    return map_distinct(
+        versions, lambda cell: ranks[keys[cell]] if cell in keys else None, pl.Int64
+    )
 
 
-def _line(row: Row) -> float | None:
-    return as_number(row.roles.get("line", 1))
-
-
-def _version(cell: Any) -> Version | None:
-    """A number, or a time that sorts as text."""
-    if is_missing(cell):
+def _sort_key(cell: str) -> tuple[float, str] | None:
+    """A version is a number, or a time that sorts as text. A blank one is the oldest."""
+    text = as_value(cell)
+    if text is None:
         return float("-inf"), ""
-    if (number := as_number(cell)) is not None:
+    number = as_number(cell)
+    if number is not None:
         return number, ""
-    text = as_text(cell).strip()
     return (0, text) if re.match(r"\d{4}-\d\d-\d\d", text) else None

@@ -3,17 +3,20 @@
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from clintopics.schemas.settings import InputSettings
 
 _LISTED = 40
+# A number or a date; digits that are no year; a sentence; or more words than a name has.
+_DATA = re.compile(r"^[\d\W]+$|(?!(?:19|20)\d\d\b)\d{4}|[a-z]{4}[.!]$|\S{42}|(?:\S+\s+){7}")
 
 
+@lru_cache(maxsize=10_000)
 def key_of(name: str) -> str:
-    """Blind to case, spaces and punctuation."""
+    """Returns the form in which names compare: without case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
@@ -29,29 +32,32 @@ def role_names(role: str) -> list[list[str]]:
 
 
 def text_keys(settings: InputSettings) -> set[str]:
-    return _keys([settings.text] if settings.text else _every(role_names("text")))
+    """Returns the keys of the names that a text column may have."""
+    return _keys(settings.text_columns or _every(role_names("text")))
 
 
 def header_weights(settings: InputSettings) -> dict[str, int]:
     """By key, how strongly a cell suggests that its row is the header."""
     given = [settings.id, settings.patient, settings.date, *(settings.metadata or [])]
     given += [name for join in settings.joins for name in (*join.on, *join.key, *join.columns)]
-    sure = [settings.text] if settings.text else role_names("text")[0]
+    sure = settings.text_columns or role_names("text")[0]
     likely = _known_keys() | _keys(filter(None, given))
     return dict.fromkeys(likely, 1) | dict.fromkeys(_keys(sure), 2)
 
 
 def are_names(cells: Sequence[str]) -> bool:
-    """A file without a header starts with a patient's record, which no message may repeat."""
-    cells = [cell.strip() for cell in cells]
-    shaped = all(
-        re.fullmatch(r"[^\W\d]\S{0,40}(?: \S{1,20}){0,3}", cell) and not re.search(r"\d{4}", cell)
-        for cell in cells
-    )
-    plain = all(cell.islower() and " " not in cell for cell in cells)
-    words = {word for cell in cells for word in re.split(r"\W+", cell.lower())}
-    usual = not words.isdisjoint(read_data("header_words")["words"])
-    return shaped and (plain or usual or any(key_of(c) in _known_keys() or "_" in c for c in cells))
+    """Returns whether a row is a header, and so not a patient's record that no message may repeat.
+
+    No cell may look like data, and one of the short ones must look like a column's name.
+    """
+    cells = [cell.strip() for cell in cells if not re.fullmatch(r"column_\d+|\W*", cell)]
+    if any(_DATA.search(cell) for cell in cells):
+        return False
+    short = [cell for cell in cells if len(cell.split()) <= 4]
+    words = {word for cell in short for word in re.split(r"\W+", cell.lower())}
+    is_usual = not words.isdisjoint(read_data("header_words")["words"])
+    is_plain = all(cell.islower() and " " not in cell for cell in cells)
+    return is_plain or is_usual or any(key_of(c) in _known_keys() or "_" in c for c in short)
 
 
 def listing(columns: Sequence[str]) -> str:

@@ -3,68 +3,67 @@
 import math
 import re
 import unicodedata
-from functools import lru_cache
+from contextlib import suppress
 from typing import Any
 
-from clintopics.schemas.errors import InputError
-from clintopics.tasks.ingest.cells import as_text
+from babel import Locale
+from babel.numbers import parse_decimal
 
-_NUMBERS = {
-    mark: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} '’]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
-        r"(?:[eE][+-]?\d+)?"
-    )
-    for mark, other in (".,", ",.")
-}
+from clintopics.schemas.errors import InputError
+from clintopics.tasks.ingest.cells import TYPED
+
+_LOCALES = {".": Locale("en"), ",": Locale("de")}  # by their decimal marks
+_GROUP_MARKS = {".": ",", ",": "."}
+_OTHER_GROUP_MARK = re.compile(r"[ '’](?=\d{3})")
+_NUMBER_LIKE = re.compile(r"[\d.,'’ eE+-]{1,400}")
 
 
 def as_number(cell: Any, mark: str = ".") -> float | None:
-    """`mark` is the decimal mark of a cell that could have either."""
+    """Returns the cell's number, if it is one. `mark` is the decimal mark if it could be either."""
     if type(cell) is float:
         return cell if math.isfinite(cell) else None
-    found = _readings(cell)
-    return found.get(mark, next(iter(found.values()), None))
+    readings = _readings(str(cell))
+    return readings.get(mark, next(iter(readings.values()), None))
 
 
 class NumberColumn:
-    def __init__(self, mark: str | None, *, points_may_group: bool) -> None:
-        self._given, self._points_may_group = mark, points_may_group
-        self._seen: set[str] = set()  # the marks that some cell allows alone
-        self._open = False
+    """Finds out a column's decimal mark. Call `observe` on each cell, and then `check`."""
 
-    def observe(self, cell: Any) -> bool:
-        """Whether it is a number."""
-        found = _readings(cell)
-        if isinstance(cell, str) and len(found) == 1:
-            self._seen.update(found)
-        elif len(set(found.values())) > 1:
-            self._open |= "," in cell or self._points_may_group or "," in self._seen
-        return bool(found)
+    def __init__(self, mark: str | None, *, points_may_group: bool) -> None:
+        self._given = mark
+        self._doubtful_marks = ",." if points_may_group else ","
+        self._certain_marks: set[str] = set()  # those that some cell allows alone
+        self._is_doubtful = False
+
+    def observe(self, cell: str) -> bool:
+        """Returns whether the cell is a number."""
+        readings = _readings(cell)
+        if len(readings) == 1 and not cell.endswith(TYPED):
+            self._certain_marks.update(readings)
+        elif len(set(readings.values())) > 1:
+            self._is_doubtful |= any(mark in cell for mark in self._doubtful_marks)
+        return bool(readings)
 
     def check(self, name: str) -> None:
-        if self._open and len(self._seen) != 1 and not self._given:
+        """Raises InputError if some cell could be either, and no other settles it."""
+        if self._is_doubtful and len(self._certain_marks) != 1 and not self._given:
             raise InputError(
                 f"In {name!r}, numbers written like 1,234 or 1.234 could be thousands or decimals. "
                 "Name the decimal mark with --set input.decimal=. or --set input.decimal=,"
             )
 
-    def parse(self, cell: Any) -> float | None:
-        return as_number(cell, self._given or ("," if self._seen == {","} else "."))
+    def parse(self, cell: str) -> float | None:
+        return as_number(cell, self._given or ("," if self._certain_marks == {","} else "."))
 
 
-def _readings(cell: Any) -> dict[str, float]:
-    """The cell's value under each decimal mark that it allows."""
-    text = as_text(cell).strip()
-    return {} if len(text) > 400 else _read(text, ".," if isinstance(cell, str) else ".")
-
-
-@lru_cache(maxsize=20_000)
-def _read(text: str, marks: str) -> dict[str, float]:
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).replace("−", "-")
-    found: dict[str, float] = {}
-    for mark in marks:
-        if _NUMBERS[mark].fullmatch(text):
-            value = float(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(",", "."))
-            found |= {mark: value} if math.isfinite(value) else {}
-    return found
+def _readings(cell: str) -> dict[str, float]:
+    """Returns the cell's value under each decimal mark that it allows."""
+    text = unicodedata.normalize("NFKC", cell).replace("−", "-").strip()
+    readings: dict[str, float] = {}
+    if not _NUMBER_LIKE.fullmatch(text):
+        return readings
+    for mark in "." if cell.endswith(TYPED) else ".,":
+        grouped = _OTHER_GROUP_MARK.sub(_GROUP_MARKS[mark], text.removeprefix("+"))
+        with suppress(ValueError, ArithmeticError):
+            readings[mark] = float(parse_decimal(grouped, _LOCALES[mark], strict=True))
+    return {mark: value for mark, value in readings.items() if math.isfinite(value)}

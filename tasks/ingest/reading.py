@@ -1,43 +1,42 @@
-"""Turns every record of the input into a note, a line of one, or a rejection."""
+"""Reads the input, once, and turns every record into a note, a line of one, or a rejection.
 
-import re
-from collections import Counter, defaultdict
+What is small, such as ids, dates and digests, stays in memory, in one frame with a row for each
+record. Texts and fields wait in a spool until all is known that the whole input decides.
+"""
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
 
+import polars as pl
 import pyarrow as pa
 
+from clintopics.schemas.errors import InputError
 from clintopics.schemas.settings import FieldKind, InputSettings
+from clintopics.schemas.tables import METADATA_PREFIX, METADATA_TYPES
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.accounts import Accounts
 from clintopics.tasks.ingest.audit import FieldAudit
-from clintopics.tasks.ingest.cells import as_key, as_list, as_text, as_value, is_error, is_missing
-from clintopics.tasks.ingest.dates import DateColumn
-from clintopics.tasks.ingest.layout import find_layout
-from clintopics.tasks.ingest.lines import Assembler
+from clintopics.tasks.ingest.cache import InputCache
+from clintopics.tasks.ingest.dates import read_dates
+from clintopics.tasks.ingest.identities import reject_replaced, settle
+from clintopics.tasks.ingest.layout import find_layout, open_notes
+from clintopics.tasks.ingest.lines import join_lines, place_lines
 from clintopics.tasks.ingest.metadata import MetadataColumn, Value
 from clintopics.tasks.ingest.numbers import NumberColumn
-from clintopics.tasks.ingest.rows import Row, read_rows
-from clintopics.tasks.workspace.digests import digest, text_digest
+from clintopics.tasks.ingest.records import read_records
+from clintopics.tasks.ingest.sources.base import BATCH_BYTES
+from clintopics.tasks.ingest.spool import Spool
+from clintopics.tasks.ingest.texts import measured, plain_texts
 
-_SPLITS = {
-    "train": "train",
-    "training": "train",
-    "valid": "valid",
-    "validation": "valid",
-    "val": "valid",
-    "dev": "valid",
-    "test": "test",
-}
-_EXCEL_CELL = 32_767
-_ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")
+_FIELDS = f"^{METADATA_PREFIX}(?s:.*)$"
+_IS_NOTE = pl.col("fault").is_null()
 
 
 @dataclass(frozen=True, slots=True)
 class Note:
+    metadata: dict[str, Value]
     source: str
     record: int
     lines: int
@@ -45,21 +44,16 @@ class Note:
     patient_id: str | None
     date: date | None
     text: str
-    digest: str
-    split: str | None
-    metadata: dict[str, Value]
-
-
-@dataclass(frozen=True, slots=True)
-class Rejection:
-    source: str
-    record: int
-    note_id: str | None
-    reason: str
 
 
 class Reading:
-    """Passes over the input more than once, so that it need not hold the notes' text."""
+    """The input as it was read.
+
+    Attributes:
+        layout: Its tables, and what their columns were taken for.
+        kinds: The kind of each metadata field.
+        accounts: What became of the records.
+    """
 
     def __init__(
         self,
@@ -68,171 +62,199 @@ class Reading:
         *,
         batch: bool = False,
         frame: pa.Table | None = None,
+        cache: InputCache | None = None,
+        scratch: Path | None = None,
     ) -> None:
-        """A `batch` to score may be too small to tell how its dates are written, which then only
-        order a patient's notes, or to have a note that is not rejected."""
-        self._batch = batch
-        self.layout = layout = find_layout(settings, workspace, frame)
-        self.accounts = Accounts(layout, settings.max_rejected)
-        self.expected_rows = 0
-        exports = [table.export for table in layout.tables]
-        self._dates = DateColumn(
-            settings.date_format, month_first=all(export.month_first for export in exports)
+        """Reads the input.
+
+        Args:
+            settings: Where the notes are, and how to read them.
+            workspace: A folder that is no input, even if it lies in one.
+            batch: Whether these are notes to score. They may be too few to tell how their dates
+                are written, which only order a patient's notes, and all may be rejected.
+            frame: The notes, in place of `settings.paths`.
+            cache: What earlier runs have read.
+            scratch: Where the spool may lie. By default it is the system's temporary folder.
+        """
+        self._settings = settings
+        self._scratch = scratch
+        cache = cache or InputCache()
+        inputs = open_notes(settings, workspace, frame, cache)
+        self.layout = find_layout(inputs, settings)
+        records = self._read(cache)
+        first_layout = self.layout
+        self.layout = find_layout(inputs, settings) if first_layout.may_grow else first_layout
+        if self.layout.selections != first_layout.selections:  # a JSON key that comes late
+            records = self._read(cache)
+
+        if not settings.keep_superseded:
+            records = reject_replaced(records)
+        if records["is_part"].any():
+            records = place_lines(records)
+        if self.layout.has_cut_notes:
+            records = self._join_lines(records)
+        _check_lengths(records)
+        self._fields = self._survey_fields(records)
+        self.kinds: dict[str, FieldKind] = {name: f.kind for name, f in self._fields.items()}
+        self._audits = [FieldAudit(name, kind) for name, kind in self.kinds.items()]
+        self._records = settle(self._with_dates(records, lenient=batch)).rechunk()
+        self.accounts = Accounts(self.layout, self._records, settings.max_rejected)
+        if not (batch and self.accounts.records):
+            self.accounts.check_anything_read()
+
+    @property
+    def roles(self) -> dict[str, str | None]:
+        """The column of each role in the first table."""
+        return self.layout.tables[0].roles
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """Yields the notes in order, with the columns of `notes` and those of the note index."""
+        for field in self._fields.values():
+            field.forget_remarks()
+        is_new_text = pl.when(_IS_NOTE).then("digest").is_first_distinct()
+        records = self._records.with_columns(is_new_text=is_new_text)
+        for spooled in self._spool:
+            notes = spooled.hstack(records[spooled["row"]].drop("row")).filter(_IS_NOTE)
+            notes = notes.rename({"id": "note_id", "patient": "patient_id"})
+            for audit, (name, field) in zip(self._audits, self._fields.items(), strict=True):
+                column = METADATA_PREFIX + name
+                values = field.parse(notes[column], notes["digest"])
+                array = pa.array(values, METADATA_TYPES[field.kind])
+                notes = notes.with_columns(pl.Series(column, array))
+                audit.observe(notes, column)
+            if len(notes):
+                yield notes
+
+    def notes(self) -> Iterator[Note]:
+        """Yields the notes one by one."""
+        for batch in self.batches():
+            yield from notes_of(batch)
+
+    def outcomes(self) -> pl.DataFrame:
+        """Returns `note_id` and the reason `rejected` of each note and rejection, in order."""
+        notes = self._records.filter(_IS_NOTE).select("row", note_id="id")
+        rejected = self.accounts.rejected.select("row", "note_id", rejected="reason")
+        return (
+            pl.concat([notes, rejected], how="diagonal")
+            .sort("row", maintain_order=True)
+            .drop("row")
         )
-        european = any(table.source.points_may_group for table in layout.tables)
-        self._fields = {
+
+    def warnings(self) -> list[str]:
+        """Returns the warnings. Those of fields are complete once all batches have been taken."""
+        of_cells = [warning for field in self._fields.values() for warning in field.warnings()]
+        of_values = [warning for audit in self._audits for warning in audit.warnings()]
+        return self.accounts.warnings() + of_cells + of_values
+
+    def _read(self, cache: InputCache) -> pl.DataFrame:
+        """Fills the spool, and returns the rest of the records."""
+        self._spool = Spool(self._scratch)
+        sides = [side.read(cache) for side in self.layout.sides]
+        kept = []
+        count = 0
+        for batch in _combined(read_records(self.layout, self._settings, cache)):
+            batch = _joined(batch, sides).with_row_index("row", count)
+            self._spool.append(batch.select("row", "text", _FIELDS))
+            kept.append(batch.drop("text", _FIELDS).cast({"source": pl.Categorical}))
+            count += len(batch)
+        if not kept:
+            files = ", ".join(table.source.name for table in self.layout.tables[:3])
+            raise InputError(
+                f"Found a header but no records in {files}. Check the export that wrote it."
+            )
+        return pl.concat(kept).with_columns(whole="row", lines=pl.lit(1, pl.Int32))
+
+    def _join_lines(self, records: pl.DataFrame) -> pl.DataFrame:
+        """Replaces the spool's lines by whole notes, and returns the records with their digests."""
+        lines = self._spool
+        self._spool = Spool(self._scratch)
+        measures = []
+        for batch in join_lines(lines, records, self._settings.line_joiner):
+            texts = measured(plain_texts(batch["text"]))
+            self._spool.append(batch.with_columns(texts["text"]))
+            measures.append(texts.drop("text").with_columns(batch["row"]))
+        records = records.update(pl.concat(measures), on="row", include_nulls=True)
+        return records.with_columns(pl.col("digest").gather("whole"))
+
+    def _survey_fields(self, records: pl.DataFrame) -> dict[str, MetadataColumn]:
+        """Shows each field its cells, from which it tells its kind."""
+        settings = self._settings
+        tables = self.layout.tables
+        points_may_group = any(table.source.points_may_group for table in tables)
+        merges = settings.merge_labels
+        if merges is None:
+            merges = any(table.export.merge_labels for table in tables)
+        fields = {
             name: MetadataColumn(
                 name,
                 kind=kind,
                 separators=settings.label_separators,
-                numbers=NumberColumn(settings.decimal, points_may_group=european),
+                numbers=NumberColumn(settings.decimal, points_may_group=points_may_group),
+                merges=merges,
+                oldest_age=tables[0].export.oldest_age,
             )
-            for name, kind in layout.fields.items()
+            for name, kind in self.layout.fields.items()
         }
-        self._assembler = None
-        if any(table.roles["line"] or table.roles["version"] for table in layout.tables):
-            self._assembler = Assembler(read_rows(layout), settings.line_joiner)
-        merge = settings.merge_labels
-        self._merge = any(export.merge_labels for export in exports) if merge is None else merge
-        self._cells_of_text: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        self._survey()
-        self.kinds: dict[str, FieldKind] = {
-            name: "multi-label" if self._merge and field.kind == "categorical" else field.kind
-            for name, field in self._fields.items()
-        }
-        self._audits: list[FieldAudit] = []
-
-    @property
-    def roles(self) -> dict[str, str | None]:
-        return self.layout.tables[0].roles
-
-    def __iter__(self) -> Iterator[Note | Rejection]:
-        self.accounts.clear()
-        self._audits = [FieldAudit(name, kind) for name, kind in self.kinds.items()]
-        seen: dict[str, str] = {}
-        copies: Counter[str] = Counter()
-        texts: set[str] = set()
-        for row in self._rows():
-            outcome = self._read(row, seen, copies)
-            if isinstance(outcome, Rejection):
-                self.accounts.add_rejection(outcome.reason)
-            else:
-                self.accounts.add_note(row)
-                if self._audits and outcome.digest not in texts:
-                    texts.add(outcome.digest)
-                    for audit, value in zip(self._audits, outcome.metadata.values(), strict=True):
-                        audit.observe(value, outcome.text, outcome.patient_id or outcome.digest)
-            yield outcome
-        if not (self._batch and self.accounts.records):
-            self.accounts.check_anything_read()
-
-    def warnings(self) -> list[str]:
-        """Known once the input has been read through."""
-        of_cells = [w for field in self._fields.values() for w in field.warnings()]
-        of_values = [w for audit in self._audits for w in audit.warnings()]
-        return self.accounts.warnings() + of_cells + of_values
-
-    def _rows(self) -> Iterator[Row]:
-        rows = read_rows(self.layout)
-        return self._assembler.whole(rows) if self._assembler else rows
-
-    def _survey(self) -> None:
-        for row in self._rows():
-            self.expected_rows += 1
-            if row.fault not in (None, "repeated_note"):
-                continue
-            text = as_text(row.roles["text"])
-            if len(text) > limits.NOTE_CHARACTERS:
-                raise limits.LimitError(
-                    f"The input's note number {self.expected_rows:,} has {len(text):,} characters, "
-                    f"and the limit is {limits.NOTE_CHARACTERS:,}. Cut it into several notes."
-                )
-            self._dates.observe(row.roles.get("date"))
-            for name, cell in row.fields.items():
-                self._fields[name].observe(cell)
-            if self._merge:
-                self._cells_of_text[text_digest(text)].append(row.fields)
-        if not self._batch:
-            self._dates.check(self.roles["date"] or "date")
-        for field in self._fields.values():
+        counts = _IS_NOTE | (pl.col("fault") == "repeated_note")
+        for spooled in self._spool if fields else []:
+            rows = spooled.hstack(records.select("fault", "digest")[spooled["row"]]).filter(counts)
+            for name, field in fields.items():
+                field.observe(rows[METADATA_PREFIX + name], rows["digest"])
+        for field in fields.values():
             field.check()
+        return fields
 
-    def _read(self, row: Row, seen: dict[str, str], copies: Counter[str]) -> Note | Rejection:
-        cells = row.roles
-        note_id = as_value(cells.get("id"))
-        text = as_text(cells.get("text"))
-        split = _SPLITS.get(as_text(cells.get("split")).strip().lower())
-        if reason := row.fault or _fault(cells, text, note_id, split):
-            return Rejection(row.source, row.record, note_id, reason)
-
-        patient_id = as_key(cells.get("patient"))
-        content = text_digest(text)
-        if note_id is None:
-            note_id = digest(content, patient_id or "")
-            copies[note_id] += 1
-            note_id += f"-{copies[note_id]}" if copies[note_id] > 1 else ""
-        if note_id in seen:
-            reason = "repeated_note" if seen[note_id] == content else "id_has_another_text"
-            return Rejection(row.source, row.record, note_id, reason)
-        seen[note_id] = content
-
-        self._remark_on_damage(cells, text, note_id, patient_id)
-        metadata = {name: self._value(name, row.fields.get(name), content) for name in self._fields}
-        day = self._date(cells.get("date"))
-        place = row.source, row.record, row.lines
-        return Note(*place, note_id, patient_id, day, text, content, split, metadata)
-
-    def _remark_on_damage(
-        self, cells: dict[str, Any], text: str, note_id: str, patient_id: str | None
-    ) -> None:
-        if len(text) == _EXCEL_CELL:
-            self.accounts.remark(
-                f"note(s) have exactly {_EXCEL_CELL:,} characters, where Excel cuts a cell off. "
-                "Export them without Excel."
-            )
-        if _ROUNDED.fullmatch(note_id) or _ROUNDED.fullmatch(patient_id or ""):
-            self.accounts.remark(
-                "note(s) have an id or patient that Excel rounded to a form like 1.2E+11, so "
-                "different ones look the same. Export them without Excel."
-            )
-        if patient_id is None and "patient" in cells:
-            self.accounts.remark(
-                "note(s) have no patient, so each counts as a patient of its own in the splits "
-                "and for corpus.min_patients. Fill in the patient column if you can."
-            )
-
-    def _date(self, cell: Any) -> date | None:
-        if is_missing(cell):
-            return None
-        day = self._dates.parse(cell)
-        if day is None:
-            self.accounts.remark(
-                "date(s) could not be read and count as missing. Set input.date_format."
-            )
-        return day
-
-    def _value(self, name: str, cell: Any, content: str) -> Value:
-        field = self._fields[name]
-        if self._merge and self.kinds[name] == "multi-label":
-            return field.labels([cells.get(name) for cells in self._cells_of_text[content]]) or None
-        value = field.parse(cell)
-        if value is None and not is_missing(cell) and as_list(cell) != []:
-            self.accounts.remark(
-                f"cell(s) of {name!r} are not {field.kind} and count as missing. "
-                f"If the kind is wrong, set input.kinds.{name}."
-            )
-        return value
+    def _with_dates(self, records: pl.DataFrame, *, lenient: bool) -> pl.DataFrame:
+        column = self.roles["date"] or "date"
+        cells = records.select(pl.when(_IS_NOTE).then("date").alias(column)).to_series()
+        month_first = all(table.export.month_first for table in self.layout.tables)
+        dates = read_dates(
+            cells, self._settings.date_format, month_first=month_first, lenient=lenient
+        )
+        return records.with_columns(date=dates, has_bad_date=cells.is_not_null() & dates.is_null())
 
 
-def _fault(cells: dict[str, Any], text: str, note_id: str | None, split: str | None) -> str | None:
-    if isinstance(cells["text"], list | dict):
-        return "text_is_not_a_string"
-    if not text.strip() or text in ("NULL", "\\N", "NA", "NaN", "nan"):
-        return "empty_text"
-    if is_error(text):
-        return "spreadsheet_error"
-    if "id" in cells and note_id is None:
-        return "missing_id"
-    if "split" in cells and split is None:
-        return "unknown_split"
-    return None
+def notes_of(batch: pl.DataFrame) -> Iterator[Note]:
+    """Yields the notes of one of `Reading.batches`."""
+    fixed = batch.select("source", "record", "lines", "note_id", "patient_id", "date", "text")
+    for cells, metadata in zip(fixed.iter_rows(), metadata_of(batch), strict=True):
+        yield Note(metadata, *cells)
+
+
+def metadata_of(batch: pl.DataFrame) -> list[dict[str, Value]]:
+    """Returns the values of each note's fields, by name."""
+    fields = batch.select(_FIELDS).rename(lambda name: name.removeprefix(METADATA_PREFIX))
+    return fields.to_arrow().to_pylist() if fields.width else [{}] * len(batch)
+
+
+def _combined(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    waiting = []
+    size = 0.0
+    for batch in batches:
+        waiting.append(batch)
+        size += batch.estimated_size()
+        if size > BATCH_BYTES / 4:
+            yield pl.concat(waiting, rechunk=True)
+            waiting = []
+            size = 0
+    if waiting:
+        yield pl.concat(waiting, rechunk=True)
+
+
+def _joined(records: pl.DataFrame, sides: list[pl.DataFrame]) -> pl.DataFrame:
+    """Adds the side tables' fields, and for each table whether it had the record's key."""
+    for number, side in enumerate(sides):
+        own = records.select(f"^key {number} .*$").columns
+        side = side.with_columns(pl.lit(True).alias(f"joined {number}"))
+        key = side.select("^key .*$").columns
+        records = records.join(side, left_on=own, right_on=key, how="left", maintain_order="left")
+    return records.drop("^key .*$")
+
+
+def _check_lengths(records: pl.DataFrame) -> None:
+    too_long = records.filter(_IS_NOTE, pl.col("length") > limits.NOTE_CHARACTERS)
+    for row, length in too_long.select("row", "length").iter_rows():
+        raise limits.LimitError(
+            f"The input's note number {row + 1:,} has {length:,} characters, "
+            f"and the limit is {limits.NOTE_CHARACTERS:,}. Cut it into several notes."
+        )

@@ -4,10 +4,10 @@ import hashlib
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import polars as pl
-import pyarrow as pa
 
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.manifest import Fingerprint, ManifestUpdate
@@ -16,30 +16,35 @@ from clintopics.tasks import versions
 from clintopics.tasks.config.privacy import recordable_paths
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.progress import log, progress
+from clintopics.tasks.ingest.cache import InputCache
 from clintopics.tasks.ingest.layout import Layout
-from clintopics.tasks.ingest.reading import Note, Reading, Rejection
+from clintopics.tasks.ingest.reading import Reading, metadata_of
 from clintopics.tasks.workspace.digests import digest
 
 
-@dataclass
-class Shard:
+class Shard(NamedTuple):
     """Consecutive notes of the input, and the records that were rejected among them."""
 
-    notes: list[Note] = field(default_factory=list)
-    rejections: list[Rejection] = field(default_factory=list)
+    notes: pl.DataFrame  # as `Reading.batches` gives them
+    rejected: pl.DataFrame  # the rows of the table `rejected`
 
-    def note_rows(self) -> list[dict[str, object]]:
+    def note_rows(self) -> pl.DataFrame:
         """Returns the rows of the table `notes`."""
-        return [_note_row(note) for note in self.notes]
-
-    def rejected_rows(self) -> list[dict[str, object]]:
-        """Returns the rows of the table `rejected`."""
-        return [asdict(rejection) for rejection in self.rejections]
+        fields = [name for name in self.notes.columns if name.startswith(METADATA_PREFIX)]
+        fixed = ["note_id", "patient_id", "date", "text", "source", "record", "lines"]
+        return self.notes.select(*fixed, *fields).cast({"source": pl.String})
 
     def note_index(self) -> pl.DataFrame:
         """Returns the rows of the note index."""
-        rows = [_index_row(note) for note in self.notes]
-        return pl.DataFrame(pa.Table.from_pylist(rows, NOTE_INDEX))
+        index = self.notes.with_columns(
+            text_digest=pl.col("digest").bin.encode("hex"),
+            given_split="split",
+            content=pl.col("content").bin.encode("hex"),
+        ).select(NOTE_INDEX.names[:-1])
+        # Stored runs hold stamps, so these values and their order may not change.
+        pairs = zip(index.iter_rows(), metadata_of(self.notes), strict=True)
+        stamps = [digest(repr(row), repr(metadata)) for row, metadata in pairs]
+        return index.with_columns(stamp=pl.Series(stamps, dtype=pl.String))
 
 
 def ingest(context: RunContext) -> None:
@@ -49,17 +54,11 @@ def ingest(context: RunContext) -> None:
     for left_by_an_earlier_try in ("notes", "rejected", "ledger"):  # the last has the note index
         shutil.rmtree(run.path / left_by_an_earlier_try, ignore_errors=True)
 
-    reading = Reading(settings.input, settings.workspace)
-    schema = notes_schema(reading.kinds)
-    notes_read = 0
-    with progress("ingest") as show:
-        for number, shard in enumerate(read_shards(reading, settings.shard_characters)):
-            part = part_name(number)
-            run.write("notes", part, shard.note_rows(), schema=schema)
-            run.write("rejected", part, shard.rejected_rows())
-            run.write_note_index(part, shard.note_index())
-            notes_read += len(shard.notes)
-            show(notes_read / reading.expected_rows, "")
+    cache = _cache(context)
+    run.work.path.mkdir(exist_ok=True)
+    reading = Reading(settings.input, settings.workspace, cache=cache, scratch=run.work.path)
+    cache.remove_unused()
+    _write_shards(context, reading)
 
     too_many_rejected = reading.accounts.excess()
     if too_many_rejected:
@@ -81,21 +80,52 @@ def ingest(context: RunContext) -> None:
     context.warn(*reading.warnings())
 
 
+def _cache(context: RunContext) -> InputCache:
+    if not context.use_cache:
+        return InputCache()
+    folder = context.workspace.private_folder("cache") / "input"
+    folder.mkdir(exist_ok=True)
+    return InputCache(folder)
+
+
+def _write_shards(context: RunContext, reading: Reading) -> None:
+    """Writes the tables. One thread compresses a shard's notes while the next is made."""
+    run = context.run
+    schema = notes_schema(reading.kinds)
+    notes_written = 0
+    with progress("ingest") as show, ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(lambda: None)
+        for number, shard in enumerate(read_shards(reading, context.settings.shard_characters)):
+            part = part_name(number)
+            writing.result()
+            writing = thread.submit(run.write, "notes", part, shard.note_rows(), schema=schema)
+            run.write("rejected", part, shard.rejected)
+            run.write_note_index(part, shard.note_index())
+            notes_written += len(shard.notes)
+            show(notes_written / reading.accounts.notes, "")
+        writing.result()
+
+
 def read_shards(reading: Reading, characters: int) -> Iterator[Shard]:
-    """Yields the input in shards of about that much text. Each has a note, unless none has."""
-    shard = Shard()
+    """Yields the notes in shards of about that much text."""
+    rejected = reading.accounts.rejected
+    waiting: list[pl.DataFrame] = []
     size = 0
-    for outcome in reading:
-        if isinstance(outcome, Rejection):
-            shard.rejections.append(outcome)
-            continue
-        if size >= characters:
-            yield shard
-            shard = Shard()
-            size = 0
-        shard.notes.append(outcome)
-        size += len(outcome.text)
-    yield shard
+    for notes in reading.batches():
+        while len(notes):
+            if size >= characters:
+                count = rejected["row"].search_sorted(notes["row"][0])
+                yield Shard(pl.concat(waiting), rejected.head(count).drop("row"))
+                rejected = rejected.slice(count)
+                waiting = []
+                size = 0
+            ends = notes["length"].cast(pl.Int64).cum_sum()
+            count = min(ends.search_sorted(characters - size) + 1, len(notes))
+            waiting.append(notes.head(count))
+            size += ends[count - 1]
+            notes = notes.slice(count)
+    if waiting:
+        yield Shard(pl.concat(waiting), rejected.drop("row"))
 
 
 def part_name(number: int) -> str:
@@ -104,7 +134,7 @@ def part_name(number: int) -> str:
 
 
 def record_counts(reading: Reading) -> dict[str, int]:
-    """Returns the numbers of records, notes and rejections, once the input has been read."""
+    """Returns the numbers of records, notes and rejections."""
     accounts = reading.accounts
     rejected = accounts.rejections.total()
     return {"records": accounts.records, "notes": accounts.notes, "rejected": rejected}
@@ -125,30 +155,3 @@ def _fingerprints(layout: Layout) -> list[Fingerprint]:
         sha256 = hashes[0] if len(hashes) == 1 else combined
         fingerprints.append(Fingerprint(path=path, sha256=sha256))
     return fingerprints
-
-
-def _index_row(note: Note) -> dict[str, object]:
-    row: dict[str, object] = {
-        "date": note.date,
-        "note_id": note.note_id,
-        "patient_id": note.patient_id,
-        "text_digest": note.digest,
-        "given_split": note.split,
-        "content": digest(note.text),
-    }
-    # Stored runs hold stamps, so these values and their order may not change.
-    row["stamp"] = digest(repr(tuple(row.values())), repr(note.metadata))
-    return row
-
-
-def _note_row(note: Note) -> dict[str, object]:
-    return {
-        "note_id": note.note_id,
-        "patient_id": note.patient_id,
-        "date": note.date,
-        "text": note.text,
-        "source": note.source,
-        "record": note.record,
-        "lines": note.lines,
-        **{METADATA_PREFIX + name: value for name, value in note.metadata.items()},
-    }

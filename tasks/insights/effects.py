@@ -3,7 +3,8 @@
 Each topic's proportion is regressed on all fields at once, so an effect is adjusted for the other
 fields. What is compared depends on the field's kind:
 
-    categorical   a level against the field's other levels, each weighted by its number of notes
+    categorical   a level against the field's other levels, each weighted by its number of notes;
+                  or against the blanks, if the field has no other level
     multi-label   the notes with a label against those without it
     numeric       a round step, such as +10, along a straight line
     vector        nothing; the field is only adjusted for
@@ -102,7 +103,11 @@ def _comparisons(field: FieldEncoding, columns: sparse.csc_array) -> Iterator[_C
             weights[:-1] = -notes_by_level / notes_of_others
             weights[column] = 1
             has_level = _is_set(columns, column)
-            yield _Comparison(level, weights, has_level, has_field & ~has_level)
+            others = has_field & ~has_level
+            if not others.any():  # a flag, which is either set or blank
+                weights[-1] = -1
+                others = ~has_field
+            yield _Comparison(level, weights, has_level, others)
 
     elif field.kind == "multi-label":
         for column, label in enumerate(field.levels):

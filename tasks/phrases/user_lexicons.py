@@ -17,7 +17,6 @@ from pathlib import Path
 from clintopics.schemas.errors import InputError, SettingsError
 from clintopics.schemas.settings import InputSettings
 from clintopics.schemas.tables import GROUPS
-from clintopics.tasks.ingest.encodings import detect_encoding, open_text
 from clintopics.tasks.ingest.files import DAMAGE, InputFile
 from clintopics.tasks.ingest.sources.delimited import CsvSource
 from clintopics.tasks.phrases.rules import read_rules
@@ -82,30 +81,26 @@ class _LexiconTable(CsvSource):
 
 def _read_table(path: Path) -> Iterator[Entry]:
     """Reads CSV or TSV. Only `term` is required, and the columns' names may be in any case."""
-    file = _input_file(path)
     # The reader recognises the header, and by it the separator, by the names that it is given.
-    settings = InputSettings(
-        text="term", metadata=list(_TABLE_COLUMNS[1:]), encoding=detect_encoding(file)
-    )
-    table = _LexiconTable(file, settings)
-    header = [] if table.empty else table.columns
-    columns = [column for column in header if column.lower() in _TABLE_COLUMNS]
+    settings = InputSettings(text="term", metadata=list(_TABLE_COLUMNS[1:]), quoting="doubled")
+    table = _LexiconTable(_input_file(path), settings)
+    columns = [column for column in table.header if column.lower() in _TABLE_COLUMNS]
     if not any(column.lower() == "term" for column in columns):
         raise SettingsError(
             f"The lexicon {path} needs a header with the column `term`, "
             "and may have `name`, `concept_id` and `group`."
         )
 
-    for record in table.records(columns):
+    for number, (_, *cells) in enumerate(table.rows(columns), 2):
         row = dict.fromkeys(_TABLE_COLUMNS, "")
-        for column, cell in record.cells.items():
+        for column, cell in zip(columns, cells, strict=True):
             row[column.lower()] = (cell or "").strip()
         if not row["term"]:
             continue
         group = group_of([row["group"] or "other"])
         if group is None:
             raise SettingsError(
-                f"Line {record.number + 1} of the lexicon {path}, counting from its header and "
+                f"Line {number} of the lexicon {path}, counting from its header and "
                 f"without blank lines, is not in one of the groups {', '.join(GROUPS)}. "
                 "Mend or remove it."
             )
@@ -206,11 +201,9 @@ def _rrf_rows(path: Path, *, width: int) -> Iterator[list[str]]:
 
 def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yields each line that is not blank, with its number in the file."""
-    file = _input_file(path)
-    with open_text(file, detect_encoding(file)) as lines:
-        for number, line in enumerate(lines, 1):
-            if line.strip():
-                yield number, line.rstrip("\r\n")
+    for number, line in enumerate(_LexiconTable(_input_file(path), InputSettings()).lines(), 1):
+        if line.strip():
+            yield number, line.rstrip("\r\n")
 
 
 def _input_file(path: Path) -> InputFile:

@@ -40,15 +40,6 @@ class TablePart(NamedTuple):
     rows: pa.Table
 
 
-class _Record(NamedTuple):
-    """What became of one record of the input."""
-
-    source: str
-    number: int
-    note_id: str | None
-    rejected: str | None  # the reason
-
-
 class Batch:
     """New notes to score. Go through `table_parts` once, before asking for anything else."""
 
@@ -78,8 +69,6 @@ class Batch:
         self._reading = open_new_notes(bundle, settings, frame)
         if audit and audit not in self._reading.kinds:
             raise InputError(f"The notes have no column {audit!r} to audit. Add it.")
-        self._records: list[_Record] = []
-        self._rejected: list[dict[str, object]] = []
         self._unknown_labels: Counter[str] = Counter()  # by field
 
     def table_parts(self) -> Iterator[TablePart]:
@@ -98,7 +87,9 @@ class Batch:
             empty = ["mentions", "note_scores", "note_topics"]
             for table in [*empty, "audit"] if self._auditor else empty:
                 yield self._table_part(table, part_name(0), [])
-        yield self._table_part("rejected", part_name(0), self._rejected)
+        yield self._table_part(
+            "rejected", part_name(0), self._reading.accounts.rejected.drop("row")
+        )
         self._warn()
 
     def counts(self) -> dict[str, int]:
@@ -107,32 +98,16 @@ class Batch:
 
     def records(self) -> pl.DataFrame:
         """Returns `note_id` and `rejected` of each note and rejection, in the order given."""
-        sources = [table.source.name for table in self._reading.layout.tables]
-        sources += [record.source for record in self._records]  # those of a file for each note
-        places = {source: place for place, source in enumerate(dict.fromkeys(sources))}
-        records = sorted(self._records, key=lambda one: (places[one.source], one.number))
-        rows = [(record.note_id, record.rejected) for record in records]
-        return pl.DataFrame(rows, {"note_id": pl.String, "rejected": pl.String}, orient="row")
+        return self._reading.outcomes()
 
     def _transformed_shards(self) -> Iterator[Transformed]:
-        shards = self._read_shards()
+        shards = read_shards(self._reading, self._settings.shard_characters)
         first_two = list(islice(shards, 2))
         if len(first_two) == 1:
             yield self._bundle.transform(self._notes_frame(first_two[0]))
         elif first_two:
             with scratch_folder(self._scratch_workspace) as scratch:
                 yield from self._transform_on_disk(chain(first_two, shards), RunFolder(scratch))
-
-    def _read_shards(self) -> Iterator[Shard]:
-        """Yields the shards that have notes, and remembers what became of each record."""
-        for shard in read_shards(self._reading, self._settings.shard_characters):
-            for note in shard.notes:
-                self._records.append(_Record(note.source, note.record, note.note_id, None))
-            for one in shard.rejections:
-                self._records.append(_Record(one.source, one.record, one.note_id, one.reason))
-            self._rejected += shard.rejected_rows()
-            if shard.notes:
-                yield shard
 
     def _transform_on_disk(
         self, shards: Iterable[Shard], scratch: RunFolder

@@ -7,7 +7,7 @@ import pyarrow as pa
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.settings import InputSettings, Settings
 from clintopics.tasks.bundle import Bundle
-from clintopics.tasks.ingest.layout import find_layout
+from clintopics.tasks.ingest.layout import find_layout, open_notes
 from clintopics.tasks.ingest.reading import Reading
 
 _ROLES = ("text", "id", "patient", "date", "line", "version")
@@ -29,9 +29,12 @@ def open_new_notes(bundle: Bundle, settings: Settings, frame: pa.Table | None) -
         metadata = {"metadata": fields, "kinds": {name: kinds[name] for name in fields}}
         return base.model_copy(update=roles | metadata)
 
+    def check(reading: InputSettings) -> None:
+        find_layout(open_notes(reading, frame=frame), reading)
+
     def is_readable(roles: dict[str, Any], fields: list[str]) -> bool:
         try:
-            find_layout(with_columns(roles, fields), frame=frame)
+            check(with_columns(roles, fields))
         except InputError:
             return False
         return True
@@ -51,7 +54,7 @@ def open_new_notes(bundle: Bundle, settings: Settings, frame: pa.Table | None) -
                     roles[role] = name
                     break
             if roles["text"] == _NO_COLUMN:  # raises, and says why the text cannot be found
-                find_layout(with_columns(roles | {"text": wanted["text"]}, []), frame=frame)
+                check(with_columns(roles | {"text": wanted["text"]}, []))
         fields = [name for name in kinds if is_readable(roles, [name])]
     return Reading(with_columns(roles, fields), settings.workspace, batch=True, frame=frame)
 

@@ -78,12 +78,12 @@ def _read_standard_input() -> _Notes:
 def _read_notes(settings: Settings) -> _Notes:
     """Opens the input now, and reads its notes as they are asked for. Rejections are skipped."""
     from clintopics.tasks.execution.redaction import redact_errors
-    from clintopics.tasks.ingest.reading import Note, Reading
+    from clintopics.tasks.ingest.reading import Reading
 
     reading = redact_errors(
         "ingest", lambda: Reading(settings.input, settings.workspace), settings.workspace
     )
-    return ((note.note_id, note.text) for note in reading if isinstance(note, Note))
+    return ((note.note_id, note.text) for note in reading.notes())
 
 
 def _find_and_print_mentions(notes: _Notes, settings: Settings, *, as_json: bool) -> None:

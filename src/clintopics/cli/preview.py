@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,7 +20,7 @@ from clintopics.cli.output import console, new_table, print_json, print_line, pr
 
 if TYPE_CHECKING:
     from clintopics.schemas.settings import Settings
-    from clintopics.tasks.ingest.reading import Note, Reading, Rejection
+    from clintopics.tasks.ingest.reading import Note, Reading
 
 _EXCERPT_LENGTH = 160
 _FEWEST_NOTES = 50
@@ -54,7 +54,7 @@ class Preview:
 
     reading: Reading  # read to its end, so its counts are those of the whole input
     notes: list[Note]  # the first few
-    rejections: list[Rejection]  # the first few for each reason
+    rejections: list[dict[str, Any]]  # the first few for each reason
     warnings: list[str]
 
     @property
@@ -69,12 +69,12 @@ class Preview:
         return {
             "format": self.formats,
             "export": ", ".join(reading.layout.exports) or None,
-            "columns": {**reading.roles, "metadata": reading.kinds},
+            "columns": {**_columns(reading), "metadata": reading.kinds},
             "record_count": reading.accounts.records,
             "note_count": reading.accounts.notes,
             "rejected_count": reading.accounts.rejections.total(),
             "notes": [{key: getattr(note, key) for key in _NOTE_KEYS} for note in self.notes],
-            "rejected": [asdict(rejection) for rejection in self.rejections],
+            "rejected": self.rejections,
             "warnings": self.warnings,
         }
 
@@ -104,19 +104,17 @@ def print_overview(found: Preview, *, synthetic: bool) -> None:
 
 def _read(settings: Settings, rows: int) -> Preview:
     from clintopics.tasks.checks import check_resources
-    from clintopics.tasks.ingest.reading import Note, Reading
+    from clintopics.tasks.ingest.reading import Reading, notes_of
 
     check_resources(settings)
     reading = Reading(settings.input, settings.workspace)
-    rejections_kept = max(rows, 1)  # the overview points to the first of each reason
     notes: list[Note] = []
-    rejections = []
-    for outcome in reading:
-        if isinstance(outcome, Note):
-            if len(notes) < rows:
-                notes.append(outcome)
-        elif reading.accounts.rejections[outcome.reason] <= rejections_kept:
-            rejections.append(outcome)
+    for batch in reading.batches():  # all of them, for the warnings
+        notes += notes_of(batch.head(rows - len(notes)))
+    by_reason = reading.accounts.rejected.group_by("reason", maintain_order=True)
+    first_rejections = by_reason.head(max(rows, 1))  # the overview points to the first of each
+    columns = ["source", "record", "note_id", "reason"]
+    rejections = first_rejections.sort("row", maintain_order=True).select(columns).to_dicts()
 
     warnings = list(reading.warnings())
     too_many_rejected = reading.accounts.excess()
@@ -125,10 +123,16 @@ def _read(settings: Settings, rows: int) -> Preview:
     return Preview(reading, notes, rejections, warnings)
 
 
+def _columns(reading: Reading) -> dict[str, Any]:
+    """Returns the column of each role, or for the text their list if there are several."""
+    texts = reading.layout.tables[0].texts
+    return {**reading.roles, "text": texts if len(texts) > 1 else texts[0]}
+
+
 def _print_columns(reading: Reading) -> None:
     roles = [
         f"{role} = {column or '(none)'}"
-        for role, column in reading.roles.items()
+        for role, column in _columns(reading).items()
         if column or role in _MAIN_ROLES
     ]
     print_line(f"Columns:   {', '.join(roles)}")
@@ -152,7 +156,7 @@ def _print_joins(reading: Reading) -> None:
 def _print_left_out(reading: Reading) -> None:
     """Prints the first table's unused columns, and the files that were not read."""
     first = reading.layout.tables[0]
-    unused = [column for column in first.source.columns if column not in first.used]
+    unused = [column for column in first.source.columns if column not in first.selection.values()]
     if unused:
         print_line(f"Not used:  {', '.join(unused)}")
     if reading.layout.unread:
@@ -174,8 +178,8 @@ def _print_records(reading: Reading, *, synthetic: bool) -> None:
 
 def _print_rejections(found: Preview) -> None:
     for reason, count in found.reading.accounts.rejections.items():
-        first = next(rejection for rejection in found.rejections if rejection.reason == reason)
-        place = f"record {first.record:,} of {short_path(Path(first.source))}"
+        first = next(one for one in found.rejections if one["reason"] == reason)
+        place = f"record {first['record']:,} of {short_path(Path(first['source']))}"
         print_line(f"Rejected:  {count:,} {reason}, the first at {place}")
 
 

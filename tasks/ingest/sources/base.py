@@ -1,117 +1,188 @@
-"""What every reader offers."""
+"""What every reader offers: a header, and the cells of chosen columns as Arrow batches of text."""
 
-import hashlib
+import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
-from typing import IO, Any
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
 
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest import limits
-from clintopics.tasks.ingest.encodings import detect_encoding, open_text
+from clintopics.tasks.ingest.cells import as_strings
+from clintopics.tasks.ingest.encodings import decoded_blocks
 from clintopics.tasks.ingest.files import DAMAGE, InputFile
 from clintopics.tasks.workspace.workspace import FRAME_FILE
 
+Row = Sequence[Any]  # the reason to reject the record or None, and then the cells asked for
+Selection = Mapping[str, str | None]  # the column that each name is to stand for, if any
 
-@dataclass(frozen=True, slots=True)
-class Record:
-    number: int  # from 1, counting neither the header nor blank rows
-    cells: dict[str, Any]
-    fault: str | None = None
-    file: str | None = None  # where each record is a file; its name may be a note's id
+ROWS_AT_A_TIME = 64  # few, since each may be huge
+BATCH_BYTES = 16_000_000
 
 
 class Source(ABC):
+    """A table, or a folder with a file for each note.
+
+    Attributes:
+        name: Its path or address.
+        named: Whether the user named it, and it was not merely found among others.
+        remarks: Warnings about it.
+    """
+
     format: str
     tabular = True  # and not a file for each note
-    points_may_group = False  # 1.234 may be over a thousand
+    points_may_group = False  # whether 1.234 may be over a thousand
     damage: tuple[type[Exception], ...] = ()  # what its library raises for a broken file
+    file: InputFile | None = None
 
     def __init__(self, name: str, settings: InputSettings, *, named: bool) -> None:
-        self.name, self.settings, self.named = name, settings, named
+        self.name = name
+        self.settings = settings
+        self.named = named
         self.remarks: list[str] = []
 
-    @property
-    def empty(self) -> bool:
-        return not self._header
+    @abstractmethod
+    def _header(self) -> list[str]: ...
+
+    @abstractmethod
+    def _rows(self, columns: list[str]) -> Iterator[Row]: ...
+
+    @cached_property
+    def header(self) -> list[str]:
+        """The names of its own columns. There are none if it is empty."""
+        with self.explained():
+            header = self._header()
+        limits.check_columns(self.name, len(header))
+        return header
 
     @property
     def columns(self) -> list[str]:
-        if self.empty:
+        """The header, and the columns that its folders stand for."""
+        if not self.header:
             raise InputError(f"{self.name} is empty. Check the export that wrote it.")
-        return self._header
+        return [*self.header, *self._partitions]
 
-    def records(self, columns: Sequence[str]) -> Iterator[Record]:
-        with self.explained():
-            yield from self._records(columns)
+    def look_further(self) -> bool:
+        """Completes a header that came from the first records alone. Returns whether it grew."""
+        return False
+
+    def pieces(self) -> Iterable["Source"]:
+        """Returns the parts that are read, and cached, one by one."""
+        return [self]
 
     def fingerprint(self) -> str:
-        """A SHA-256 that changes with the content."""
-        content = hashlib.sha256()
-        for record in self.records(list(dict.fromkeys(self.columns))):
-            content.update(repr((record.cells, record.fault)).encode(errors="replace"))
-        return content.hexdigest()
+        """Returns a SHA-256 that changes with the content."""
+        assert self.file
+        with self.explained():
+            return self.file.fingerprint()
 
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        damage: tuple[type[Exception], ...] = (*DAMAGE, *self.damage)
-        try:
-            yield
-        except UnicodeError:
-            raise InputError(
-                f"{self.name} mixes encodings, or is not in the one that it claims. Export it "
-                "again as UTF-8, or set input.encoding (latin-1 accepts any bytes)."
-            ) from None
-        except damage:
-            raise InputError(
-                f"{self.name} is cut short, damaged or not {self.format}. Export or copy it again."
-            ) from None
-        except OSError as error:
-            reason = error.strerror or "it is damaged"
-            raise InputError(f"Cannot read {self.name}: {reason}. Check the file.") from None
+    def rows(self, columns: list[str]) -> Iterator[Row]:
+        """Yields the records one by one, with their cells as the format has typed them."""
+        with self.explained():
+            yield from self._rows(columns)
+
+    def read(self, selection: Selection) -> Iterator[pa.Table]:
+        """Yields the selected cells, with the `fault`, `source` and `record` number of each row."""
+        partitions = self._partitions
+        own = [
+            name for name in dict.fromkeys(selection.values()) if name and name not in partitions
+        ]
+        first = 1
+        for batch in combined(self._batches(own)):
+            size = len(batch)
+            cells = dict(zip(own, batch.columns[1:], strict=True))
+            cells |= {name: _repeated(text, size) for name, text in partitions.items()}
+            nothing = pa.nulls(size, pa.large_string())
+            columns = {name: cells[of] if of else nothing for name, of in selection.items()}
+            place = {"source": _repeated(self.name, size), "record": pa.arange(first, first + size)}
+            yield pa.table({"fault": batch[0], **place, **columns})
+            first += size
+
+    def _batches(self, columns: list[str]) -> Iterator[pa.Table]:
+        rows = self.rows(columns)
+        names = [str(place) for place in range(1 + len(columns))]
+        while some := list(islice(rows, ROWS_AT_A_TIME)):
+            yield pa.table([as_strings(cells) for cells in zip(*some, strict=True)], names=names)
 
     @cached_property
-    def _header(self) -> list[str]:
-        with self.explained():
-            columns = self._columns()
-        limits.check_columns(self.name, len(columns))
-        return columns
+    def _partitions(self) -> dict[str, str | None]:
+        found = self.file.partitions if self.file and self.tabular else {}
+        return {name: text for name, text in found.items() if name not in self.header}
 
-    @abstractmethod
-    def _columns(self) -> list[str]: ...
-
-    @abstractmethod
-    def _records(self, columns: Sequence[str]) -> Iterator[Record]: ...
+    def explained(self) -> AbstractContextManager[None]:
+        return explained(self.name, self.format, self.damage)
 
 
 class FileSource(Source):
+    """A table in a file."""
+
+    file: InputFile
+    ends_in_line_end = True  # known once its lines have been read
+
     def __init__(self, file: InputFile, settings: InputSettings) -> None:
         name = "the data frame" if file.path.name == FRAME_FILE else str(file.path)
         super().__init__(name, settings, named=file.named)
         self.file = file
 
-    def fingerprint(self) -> str:
-        with self.explained(), self.file.open() as stream:
-            content = hashlib.sha256()
-            while block := stream.read(1 << 20):
-                content.update(block)
-            return content.hexdigest()
+    def _blocks(self) -> Iterator[str]:
+        with self.file.open() as stream:
+            yield from decoded_blocks(stream, self.settings.encoding)
 
-    @cached_property
-    def _encoding(self) -> str:
-        return self.settings.encoding or detect_encoding(self.file)
+    def lines(self, blocks: Iterator[str] | None = None) -> Iterator[str]:
+        """Returns the file's lines with their ends, which may be of any kind."""
+        return chain.from_iterable(self._whole_lines(blocks or self._blocks()))
 
-    @contextmanager
-    def _text(self) -> Iterator[IO[str]]:
-        with open_text(self.file, self._encoding) as text:
-            yield text
+    def _whole_lines(self, blocks: Iterator[str]) -> Iterator[io.StringIO]:
+        rest = ""
+        for block in blocks:
+            text = rest + block
+            end = max(text.rfind("\n"), text.rfind("\r")) + 1
+            rest = text[end:]
+            if len(rest) > limits.RECORD_CHARACTERS:
+                raise limits.record_too_long(self.name)
+            yield io.StringIO(text[:end], newline="")
+        self.ends_in_line_end = not rest
+        yield io.StringIO(rest)
 
-    def _lines(self) -> Iterator[str]:
-        with self._text() as text:
-            while line := text.readline(limits.RECORD_CHARACTERS + 1):
-                if len(line) > limits.RECORD_CHARACTERS:
-                    raise limits.record_too_long(self.name)
-                yield line
+
+@contextmanager
+def explained(name: str, kind: str, damage: tuple[type[Exception], ...]) -> Iterator[None]:
+    """Turns the libraries' errors, which may quote a note, into messages with a remedy."""
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(
+            f"{name} mixes encodings, or is not in the one that it claims. Export it "
+            "again as UTF-8, or set input.encoding (latin-1 accepts any bytes)."
+        ) from None
+    except DAMAGE + damage:
+        raise InputError(
+            f"{name} is cut short, damaged or not {kind}. Export or copy it again."
+        ) from None
+    except OSError as error:
+        reason = error.strerror or "it is damaged"
+        raise InputError(f"Cannot read {name}: {reason}. Check the file.") from None
+
+
+def combined(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Joins small batches into larger ones, on which whole-column work pays."""
+    waiting = []
+    size = 0
+    for batch in batches:
+        waiting.append(batch)
+        size += batch.get_total_buffer_size() + 100 * len(batch)  # a row has its costs too
+        if size >= BATCH_BYTES:
+            yield pa.concat_tables(waiting).combine_chunks()
+            waiting = []
+            size = 0
+    if waiting:
+        yield pa.concat_tables(waiting).combine_chunks()
+
+
+def _repeated(text: str | None, times: int) -> pa.Array:
+    return pa.repeat(as_strings([text])[0], times)

@@ -1,5 +1,6 @@
 """A query or table of SQLite or PostgreSQL, read in batches in a session that cannot write."""
 
+import hashlib
 import os
 import re
 import socket
@@ -7,7 +8,7 @@ import sqlite3
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,9 +18,11 @@ from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.config.privacy import without_literals
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.files import InputFile
-from clintopics.tasks.ingest.sources.base import Record, Source
+from clintopics.tasks.ingest.sources.base import Row, Source
 
 T = TypeVar("T")
+
+SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 
 _BATCH = 200
 _SQLITE_STEPS = 1_000_000
@@ -40,6 +43,11 @@ class DatabaseSource(Source):
         super().__init__(address if settings.query else f"{address}/{table}", settings, named=named)
         self.address = address
         self._query = (settings.query or f"SELECT * FROM {self._quoted(table or '')}").strip("; \n")
+        self._hash = hashlib.sha256()
+
+    def fingerprint(self) -> str:
+        """Returns the hash of the rows that were read."""
+        return self._hash.hexdigest()
 
     @abstractmethod
     def _cursor(self) -> AbstractContextManager[Any]:
@@ -68,28 +76,25 @@ class DatabaseSource(Source):
             timer.cancel()
 
     @contextmanager
-    def _results(self) -> Iterator[Any]:
+    def _results(self, query: str) -> Iterator[Any]:
         with self._cursor() as cursor:
-            self._wait_for(cursor, lambda: cursor.execute(self._query))
+            self._wait_for(cursor, lambda: cursor.execute(query))
             yield cursor
 
     def _quoted(self, table: str) -> str:
         return '"' + table.replace('"', '""') + '"'
 
-    def _columns(self) -> list[str]:
-        with self._results() as cursor:
-            if not cursor.description:
-                raise SettingsError("input.query returns no rows. Write one SELECT statement.")
+    def _header(self) -> list[str]:
+        """Returns the columns, for which the database plans the query but does not run it."""
+        with self._results(f"SELECT * FROM ({self._query}\n) AS planned LIMIT 0") as cursor:
             return [column[0] for column in cursor.description]
 
-    def _records(self, columns: Sequence[str]) -> Iterator[Record]:
-        places = {name: self.columns.index(name) for name in columns}
-        number = 0
-        with self._results() as cursor:
+    def _rows(self, columns: list[str]) -> Iterator[Row]:
+        places = [self.header.index(name) for name in columns]
+        with self._results(self._query) as cursor:
             while rows := self._wait_for(cursor, lambda: cursor.fetchmany(_BATCH)):
-                for row in rows:
-                    number += 1
-                    yield Record(number, {name: row[place] for name, place in places.items()})
+                self._hash.update(repr(rows).encode())
+                yield from ((None, *map(row.__getitem__, places)) for row in rows)
 
     def _failed(self, reason: str) -> InputError:
         return InputError(
@@ -105,7 +110,10 @@ class SqliteSource(DatabaseSource):
 
     @contextmanager
     def _cursor(self) -> Iterator[Any]:
-        uri = f"{Path(self.address).absolute().as_uri()}?mode=ro"
+        file = Path(self.address).absolute()
+        # In WAL mode even a reader makes side files, unless it is told that nobody writes.
+        is_at_rest = not os.access(file.parent, os.W_OK) and not any(_side_files(file))
+        uri = f"{file.as_uri()}?mode=ro&immutable={int(is_at_rest)}"
         try:
             with closing(sqlite3.connect(uri, uri=True)) as connection:
                 connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 4 * limits.RECORD_CHARACTERS)
@@ -177,13 +185,17 @@ class PostgresSource(DatabaseSource):
             raise self._failed(without_literals(str(reason))) from None
 
 
-def open_postgres(address: str, settings: InputSettings) -> list[Source]:
+def _side_files(file: Path) -> Iterator[Path]:
+    return filter(Path.exists, (Path(f"{file}{ending}") for ending in SQLITE_SIDE_FILES))
+
+
+def open_postgres(address: str, settings: InputSettings) -> Source:
     if not settings.query and not settings.table:
         raise SettingsError(
             f"Say what to read from {address}: --set input.table=NAME, or "
             "--set 'input.query=SELECT ...'."
         )
-    return [PostgresSource(address, settings, named=True)]
+    return PostgresSource(address, settings, named=True)
 
 
 def open_sqlite(file: InputFile, settings: InputSettings) -> list[Source]:
@@ -195,7 +207,7 @@ def open_sqlite(file: InputFile, settings: InputSettings) -> list[Source]:
         return [SqliteSource(address, settings, named=True)]
     query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
     listing = SqliteSource(address, settings.model_copy(update={"query": query}), named=True)
-    tables = sorted(record.cells["name"] for record in listing.records(["name"]))
+    tables = sorted(name for _, name in listing.rows(["name"]))
     if not tables:
         raise InputError(f"{address} has no tables. Check the export that wrote it.")
     chosen = (settings.model_copy(update={"table": table}) for table in tables)

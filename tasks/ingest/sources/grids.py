@@ -9,13 +9,17 @@ from typing import Any, NamedTuple
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest.cells import as_text
 from clintopics.tasks.ingest.names import header_weights, key_of
-from clintopics.tasks.ingest.sources.base import FileSource, Record
+from clintopics.tasks.ingest.sources.base import FileSource, Row
 
-FIRST_ROWS = 30
+Cells = Sequence[Any]
+
+FIRST_ROWS = 30  # among which the header must be
 _LONGEST_NAME = 200
 
 
 class Header(NamedTuple):
+    """A row that may be the header."""
+
     known: int  # the weight of the names that are known
     filled: int
     row: int
@@ -25,12 +29,13 @@ class Header(NamedTuple):
         return self.known, self.filled > 1, -self.row, self.filled
 
 
-def find_header(rows: Sequence[Sequence[Any]], settings: InputSettings) -> Header:
-    """The row with the most known names, if those above it are narrower, as titles are."""
+def find_header(rows: Sequence[Cells], settings: InputSettings) -> Header:
+    """Returns the row with the most known names, if those above it are narrower, as titles are."""
     weights = header_weights(settings)
-    best, widest = Header(0, 0, 0), 0
+    best = Header(0, 0, 0)
+    widest = 0
     for number, row in enumerate(rows):
-        cells = [text for cell in row if (text := as_text(cell).strip())]
+        cells = list(filter(None, map(_trimmed, row)))
         keys = {key_of(cell) for cell in cells if len(cell) <= _LONGEST_NAME}
         known = [weights[key] for key in keys if key in weights]
         found = Header(sum(known), len(cells), number)
@@ -40,54 +45,58 @@ def find_header(rows: Sequence[Sequence[Any]], settings: InputSettings) -> Heade
     return best
 
 
-def is_filled(row: Sequence[Any]) -> bool:
-    return any(as_text(cell).strip() for cell in row)
+def is_filled(row: Cells) -> bool:
+    return any(map(_trimmed, row))
 
 
 class GridSource(FileSource):
     pads_rows = False  # whether a short row is one with empty cells, and not a broken one
 
     @abstractmethod
-    def _rows(self) -> Iterator[Sequence[Any]]:
-        """Those that are not blank."""
+    def _grid(self) -> Iterator[Cells]:
+        """Yields the rows that are not blank."""
+
+    def _first_rows(self) -> list[Cells]:
+        return list(islice(self._grid(), FIRST_ROWS))
 
     @cached_property
-    def _header_row(self) -> int:
-        return find_header(list(islice(self._rows(), FIRST_ROWS)), self.settings).row
+    def _top(self) -> list[Cells]:
+        """The rows of the title, if there is one, and then the header."""
+        rows = self._first_rows()
+        return rows[: find_header(rows, self.settings).row + 1]
 
-    def _columns(self) -> list[str]:
-        cells = [
-            as_text(cell).strip() for cell in next(islice(self._rows(), self._header_row, None), [])
-        ]
-        while cells and not cells[-1]:
-            cells.pop()
-        if self._header_row:
+    def _header(self) -> list[str]:
+        *title, header = self._top or [[]]
+        if title:
             self.remarks.append(
-                f"{self._header_row} row(s) above the header of {self.name} were taken for a title."
+                f"{len(title)} row(s) above the header of {self.name} were taken for a title."
             )
-        return [cell or f"column_{number}" for number, cell in enumerate(cells, 1)]
+        names = list(map(_trimmed, header))
+        while names and not names[-1]:
+            names.pop()
+        return [name or f"column_{number}" for number, name in enumerate(names, 1)]
 
-    def _records(self, columns: Sequence[str]) -> Iterator[Record]:
-        width = len(self.columns)
-        places = {name: self.columns.index(name) for name in columns}
-        rows = islice(self._rows(), self._header_row, None)
-        header = next(rows, None)
-        for number, row in enumerate(rows, 1):
+    def _rows(self, columns: list[str]) -> Iterator[Row]:
+        header = self.header
+        width = len(header)
+        places = [header.index(name) for name in columns]
+        no_cells = [None] * len(columns)
+        for row in islice(self._grid(), len(self._top), None):
             if self.pads_rows:
                 row = [*row, *[None] * (width - len(row))]
-            elif len(row) < width or is_filled(row[width:]):
-                yield Record(number, {}, "wrong_cell_count")
+            elif len(row) != width and (len(row) < width or is_filled(row[width:])):
+                yield "wrong_cell_count", *no_cells
                 continue
-            if width > 1 and header and _repeats(row, header, width):
-                yield Record(number, {}, "repeated_header")
+            if width > 1 and row[1] == self._top[-1][1] and self._is_header(row):
+                yield "repeated_header", *no_cells
             else:
-                yield Record(number, {name: row[place] for name, place in places.items()})
+                yield None, *map(row.__getitem__, places)
+
+    def _is_header(self, row: Cells) -> bool:
+        """Returns true where files were joined. The first cell may hold a byte-order mark."""
+        names = [_trimmed(cell).strip('\ufeff"') for cell in row[: len(self.header)]]
+        return names == list(map(_trimmed, self._top[-1][: len(self.header)]))
 
 
-def _repeats(row: Sequence[Any], header: Sequence[Any], width: int) -> bool:
-    """As when files were joined with cat; the first cell may then hold a byte-order mark."""
-    return (
-        row[1] == header[1]
-        and list(row[2:width]) == list(header[2:width])
-        and (as_text(row[0]).strip('\ufeff"') == as_text(header[0]))
-    )
+def _trimmed(cell: Any) -> str:
+    return (as_text(cell) or "").strip()

@@ -1,57 +1,110 @@
 """JSON and JSON Lines. The keys of a nested object become columns such as `patient.id`."""
 
-import json
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain, groupby, islice
 from typing import Any
 
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest import limits
+from clintopics.tasks.ingest.documents import fhir
 from clintopics.tasks.ingest.files import InputFile
-from clintopics.tasks.ingest.sources import fhir
-from clintopics.tasks.ingest.sources.base import FileSource, Record
-from clintopics.tasks.ingest.sources.json_values import json_records
+from clintopics.tasks.ingest.names import key_of, text_keys
+from clintopics.tasks.ingest.sources.base import FileSource, Row
+from clintopics.tasks.ingest.sources.json_values import DECODER, json_records
 
-_SAMPLE = 1 << 20
+_SAMPLE_RECORDS = 200
 
 
 class JsonSource(FileSource):
-    """Either name is given to either layout, so the first lines decide."""
+    """Writers leave out keys whose value is null, so the header grows as more records are seen."""
 
     def __init__(self, file: InputFile, settings: InputSettings) -> None:
         super().__init__(file, settings)
-        lines = settings.format == "jsonl" or file.suffix in (".jsonl", ".ndjson")
-        self.format = "jsonl" if lines else "json"
+        has_lines = settings.format == "jsonl" or file.suffix in (".jsonl", ".ndjson")
+        self.format = "jsonl" if has_lines else "json"
+        self._keys: dict[str, bool] = {}  # whether each has had a value
+        self._has_all_keys = False
 
-    @cached_property
-    def _by_line(self) -> bool:
-        with self._text() as text:
-            sample = text.read(_SAMPLE).lstrip()
-        lines = list(islice(filter(str.strip, sample.split("\n")), 2))
-        if self.format == "jsonl":
-            return not sample.startswith("[") and (not lines or lines[0].strip() != "{")
-        return len(lines) > 1 and isinstance(self._parsed(lines[0]), dict)
+    def _header(self) -> list[str]:
+        """Returns the keys of the first records, or of as many as it takes to find a text."""
+        records = self._records()
+        texts = text_keys(self.settings) | {fhir.TEXT}
+        count = 0
+        while sample_size := sum(1 for _ in islice(records, _SAMPLE_RECORDS)):
+            count += sample_size
+            if not texts.isdisjoint(map(key_of, self._keys)):
+                break
+        if count and not self._keys:
+            raise InputError(f"No record of {self.name} is a JSON object. Write one for each note.")
+        return self._known_columns()
 
-    def _parsed(self, line: str) -> Any:
-        try:
-            return json.loads(line, strict=False)
-        except ValueError:
-            return None
-        except RecursionError:
-            raise limits.too_deep(self.name) from None
+    def look_further(self) -> bool:
+        before = self.header
+        if not self._has_all_keys:
+            with self.explained():
+                for _ in self._records():
+                    pass
+        return self.header != before
+
+    def _rows(self, columns: list[str]) -> Iterator[Row]:
+        for cells, fault in self._records():
+            yield fault, *map(cells.get, columns)
+
+    def _known_columns(self) -> list[str]:
+        """Returns the keys, less those that were only a null in the place of a nested object."""
+        parents = {key.rpartition(".")[0] for key in self._keys}
+        return [key for key, has_value in self._keys.items() if has_value or key not in parents]
+
+    def _records(self) -> Iterator[fhir.Record]:
+        filled: set[str] = set()
+        for cells, fault in self._flat_records():
+            if not filled.issuperset(cells):
+                filled.update(key for key, value in cells.items() if value is not None)
+                self._keys |= {key: key in filled for key in cells}
+                limits.check_columns(self.name, len(self._keys))
+            yield cells, fault
+        self._has_all_keys = True
+        self.header = self._known_columns()
+
+    def _flat_records(self) -> Iterator[fhir.Record]:
+        for is_fhir, values in groupby(self._values(), fhir.is_resource):
+            if is_fhir:
+                yield from fhir.records(map(self._checked, values))
+                continue
+            for value in values:
+                if not isinstance(value, dict):
+                    yield {}, "invalid_json"
+                elif {dict, list}.isdisjoint(map(type, value.values())):
+                    yield value, None
+                else:
+                    yield dict(_flattened(self._checked(value), "")), None
 
     def _values(self) -> Iterator[Any]:
-        if self._by_line:
-            yield from self._line_values()
-            return
+        """Yields the records. Either suffix is given to either layout, so the start decides."""
+        blocks = self._blocks()
+        start = next(blocks, "")
+        first, _, rest = start.lstrip().partition("\n")
+        if self.format == "jsonl":
+            has_lines = not first.startswith("[") and first.strip() != "{"
+        else:
+            has_lines = bool(rest.strip()) and isinstance(self._parsed(first), dict)
+        blocks = chain([start], blocks)
+        return self._line_values(blocks) if has_lines else self._document_values(blocks)
+
+    def _line_values(self, blocks: Iterator[str]) -> Iterator[Any]:
+        for count, line in enumerate(filter(str.strip, self.lines(blocks))):
+            value = self._parsed(line)
+            if value is None and line.lstrip().startswith("{") and line[-1] not in "\r\n":
+                raise self._broken(count)  # unlike a bad line, a cut loses untold records
+            yield value
+
+    def _document_values(self, blocks: Iterator[str]) -> Iterator[Any]:
         count = 0
         try:
-            with self._text() as text:
-                for value in json_records(text, self.name, self.settings):
-                    count += 1
-                    yield value
+            for value in json_records(blocks, self.name, self.settings):
+                count += 1
+                yield value
         except RecursionError:
             raise limits.too_deep(self.name) from None
         except UnicodeError:
@@ -59,55 +112,29 @@ class JsonSource(FileSource):
         except ValueError:
             raise self._broken(count) from None
 
-    def _line_values(self) -> Iterator[Any]:
-        for count, line in enumerate(filter(str.strip, self._lines())):
-            value = self._parsed(line.rstrip().removesuffix(","))
-            if value is None and line.lstrip().startswith("{") and line[-1] not in "\r\n":
-                raise self._broken(count)  # unlike a bad line, a cut loses untold records
-            yield value
+    def _parsed(self, line: str) -> Any:
+        try:
+            return DECODER.decode(line.rstrip().removesuffix(","))
+        except ValueError:
+            return None
+        except RecursionError:
+            raise limits.too_deep(self.name) from None
+
+    def _checked(self, value: Any) -> Any:
+        """Returns the value, unless it is nested too deep."""
+        level = [value]
+        for _ in range(limits.NESTING):
+            inner = chain.from_iterable(v.values() if isinstance(v, dict) else v for v in level)
+            level = [item for item in inner if isinstance(item, dict | list)]
+            if not level:
+                return value
+        raise limits.too_deep(self.name)
 
     def _broken(self, count: int) -> InputError:
         return InputError(
             f"{self.name} is cut short or is not valid JSON after {count:,} record(s). "
             "Export it again."
         )
-
-    def _rows(self) -> Iterator[tuple[dict[str, Any], str | None]]:
-        for value in self._values():
-            if not isinstance(value, dict):
-                yield {}, "invalid_json"
-                continue
-            self._check_depth(value)
-            if fhir.is_resource(value):
-                yield from fhir.rows(value)
-            else:
-                yield dict(_flattened(value, "")), None
-
-    def _check_depth(self, value: Any) -> None:
-        level = [value]
-        for _ in range(limits.NESTING):
-            inner = (i for v in level for i in (v.values() if isinstance(v, dict) else v))
-            if not (level := [item for item in inner if isinstance(item, dict | list)]):
-                return
-        raise limits.too_deep(self.name)
-
-    def _columns(self) -> list[str]:
-        """The keys of all records, since writers leave out those whose value is null."""
-        keys: dict[str, None] = {}
-        count = 0
-        for cells, _ in self._rows():
-            keys |= dict.fromkeys(cells)
-            limits.check_columns(self.name, len(keys))
-            count += 1
-        if count and not keys:
-            raise InputError(f"No record of {self.name} is a JSON object. Write one for each note.")
-        # A null in the place of a nested object is no column of its own.
-        parents = {key.rpartition(".")[0] for key in keys}
-        return [key for key in keys if not key or key not in parents]
-
-    def _records(self, columns: Sequence[str]) -> Iterator[Record]:
-        for number, (cells, fault) in enumerate(self._rows(), 1):
-            yield Record(number, {name: cells.get(name) for name in columns}, fault)
 
 
 def _flattened(found: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -1,25 +1,28 @@
-"""Finds the records of a JSON document, and reads them one at a time."""
+"""Finds the records of a JSON document, and reads them one at a time.
+
+Each record is parsed by the json module. ijson would stream them too, but it refuses the NaN that
+Python writes for a missing number, and line breaks inside a note.
+"""
 
 import json
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.names import key_of, text_keys
 
-_BLOCK = 1 << 16
 _NOT_SPACE = re.compile(r"\S")
 _HOLDS_RECORDS = re.compile(
     r"(?i)(?:notes|records|data|rows|items|results|documents|reports)$|^(?:entry|value)$"
 )
-_DECODER = json.JSONDecoder(strict=False)
+DECODER = json.JSONDecoder(strict=False)
 
 
 class _Scanner:
-    def __init__(self, text: IO[str], name: str) -> None:
-        self._text, self._name = text, name
+    def __init__(self, blocks: Iterator[str], name: str) -> None:
+        self._blocks, self._name = blocks, name
         self._buffer, self._position = "", 0
 
     def peek(self) -> str:
@@ -42,7 +45,7 @@ class _Scanner:
         self.peek()
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._buffer, self._position)
+                value, end = DECODER.raw_decode(self._buffer, self._position)
             except json.JSONDecodeError as error:
                 cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 20
                 if not cut or not self._extend():
@@ -64,15 +67,15 @@ class _Scanner:
         size = len(self._buffer) - self._position
         if size > limits.RECORD_CHARACTERS:
             raise limits.record_too_long(self._name)
-        more = self._text.read(max(_BLOCK, min(size, limits.RECORD_CHARACTERS + 1 - size)))
+        more = next(self._blocks, "")
         if more:
             self._buffer, self._position = self._buffer[self._position :] + more, 0
         return bool(more)
 
 
-def json_records(text: IO[str], name: str, settings: InputSettings) -> Iterator[Any]:
+def json_records(blocks: Iterator[str], name: str, settings: InputSettings) -> Iterator[Any]:
     """Raises ValueError on bad JSON."""
-    scanner = _Scanner(text, name)
+    scanner = _Scanner(blocks, name)
     while scanner.peek():
         if scanner.take("[{") == "[":
             yield from (scanner.value() for _ in scanner.items("]"))

@@ -1,7 +1,8 @@
 """Parquet files, and data frames in memory. A struct's fields become columns like `patient.id`."""
 
 import io
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -9,13 +10,31 @@ import pyarrow.parquet as pq
 
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest import limits
-from clintopics.tasks.ingest.sources.base import FileSource, Record, Source
+from clintopics.tasks.ingest.sources.base import ROWS_AT_A_TIME, FileSource, Row, Source
 
 
-class ParquetSource(FileSource):
+class _ArrowSource(Source):
     format = "parquet"
     damage = (pa.ArrowException, OverflowError)
 
+    @abstractmethod
+    def _record_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]: ...
+
+    def _rows(self, columns: list[str]) -> Iterator[Row]:
+        for batch in self._record_batches(columns):
+            table = self._flattened(pa.table(batch))
+            cells = [table[name].to_pylist() for name in columns]
+            yield from zip([None] * len(table), *cells, strict=True)
+
+    def _flattened(self, table: pa.Table) -> pa.Table:
+        for _ in range(limits.NESTING):
+            if not any(map(pa.types.is_struct, table.schema.types)):
+                return table
+            table = table.flatten()
+        raise limits.too_deep(self.name)
+
+
+class ParquetSource(_ArrowSource, FileSource):
     @contextmanager
     def _parquet(self) -> Iterator[pq.ParquetFile]:
         with self.file.open_seekable() as stream:
@@ -26,43 +45,25 @@ class ParquetSource(FileSource):
             limits.check_expansion(self.name, packed=size, unpacked=unpacked)
             yield file
 
-    def _columns(self) -> list[str]:
+    def _header(self) -> list[str]:
         with self._parquet() as file:
             limits.check_columns(self.name, len(file.schema_arrow))
-            return list(_flattened(file.schema_arrow.empty_table(), self.name).column_names)
+            return list(self._flattened(file.schema_arrow.empty_table()).column_names)
 
-    def _records(self, columns: Sequence[str]) -> Iterator[Record]:
-        number = 0
+    def _record_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         with self._parquet() as file:
-            for batch in file.iter_batches(batch_size=64, columns=list(columns)):
-                for row in _flattened(pa.table(batch), self.name).select(columns).to_pylist():
-                    number += 1
-                    yield Record(number, row)
+            yield from file.iter_batches(ROWS_AT_A_TIME, columns=columns)
 
 
-class FrameSource(Source):
+class FrameSource(_ArrowSource):
     """A data frame that is read where it lies, as if it were a Parquet file."""
-
-    format = "parquet"
-    damage = ParquetSource.damage
 
     def __init__(self, frame: pa.Table, settings: InputSettings) -> None:
         super().__init__("the data frame", settings, named=True)
-        self._table = _flattened(frame, self.name)
+        self._table = self._flattened(frame)
 
-    def _columns(self) -> list[str]:
+    def _header(self) -> list[str]:
         return list(self._table.column_names)
 
-    def _records(self, columns: Sequence[str]) -> Iterator[Record]:
-        batches = self._table.select(columns).to_batches(max_chunksize=64)
-        rows = (row for batch in batches for row in batch.to_pylist())
-        for number, row in enumerate(rows, 1):
-            yield Record(number, row)
-
-
-def _flattened(table: pa.Table, name: str) -> pa.Table:
-    for _ in range(limits.NESTING):
-        if not any(map(pa.types.is_struct, table.schema.types)):
-            return table
-        table = table.flatten()
-    raise limits.too_deep(name)
+    def _record_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        yield from self._table.select(columns).to_batches(ROWS_AT_A_TIME)

@@ -1,98 +1,84 @@
-"""XML as the i2b2 challenges wrote it. No entity is resolved and nothing is fetched."""
+"""XML as the i2b2 challenges wrote it: a `<text>` in each file, or in each of many records."""
 
-from collections.abc import Iterator, Sequence
-from typing import IO, NamedTuple
-from xml.parsers import expat
+from collections import deque
+from collections.abc import Iterator
+from typing import IO
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import iterparse
 
 from clintopics.schemas.errors import InputError
 from clintopics.tasks.ingest import limits
-from clintopics.tasks.ingest.sources.base import FileSource, Record
+from clintopics.tasks.ingest.sources.base import FileSource, Row
 
 _RECORDS = ("record", "doc", "document", "note")
-_RECORD_DEPTH = 3  # as in root/docs/doc; the sections of one document lie deeper
-_BLOCK = 1 << 20
 
 
-class XmlNote(NamedTuple):
-    note_id: str | None  # if the file gives one
-    text: str
-    holder: int | None  # numbers the element around the text, if that lies where records do
+class _Counted:
+    """A stream that refuses to give more than a record's worth, until it is told of a new one."""
+
+    def __init__(self, stream: IO[bytes], place: str) -> None:
+        self._stream = stream
+        self._place = place
+        self.start_record()
+
+    def start_record(self) -> None:
+        self._size = 0
+        self._tags = 0
+
+    def read(self, size: int) -> bytes:
+        block = self._stream.read(size)
+        self._size += len(block)
+        self._tags += block.count(b"<")
+        if self._size > limits.RECORD_CHARACTERS:
+            raise limits.record_too_long(self._place)
+        limits.check_parts(self._place, self._tags, "tags")
+        return block
 
 
-class _Collector:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self.found: list[XmlNote] = []
-        self._depth = self._record_depth = self._text_depth = 0
-        self._id: str | None = None
-        self._pieces: list[str] = []
-        self._numbered = False
-        self._elements = 0
-        self._open: list[int] = []
+def xml_events(stream: IO[bytes], place: str) -> Iterator[tuple[str, Element]]:
+    """Yields the start and the end of each element, with its tag in lower case and no namespace.
 
-    def start(self, tag: str, attributes: dict[str, str]) -> None:
-        self._depth += 1
-        self._elements += 1
-        self._open.append(self._elements)
-        if self._depth > limits.NESTING:
-            raise limits.too_deep(self._name)
-        if self._text_depth:
-            return  # a PHI tag inside the text
-        tag, ids = tag.lower(), [value for key, value in attributes.items() if key.lower() == "id"]
-        # One with no text before the next begins, such as <document id=...>, only wraps records.
-        if tag in _RECORDS and ids and not (self._record_depth and self._pieces):
-            self._record_depth, self._id, self._numbered = self._depth, ids[0], True
-        elif tag in _RECORDS and self._numbered and not self._record_depth:
-            self._record_depth, self._id = self._depth, ""
-        elif tag == "text":
-            self._text_depth = self._depth
-            self._pieces += ["\n"] if self._pieces else []
-
-    def characters(self, text: str) -> None:
-        if self._text_depth:
-            self._pieces.append(text)
-
-    def end(self, tag: str) -> None:
-        self._open.pop()
-        if self._depth == (self._record_depth or self._text_depth):
-            holder = self._open[-1] if 1 < len(self._open) <= _RECORD_DEPTH else None
-            self.found.append(XmlNote(self._id, "".join(self._pieces), holder))
-            self._record_depth, self._id, self._pieces = 0, None, []
-        if self._depth == self._text_depth:
-            self._text_depth = 0
-        self._depth -= 1
-
-    def refuse_entity(self, *_: object) -> None:
+    No entity is resolved, and nothing is fetched. Raises ParseError if the XML is broken.
+    """
+    counted = _Counted(stream, place)
+    depth = 0
+    try:
+        for event, element in iterparse(counted, ("start", "end")):
+            element.tag = element.tag.rpartition("}")[2].lower()
+            depth += 1 if event == "start" else -1
+            if depth > limits.NESTING:
+                raise limits.too_deep(place)
+            if event == "end" and element.tag in _RECORDS:
+                counted.start_record()
+            yield event, element
+    except (DefusedXmlException, ParseError) as error:
+        if isinstance(error, ParseError) and not str(error).startswith("undefined entity &"):
+            raise
         raise limits.LimitError(
-            f"{self._name} uses XML entities of its own, which are never resolved. "
+            f"{place} uses XML entities of its own, which are never resolved. "
             "Export it without a DOCTYPE."
-        )
+        ) from None
+    except (ValueError, LookupError):  # an encoding that the parser lacks
+        raise ParseError from None
 
 
-def xml_notes(stream: IO[bytes], name: str) -> Iterator[XmlNote]:
-    """Raises ExpatError if the XML is broken."""
-    collector, parser = _Collector(name), expat.ParserCreate()
-    parser.buffer_text = True
-    parser.StartElementHandler, parser.EndElementHandler = collector.start, collector.end
-    parser.CharacterDataHandler = collector.characters
-    parser.EntityDeclHandler = parser.SkippedEntityHandler = collector.refuse_entity
-    size = 0
-    while True:
-        block = stream.read(_BLOCK)
-        broken = False
-        try:
-            parser.Parse(block, not block)
-        except (expat.ExpatError, ValueError, LookupError):  # or an encoding that expat lacks
-            broken = True
-        yield from collector.found  # those before a fault tell what kind of file it is
-        if broken:
-            raise expat.ExpatError
-        size = 0 if collector.found else size + len(block)
-        collector.found = []
-        if size > limits.RECORD_CHARACTERS:
-            raise limits.record_too_long(name)
-        if not block:
-            return
+def parse_xml(stream: IO[bytes], place: str) -> Element:
+    """Returns the root of a whole document."""
+    _, root = deque(xml_events(stream, place), maxlen=1)[0]  # its end is the last event
+    return root
+
+
+def record_id(element: Element) -> str | None:
+    """Returns the id of an element that is one record among others."""
+    ids = (value for key, value in element.items() if key.lower() == "id")
+    return next(ids, None) if element.tag in _RECORDS else None
+
+
+def text_of(record: Element) -> str:
+    """Returns the text of a record's `<text>` elements, without the tags inside them."""
+    return "\n".join("".join(text.itertext()) for text in record.iter("text"))
 
 
 class XmlSource(FileSource):
@@ -100,17 +86,37 @@ class XmlSource(FileSource):
 
     format = "xml"
 
-    def _columns(self) -> list[str]:
+    def _header(self) -> list[str]:
         return ["note_id", "text"]
 
-    def _records(self, columns: Sequence[str]) -> Iterator[Record]:
-        number = 0
+    def _rows(self, columns: list[str]) -> Iterator[Row]:
+        count = 0
         try:
-            with self.file.open() as stream:
-                for number, (note_id, text, _) in enumerate(xml_notes(stream, self.name), 1):
-                    yield Record(number, {"note_id": note_id, "text": text})
-        except expat.ExpatError:
+            for record in self._records():
+                count += 1
+                cells = {"note_id": record_id(record), "text": text_of(record)}
+                yield None, *map(cells.get, columns)
+        except ParseError:
             raise InputError(
-                f"{self.name} is cut short or is not well-formed XML after {number:,} record(s). "
+                f"{self.name} is cut short or is not well-formed XML after {count:,} record(s). "
                 "Export or copy it again."
             ) from None
+
+    def _records(self) -> Iterator[Element]:
+        """Yields the innermost records. One around others, such as a batch, only wraps them."""
+        record = None
+        has_text = False
+        with self.file.open() as stream:
+            for event, element in xml_events(stream, self.name):
+                if event == "end":
+                    if element is record:
+                        yield element
+                        element.clear()
+                        record = None
+                elif element.tag == "text":
+                    has_text = True
+                elif element.tag in _RECORDS and (
+                    record is None or (record_id(element) and not has_text)
+                ):
+                    record = element
+                    has_text = False

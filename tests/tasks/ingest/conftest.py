@@ -14,7 +14,7 @@ import xlwt
 from openpyxl.utils.escape import escape as excel_escape
 
 from clintopics.tasks.config.loading import load_settings
-from clintopics.tasks.ingest.reading import Note, Reading
+from clintopics.tasks.ingest.reading import Reading
 
 
 @pytest.fixture
@@ -27,9 +27,8 @@ def read(tmp_path):
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
         overrides = {"input": {"paths": name, **given}}
         reading = Reading(load_settings(None, overrides, overrides_folder=tmp_path).input)
-        outcomes = list(reading)
-        notes = [outcome for outcome in outcomes if isinstance(outcome, Note)]
-        rejected = [(r.record, r.reason) for r in outcomes if not isinstance(r, Note)]
+        notes = list(reading.notes())
+        rejected = reading.accounts.rejected.select("record", "reason").rows()
         assert sum(note.lines for note in notes) + len(rejected) == reading.accounts.records
         return reading, notes, rejected
 

@@ -17,7 +17,7 @@ def test_a_subfolder_is_a_label(read, put, encode, given):
 def test_strays_are_rejected_and_the_notes_are_read(read, put):
     binary = bytes(range(256)) * 4
     put({"in/1.txt": "cough", "in/2.txt": binary, "in/3.txt": "", "in/scan.png": binary})
-    put({"in/4.txt": "{\\rtf1 cough}", "in/.DS_Store": binary, "in/_5.txt": "rash"})
+    put({"in/4.txt": "%PDF-1.4 cough", "in/.DS_Store": binary, "in/_5.txt": "rash"})
     _, notes, rejected = read(None, "in")
     assert [note.text for note in notes] == ["cough", "rash"]
     assert [why for _, why in rejected] == ["not_text", "empty_text", "not_text", "unknown_format"]

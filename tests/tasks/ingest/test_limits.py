@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import resource
 import subprocess
 import sys
@@ -17,17 +18,20 @@ import resource, sys
 from clintopics import InputError
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest.reading import Reading
+import pyarrow  # the libraries' threads reserve their address space on first use
+list(Reading(InputSettings(), frame=pyarrow.table({"text": ["a"] * 100_000})).batches())
 with open("/proc/self/statm") as usage:
     cap = int(usage.read().split()[0]) * resource.getpagesize() + 700_000_000
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for path in sys.argv[1:]:
     try:
-        list(Reading(InputSettings(paths=[path], metadata=["f"] if "field" in path else None)))
+        Reading(InputSettings(paths=[path], metadata=["f"] if "field" in path else None))
         print("read")
     except InputError as error:
         print(error)
 """
 ENTITIES = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">' for n in range(1, 12))
+MSH = "MSH|^~\\&|||||20240301||MDM^T02|1|P|2.5\r"
 LONG = limits.RECORD_CHARACTERS + 2_000_000
 
 
@@ -75,6 +79,25 @@ CASES = {
     ),
     "bomb.zip": (lambda: bomb("n.csv", b"text\n"), "200 times"),
     "bomb.xlsx": (lambda: bomb("xl/sharedStrings.xml", b"<sst>"), "200 times"),
+    "long.hl7": (
+        lambda: MSH + "OBX|1|TX|||" + ("a" * 99 + "\n") * (LONG // 100),
+        "record of more than",
+    ),
+    "wide.hl7": (lambda: MSH + "OBX|1|TX|||" + "^" * 5_000_000, "500,000 fields"),
+    "spaces.hl7": (lambda: MSH + "OBX|1|TX|||a\\.sp99999999999\\b", "read"),
+    "long.rtf": (lambda: "{\\rtf1 " + "a" * LONG, "record of more than"),
+    "fonts.rtf": (lambda: "{\\rtf1{\\fonttbl" + "\\f1\\fcharset0 " * 100_000 + "}a}", "read"),
+    "links.rtf": (lambda: "{\\rtf1 a" + '{\\field{\\*\\fldinst{HYPERLINK "a"' * 30_000, "read"),
+    "long.html": (lambda: "<p>" + "a" * LONG, "record of more than"),
+    "deep.html": (lambda: "<div>" * 500_000 + "a", "100 levels deep"),
+    "tags.html": (lambda: "<p>a</p>" * 2_000_000, "500,000 tags"),
+    "open.html": (lambda: "<p>a</p>" + "<a " * 300_000, "read"),
+    "deep.cda": (lambda: "<ClinicalDocument>" + "<a>" * 1_000_000, "100 levels deep"),
+    "tags.cda": (lambda: "<ClinicalDocument>" + "<a/>" * 4_000_000, "500,000 tags"),
+    "laughs.cda": (
+        lambda: f'<!DOCTYPE r [<!ENTITY e0 "a">{ENTITIES}]><ClinicalDocument>&e11;',
+        "entities",
+    ),
     "bomb.parquet": (parquet_bomb, "200 times"),
 }
 
@@ -89,6 +112,7 @@ def answers(tmp_path_factory):
         [sys.executable, "-c", PROGRAM, *(folder / name for name in CASES)],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, (120, 120)),
         text=True,
+        env=os.environ | {"POLARS_MAX_THREADS": "2", "MALLOC_ARENA_MAX": "1"},
     )
     return dict(zip(CASES, printed.splitlines(), strict=True))
 

@@ -1,0 +1,1 @@
+"""The documents that hospitals exchange, and their plain text."""
