@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
+from typing import Any
 
 _SECONDS_TO_WAIT_AFTER_AN_ERROR = 10
 
@@ -40,3 +42,22 @@ def repeated(job: Callable[[], None], seconds: float) -> Iterator[None]:
     finally:
         has_ended.set()
         thread.join(patience)
+
+
+@contextmanager
+def one_behind() -> Iterator[Callable[..., None]]:
+    """Yields a function that starts a job in a thread, once the job before it has ended.
+
+    It is for writing one batch while the next is made. A job's error is raised by the next call,
+    or at the end of the block.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(lambda: None)
+
+        def start(job: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+            nonlocal running
+            running.result()
+            running = thread.submit(job, *arguments, **options)
+
+        yield start
+        running.result()

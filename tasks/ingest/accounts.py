@@ -88,7 +88,7 @@ class Accounts:
 
     def warnings(self) -> list[str]:
         layout = self._layout
-        found = self._remarks + self._hint_at_superseded()
+        found = self._hint_at_superseded() + self._remarks
         found += [remark for table in layout.tables for remark in table.source.remarks]
         if self.rejections["repeated_note"] > self.notes / 10:
             found.append(

@@ -13,6 +13,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from clintopics.tasks import versions
+from clintopics.tasks.execution.background import one_behind
 from clintopics.tasks.ingest.files import DAMAGE
 from clintopics.tasks.ingest.sources.base import Source
 from clintopics.tasks.workspace.digests import digest, file_digest
@@ -82,16 +83,14 @@ class InputCache:
         assert source.file
         file = self._file(source, ".arrow")
         file.unlink(missing_ok=True)
-        options = pa.ipc.IpcWriteOptions(compression="lz4")
-        with ExitStack() as on_exit:
-            writer = None
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        writer = None
+        with ExitStack() as on_exit, one_behind() as start:
             for batch in batches:
-                table = batch.to_arrow()
                 if writer is None:
-                    writer = on_exit.enter_context(
-                        pa.ipc.new_stream(file, table.schema, options=options)
-                    )
-                writer.write(table)
+                    schema = batch.head(0).to_arrow().schema
+                    writer = on_exit.enter_context(pa.ipc.new_stream(file, schema, options=options))
+                start(_write, writer, batch)
                 yield batch
         if writer:
             entry = _Entry(
@@ -118,3 +117,7 @@ class InputCache:
         settings = source.settings.model_dump_json(exclude={"paths"})
         place = ascii((source.name, source.file.root))
         return self._folder / (digest(versions.READING, place, settings) + suffix)
+
+
+def _write(writer: pa.RecordBatchStreamWriter, batch: pl.DataFrame) -> None:
+    writer.write(batch.to_arrow())

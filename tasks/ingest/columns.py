@@ -3,10 +3,12 @@
 from clintopics.schemas.errors import InputError, did_you_mean
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest.exports import Export
-from clintopics.tasks.ingest.names import are_names, key_of, listing, role_names
+from clintopics.tasks.ingest.names import key_of, role_names
 from clintopics.tasks.ingest.sources.base import Source
 
 ROLES = ("text", "id", "patient", "date", "split", "line", "version")
+
+_LISTED = 40
 
 
 def choose_roles(source: Source, export: Export, settings: InputSettings) -> dict[str, str | None]:
@@ -23,7 +25,7 @@ def choose_roles(source: Source, export: Export, settings: InputSettings) -> dic
             roles[role] = required_column(source, given, f"input.{role}") if given else None
     if roles["text"] is None:
         raise InputError(
-            f"Cannot tell which column of {source.name} holds the notes. {listing(source.columns)} "
+            f"Cannot tell which column of {source.name} holds the notes. {_listing(source)} "
             "Name it with --set input.text=COLUMN; a side table belongs in input.joins instead."
         )
     if (roles["line"] or roles["version"]) and not roles["id"]:
@@ -43,12 +45,12 @@ def find_column(source: Source, name: str) -> str | None:
 def required_column(source: Source, name: str, setting: str) -> str:
     if found := find_column(source, name):
         return found
-    hint = did_you_mean(name, source.columns) if are_names(source.columns) else ""
+    hint = did_you_mean(name, source.columns) if source.has_names else ""
     if "," in name:
         hint = f""" Write several names as a list: --set '{setting}=["a", "b"]'."""
     raise InputError(
         f"{setting} names the column {name!r}, which {source.name} lacks. "
-        f"{listing(source.columns)}{hint or ' Mend the export, or change that setting.'}"
+        f"{_listing(source)}{hint or ' Mend the export, or change that setting.'}"
     )
 
 
@@ -66,3 +68,14 @@ def _detect(source: Source, role: str, candidates: list[list[str]]) -> str | Non
         if found:
             return found[0]
     return None
+
+
+def _listing(source: Source) -> str:
+    columns = source.columns
+    if not source.has_names:
+        return (
+            f"Its first row has {len(columns)} cell(s), not repeated here as they may be a "
+            "patient's record. Column names must stand in a header row."
+        )
+    more = f" and {len(columns) - _LISTED:,} more" if len(columns) > _LISTED else ""
+    return f"Its columns are: {', '.join(columns[:_LISTED])}{more}."

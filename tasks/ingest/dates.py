@@ -10,9 +10,8 @@ from dateutil import parser
 from clintopics.schemas.errors import InputError
 from clintopics.tasks.ingest.cells import TYPED, map_distinct
 
-_TIME = (
-    r"(?i)(?:T|[ ,]+|:)\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AP]M)?(?: ?[+-]\d\d(?::?\d\d)?|Z)?"
-)
+_ZONE = r" ?[+-]\d\d(?::?\d\d)?|Z| (?-i:UTC|[A-Z]{2,3}T)\b"
+_TIME = rf"(?i)(?:T|[ ,]+|:)\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AP]M)?(?:{_ZONE})?"
 _HL7_TIME = (
     r"^((?:19|2[0-2])\d\d(?:0[1-9]|1[0-2])[0-3]\d)T?(?:[0-2]\d)(?:[0-5]\d){0,2}(?:[.Z+-].*)?$"
 )
@@ -96,6 +95,8 @@ def _by_format(cell: str, date_format: str) -> date | None:
 
 def _parse(cell: str, *, day_first: bool) -> date | None:
     day = cell[:_LONGEST].strip()
+    with suppress(ValueError):
+        return date.fromisoformat(day)
     with suppress(ValueError, ArithmeticError):
         if parts := _year_last(day):
             month, day_of_month = parts[1::-1] if day_first else parts[:2]

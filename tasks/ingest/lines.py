@@ -69,7 +69,8 @@ def join_lines(
             )
         )
         others = rows.filter(~is_line)  # a repeated note may still bring labels
-        yield pl.concat([notes.select(batch.columns), others.select(batch.columns)])
+        if len(notes) or len(others):
+            yield pl.concat([notes.select(batch.columns), others.select(batch.columns)])
 
 
 def _reject(records: pl.DataFrame, condition: pl.Expr, reason: str) -> pl.DataFrame:

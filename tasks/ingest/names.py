@@ -9,7 +9,6 @@ from typing import Any
 
 from clintopics.schemas.settings import InputSettings
 
-_LISTED = 40
 # A number or a date; digits that are no year; a sentence; or more words than a name has.
 _DATA = re.compile(r"^[\d\W]+$|(?!(?:19|20)\d\d\b)\d{4}|[a-z]{4}[.!]$|\S{42}|(?:\S+\s+){7}")
 
@@ -45,29 +44,22 @@ def header_weights(settings: InputSettings) -> dict[str, int]:
     return dict.fromkeys(likely, 1) | dict.fromkeys(_keys(sure), 2)
 
 
-def are_names(cells: Sequence[str]) -> bool:
+def are_names(cells: Sequence[str], *, stand_over_numbers: bool = False) -> bool:
     """Returns whether a row is a header, and so not a patient's record that no message may repeat.
 
-    No cell may look like data, and one of the short ones must look like a column's name.
+    No cell may look like data. And one of the short ones must look like a column's name, unless
+    a column of numbers below shows that the row is not like the others.
     """
     cells = [cell.strip() for cell in cells if not re.fullmatch(r"column_\d+|\W*", cell)]
     if any(_DATA.search(cell) for cell in cells):
         return False
+    if stand_over_numbers:
+        return True
     short = [cell for cell in cells if len(cell.split()) <= 4]
     words = {word for cell in short for word in re.split(r"\W+", cell.lower())}
     is_usual = not words.isdisjoint(read_data("header_words")["words"])
     is_plain = all(cell.islower() and " " not in cell for cell in cells)
     return is_plain or is_usual or any(key_of(c) in _known_keys() or "_" in c for c in short)
-
-
-def listing(columns: Sequence[str]) -> str:
-    if are_names(columns):
-        more = f" and {len(columns) - _LISTED:,} more" if len(columns) > _LISTED else ""
-        return f"Its columns are: {', '.join(columns[:_LISTED])}{more}."
-    return (
-        f"Its first row has {len(columns)} cell(s), not repeated here as they may be a patient's "
-        "record. Column names must stand in a header row."
-    )
 
 
 @cache

@@ -15,6 +15,7 @@ import pyarrow as pa
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.settings import FieldKind, InputSettings
 from clintopics.schemas.tables import METADATA_PREFIX, METADATA_TYPES
+from clintopics.tasks.execution.background import one_behind
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.accounts import Accounts
 from clintopics.tasks.ingest.audit import FieldAudit
@@ -152,11 +153,12 @@ class Reading:
         sides = [side.read(cache) for side in self.layout.sides]
         kept = []
         count = 0
-        for batch in _combined(read_records(self.layout, self._settings, cache)):
-            batch = _joined(batch, sides).with_row_index("row", count)
-            self._spool.append(batch.select("row", "text", _FIELDS))
-            kept.append(batch.drop("text", _FIELDS).cast({"source": pl.Categorical}))
-            count += len(batch)
+        with one_behind() as start:
+            for batch in _combined(read_records(self.layout, self._settings, cache)):
+                batch = _joined(batch, sides).with_row_index("row", count)
+                start(self._spool.append, batch.select("row", "text", _FIELDS))
+                kept.append(_copied(batch.drop("text", _FIELDS)).cast({"source": pl.Categorical}))
+                count += len(batch)
         if not kept:
             files = ", ".join(table.source.name for table in self.layout.tables[:3])
             raise InputError(
@@ -196,7 +198,7 @@ class Reading:
             for name, kind in self.layout.fields.items()
         }
         counts = _IS_NOTE | (pl.col("fault") == "repeated_note")
-        for spooled in self._spool if fields else []:
+        for spooled in self._spool.without_texts() if fields else []:
             rows = spooled.hstack(records.select("fault", "digest")[spooled["row"]]).filter(counts)
             for name, field in fields.items():
                 field.observe(rows[METADATA_PREFIX + name], rows["digest"])
@@ -239,6 +241,11 @@ def _combined(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             size = 0
     if waiting:
         yield pl.concat(waiting, rechunk=True)
+
+
+def _copied(columns: pl.DataFrame) -> pl.DataFrame:
+    """Returns a copy that shares no memory with its batch, which it would otherwise keep alive."""
+    return pl.read_ipc(columns.write_ipc(None).getvalue())
 
 
 def _joined(records: pl.DataFrame, sides: list[pl.DataFrame]) -> pl.DataFrame:

@@ -4,7 +4,6 @@ import hashlib
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import polars as pl
@@ -15,6 +14,7 @@ from clintopics.schemas.tables import METADATA_PREFIX, NOTE_INDEX, notes_schema
 from clintopics.tasks import versions
 from clintopics.tasks.config.privacy import recordable_paths
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.execution.background import one_behind
 from clintopics.tasks.execution.progress import log, progress
 from clintopics.tasks.ingest.cache import InputCache
 from clintopics.tasks.ingest.layout import Layout
@@ -89,21 +89,19 @@ def _cache(context: RunContext) -> InputCache:
 
 
 def _write_shards(context: RunContext, reading: Reading) -> None:
-    """Writes the tables. One thread compresses a shard's notes while the next is made."""
+    """Writes the tables. Two threads compress the shards' notes while the next is made."""
     run = context.run
     schema = notes_schema(reading.kinds)
     notes_written = 0
-    with progress("ingest") as show, ThreadPoolExecutor(1) as thread:
-        writing = thread.submit(lambda: None)
+    with progress("ingest") as show, one_behind() as even, one_behind() as odd:
         for number, shard in enumerate(read_shards(reading, context.settings.shard_characters)):
             part = part_name(number)
-            writing.result()
-            writing = thread.submit(run.write, "notes", part, shard.note_rows(), schema=schema)
+            start = odd if number % 2 else even
+            start(run.write, "notes", part, shard.note_rows(), schema=schema)
             run.write("rejected", part, shard.rejected)
             run.write_note_index(part, shard.note_index())
             notes_written += len(shard.notes)
             show(notes_written / reading.accounts.notes, "")
-        writing.result()
 
 
 def read_shards(reading: Reading, characters: int) -> Iterator[Shard]:

@@ -114,7 +114,15 @@ class RunFolder:
         """Checks the rows against the table's schema, and writes them as one part."""
         arrow = conform(table, rows, self.run_id, schema)
         with atomic_write(Parts(self.path).file(table, part)) as file:
-            pq.write_table(arrow, file, compression="zstd")
+            # Texts do not repeat, and nobody filters by their range.
+            others = (
+                [name for name in arrow.column_names if name != "text"]
+                if table == "notes"
+                else True
+            )
+            pq.write_table(
+                arrow, file, compression="zstd", use_dictionary=others, write_statistics=others
+            )
 
     def read(self, table: str, part: str, columns: list[str] | None = None) -> pl.DataFrame:
         """Reads one part of a table."""

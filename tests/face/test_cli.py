@@ -37,6 +37,15 @@ def test_a_mistake_gets_one_message_and_status_2(cli, write_csv, tmp_path, argum
     assert [path.name for path in tmp_path.iterdir()] == ["notes.csv"]
 
 
+def test_an_escape_code_in_a_columns_name_stays_text(cli, write_csv):
+    notes = write_csv([{"text": "cough", "odd\x1b[2J": "a"}])
+    for more in ([], ["--set", "input.text=none"], ["--set", "input.metadata=odd2J"]):
+        result = cli("preview", notes, *more)
+        shown = result.stdout + result.stderr
+        assert "odd" in shown
+        assert "\x1b" not in shown
+
+
 def test_preview_shows_how_the_input_is_understood_and_writes_nothing(cli, write_csv, tmp_path):
     row = {
         "note_id": "007",

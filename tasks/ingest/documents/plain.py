@@ -12,9 +12,14 @@ _BASE64_START = r"^\s*[A-Za-z\d+/]{40}"
 _BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z\d+/\r\n]+={0,2}")
 _PLACE = "The input"
 
-# A text that has none of these is plain. Polars looks for them in whole columns.
-SIGNS_AT_THE_START = f"{markup.BINARY_START}|{_BASE64_START}|{hl7v2.START}"
-SIGNS_ANYWHERE = f"{markup.CONTROL_CHARACTER}|{markup.RTF}|ClinicalDocument|(?:{markup.HTML})"
+# A text that has none of these patterns is plain. Each is quick for Polars to look for.
+SIGNS = (
+    f"{markup.BINARY_START}|{_BASE64_START}|{hl7v2.START}",
+    f"(?s)^.{{0,64}}{markup.CONTROL_CHARACTER}",
+    markup.RTF,
+    "<[A-Za-z/!]",
+    "&nbsp;",
+)
 
 
 def plain_text(text: str) -> str:

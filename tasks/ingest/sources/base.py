@@ -24,6 +24,8 @@ Selection = Mapping[str, str | None]  # the column that each name is to stand fo
 ROWS_AT_A_TIME = 64  # few, since each may be huge
 BATCH_BYTES = 16_000_000
 
+_NO_LINE_ENDS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # although `splitlines` takes them for such
+
 
 class Source(ABC):
     """A table, or a folder with a file for each note.
@@ -66,6 +68,11 @@ class Source(ABC):
         if not self.header:
             raise InputError(f"{self.name} is empty. Check the export that wrote it.")
         return [*self.header, *self._partitions]
+
+    @property
+    def has_names(self) -> bool:
+        """Whether the header is surely no patient's record, so that a message may repeat it."""
+        return True
 
     def look_further(self) -> bool:
         """Completes a header that came from the first records alone. Returns whether it grew."""
@@ -137,7 +144,7 @@ class FileSource(Source):
         """Returns the file's lines with their ends, which may be of any kind."""
         return chain.from_iterable(self._whole_lines(blocks or self._blocks()))
 
-    def _whole_lines(self, blocks: Iterator[str]) -> Iterator[io.StringIO]:
+    def _whole_lines(self, blocks: Iterator[str]) -> Iterator[Iterable[str]]:
         rest = ""
         for block in blocks:
             text = rest + block
@@ -145,7 +152,10 @@ class FileSource(Source):
             rest = text[end:]
             if len(rest) > limits.RECORD_CHARACTERS:
                 raise limits.record_too_long(self.name)
-            yield io.StringIO(text[:end], newline="")
+            if any(sign in text for sign in _NO_LINE_ENDS):
+                yield io.StringIO(text[:end], newline="")
+            else:  # four times as fast
+                yield text[:end].splitlines(keepends=True)
         self.ends_in_line_end = not rest
         yield io.StringIO(rest)
 

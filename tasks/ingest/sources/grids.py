@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest.cells import as_text
-from clintopics.tasks.ingest.names import header_weights, key_of
+from clintopics.tasks.ingest.names import are_names, header_weights, key_of
 from clintopics.tasks.ingest.sources.base import FileSource, Row
 
 Cells = Sequence[Any]
@@ -75,6 +75,16 @@ class GridSource(FileSource):
         while names and not names[-1]:
             names.pop()
         return [name or f"column_{number}" for number, name in enumerate(names, 1)]
+
+    @property
+    def has_names(self) -> bool:
+        body = self._first_rows()[len(self._top) :]
+        columns = list(zip(self._top[-1], *body, strict=False)) if body else []
+        stand_over_numbers = any(
+            _trimmed(name) and all(_trimmed(cell).isdigit() for cell in cells)
+            for name, *cells in columns
+        )
+        return are_names(self.header, stand_over_numbers=stand_over_numbers)
 
     def _rows(self, columns: list[str]) -> Iterator[Row]:
         header = self.header

@@ -9,7 +9,7 @@ from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.documents import fhir
 from clintopics.tasks.ingest.files import InputFile
-from clintopics.tasks.ingest.names import key_of, text_keys
+from clintopics.tasks.ingest.names import are_names, key_of, text_keys
 from clintopics.tasks.ingest.sources.base import FileSource, Row
 from clintopics.tasks.ingest.sources.json_values import DECODER, json_records
 
@@ -38,6 +38,11 @@ class JsonSource(FileSource):
         if count and not self._keys:
             raise InputError(f"No record of {self.name} is a JSON object. Write one for each note.")
         return self._known_columns()
+
+    @property
+    def has_names(self) -> bool:
+        """An object's keys may be ids or people's names."""
+        return are_names(self.header) or self.format == "jsonl"
 
     def look_further(self) -> bool:
         before = self.header

@@ -15,7 +15,7 @@ from clintopics.tasks.config.privacy import is_address
 from clintopics.tasks.ingest.documents import cda, hl7v2
 from clintopics.tasks.ingest.encodings import decoded
 from clintopics.tasks.ingest.files import DAMAGE, LOCK, InputFile, find_files
-from clintopics.tasks.ingest.names import are_names, key_of, text_keys
+from clintopics.tasks.ingest.names import key_of, text_keys
 from clintopics.tasks.ingest.sources.base import Source
 from clintopics.tasks.ingest.sources.databases import (
     SQLITE_SIDE_FILES,
@@ -159,7 +159,7 @@ def _text_format(file: InputFile, settings: InputSettings) -> str:
     with suppress(InputError):
         table = CsvSource(file, settings)
         header = table.header
-        has_names = len(header) > 1 and "column_1" not in header and are_names(header)
+        has_names = len(header) > 1 and "column_1" not in header and table.has_names
         is_known = find_header([header], settings).known > 1
         if has_names and (is_regular or is_known) and (None,) in islice(table.rows([]), 2):
             return "csv"

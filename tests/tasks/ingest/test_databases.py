@@ -1,3 +1,7 @@
+import os
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from clintopics import InputError, SettingsError, StageError
@@ -85,3 +89,16 @@ def test_a_query_that_gives_nothing_is_stopped(read, database, monkeypatch):
 def test_the_runs_time_limit_stops_a_query(read, database):
     with pytest.raises(StageError, match="too long"), time_limit(0.3, "too long"):
         read(None, database, query=ENDLESS[database.partition(":")[0]])
+
+
+def test_sqlite_in_wal_mode(read, put, encode, tmp_path, monkeypatch):
+    put({"in/h.db": encode.db(NOTES)})
+    with closing(sqlite3.connect(tmp_path / "in/h.db", isolation_level=None)) as writer:
+        writer.execute("PRAGMA journal_mode = WAL")
+        writer.execute("INSERT INTO notes VALUES ('new', '1', 'only in the log')")
+        _, notes, rejected = read(None, "in")
+        assert (len(notes), rejected) == (451, [])
+
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write in a read-only folder
+    assert len(read(None, "in")[1]) == 451
+    assert [file.name for file in (tmp_path / "in").iterdir()] == ["h.db"]

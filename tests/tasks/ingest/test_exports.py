@@ -25,6 +25,8 @@ def test_mimic_iii(read, put, encode):
             "3,11,,2180-01-02,,,Radiology,Report,,,Clear lungs\n",
             "m/DIAGNOSES_ICD.csv": codes + "1,10,100,1,0117\n2,10,100,2,117\n3,10,100,3,117\n",
             "m/PROCEDURES_ICD.csv": codes + "1,10,100,1,3961\n",
+            "m/OUTPUTEVENTS.csv": "ROW_ID,SUBJECT_ID,HADM_ID,ICUSTAY_ID,CHARTTIME,ITEMID,VALUE,"
+            "STORETIME,CGID,ISERROR\n1,10,100,5,,40055,200,,,\n",
             "m/ADMISSIONS.csv": "ROW_ID,SUBJECT_ID,HADM_ID,DIAGNOSIS\n1,10,100,FEVER\n",
         }
     )
@@ -50,6 +52,11 @@ def test_mimic_iv_codes_keep_their_version(read, put):
     )
     metadata = {"note_type": "DS", "diagnoses": ["10:E8490", "9:E8490"]}
     assert summary(read(None, "m")[1]) == [("10-DS-1", "10", "2180-05-07", "Name: ___", metadata)]
+
+
+def test_mimics_hidden_ages_are_90(read):
+    content = "ROW_ID,SUBJECT_ID,HADM_ID,CATEGORY,TEXT,AGE\n1,1,1,a,rash,301.5\n2,2,2,a,gout,88\n"
+    assert [note.metadata["AGE"] for note in read(content, metadata=["AGE"])[1]] == [90, 88]
 
 
 def test_omop_in_a_database(read, encode):
@@ -182,6 +189,19 @@ def test_vaers(read, encode):
     (note,) = read(None, "2000VAERSData.zip", metadata=["vaccine", "vax_manu", "AGE_YRS"])[1]
     assert note.metadata == {"vaccine": ["IPV", "MMR"], "vax_manu": "A", "AGE_YRS": 0.5}
     assert read(None, "2000VAERSData.zip", metadata=[])[1][0].metadata == {}
+
+
+def test_a_vaers_report_with_follow_ups_is_its_latest_row(read, encode):
+    tables = {
+        "DATA.csv": "VAERS_ID,SYMPTOM_TEXT,ORDER\n1,first,1\n1,follow-up,2\n2,only,1\n",
+        "VAX.csv": "VAERS_ID,VAX_TYPE,ORDER\n1,UNK,1\n1,MMR,2\n2,IPV,1\n",
+    }
+    _, notes, rejected = read(encode.zipped(tables), "2025.zip")
+    found = [(note.text, note.metadata["vaccine"]) for note in notes]
+    assert (found, rejected) == (
+        [("follow-up", ["MMR"]), ("only", ["IPV"])],
+        [(1, "older_version")],
+    )
 
 
 def test_mtsamples_as_usually_downloaded(read):

@@ -1,3 +1,5 @@
+from datetime import date
+
 import pytest
 
 from clintopics import InputError
@@ -87,3 +89,21 @@ def test_json_files_named_for_patients_are_not_recorded(stages, put, tmp_path):
     assert [found.path for found in facts.inputs] == [str(tmp_path / "in/**")]
     assert "Not read" in facts.model_dump_json()
     assert "oe.json" not in facts.model_dump_json()
+
+
+@pytest.mark.parametrize("given", ["in", "in/*/*/*.parquet"])
+def test_hive_partitions_are_columns(read, put, encode, given):
+    part = encode.parquet([["text"], ["rash"]])
+    put({"in/date=2024-02-05/unit=A%2FE/0.parquet": part, "in/_SUCCESS": ""})
+    put({"in/date=2024-02-06/unit=__HIVE_DEFAULT_PARTITION__/0.parquet": part})
+    notes = read(None, given, metadata=["unit"])[1]
+    found = [(note.date, note.metadata["unit"]) for note in notes]
+    assert found == [(date(2024, 2, 5), "A/E"), (date(2024, 2, 6), None)]
+
+
+@pytest.mark.parametrize("given", ["in", "in/*.parquet", "in.zip"])
+def test_a_delta_lake_folder_is_refused(read, put, encode, given):
+    files = {"in/0.parquet": encode.parquet([["text"], ["rash"]]), "in/_delta_log/0.json": "{}"}
+    put(files | {"in.zip": encode.zipped(files)})
+    with pytest.raises(InputError, match="is a Delta Lake table"):
+        read(None, given)

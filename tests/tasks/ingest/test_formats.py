@@ -270,3 +270,72 @@ def test_a_table_named_txt_is_not_taken_for_one_note(read):
 def test_json_lines_may_end_in_commas(read):
     notes = read('{"text": "cough"},\n{"text": "rash"},', "n.jsonl")[1]
     assert [note.text for note in notes] == ["cough", "rash"]
+
+
+def test_a_table_named_txt_with_unknown_columns_gets_a_question(read):
+    content = "EVENT_KEY|KIND|FREE_WORDS\n1|D|The pump alarmed.\n2|D|The lead broke.\n"
+    with pytest.raises(InputError, match=r"EVENT_KEY, KIND, FREE_WORDS.*input\.text"):
+        read(content, "n.txt")
+    prose = "Fever, cough, rash\nNo pain, nausea, chills\nRest, fluids, review\n"
+    assert read(prose, "n.txt")[1][0].text == prose
+
+
+def test_quotes_that_swallow_rows_name_the_setting(read):
+    content = 'id\tmrn\ttext\n9\tA\t"Dizzy, he says.\n10\tB\tRash.\n11\tC\tA cut of 3"\n'
+    with pytest.raises(InputError, match=r"record 1 seems to hold other.*input\.quoting=none"):
+        read(content, "n.tsv")
+    assert len(read(content, "n.tsv", quoting="none")[1]) == 3
+    assert len(read(content, "n.tsv", quoting="doubled")[1]) == 1
+    assert len(read('id,text\n1,"Seen today.\nFever, no rash"\n')[1]) == 1
+
+
+def test_a_last_row_without_its_cells_and_its_line_end_was_cut(read):
+    content = "id,text,unit\n1,Rash.,ward\n2,Whee"
+    with pytest.raises(InputError, match="cut short: its last record lacks cells"):
+        read(content)
+    assert read(content + "\n")[2] == [(2, "wrong_cell_count")]
+
+
+def test_several_text_columns_are_sections(read):
+    content = "id,findings,final_impression\n1,<p>Clear.</p>,Normal.\n2,,Effusion.\n3,,\n"
+    _, notes, rejected = read(content, text=["findings", "final_impression"])
+    assert [note.text for note in notes] == [
+        "Findings:\nClear.\n\nFinal impression:\nNormal.",
+        "Final impression:\nEffusion.",
+    ]
+    assert rejected == [(3, "empty_text")]
+
+
+def test_a_key_with_a_dot_hides_no_other(read):
+    assert read('{"text": "rash", "text.source": "typed"}', "n.jsonl")[1][0].text == "rash"
+
+
+@pytest.mark.parametrize("given", [{}, {"patient": "mrn"}])
+def test_a_json_key_that_comes_late_is_not_lost(read, given):
+    records = [{"text": f"note {n}"} for n in range(1000)] + [{"text": "last", "mrn": "7"}]
+    assert read(json.dumps(records), "n.json", **given)[1][-1].patient_id == "7"
+
+
+def test_json_may_hold_nan_and_line_breaks_as_python_writes_them(read):
+    (note,) = read('[{"text": "a\nb", "age": NaN}]', "n.json", metadata=["age"])[1]
+    assert (note.text, note.metadata) == ("a\nb", {"age": None})
+
+
+def test_decimal_ids_are_whole(read, tmp_path):
+    frame = pl.DataFrame({"id": [7], "mrn": [120], "text": ["rash"]})
+    frame.cast({"id": pl.Decimal(38, 10), "mrn": pl.Decimal(9, 2)}).write_parquet(tmp_path / "n.pq")
+    assert [(note.note_id, note.patient_id) for note in read(None, "n.pq")[1]] == [("7", "120")]
+
+
+def test_a_typed_number_is_not_read_by_the_decimal_mark_of_its_column(read, encode):
+    content = encode.xlsx([["text", "dose"], ["a", 1.234], ["b", "12,5"]])
+    notes = read(content, "n.xlsx", metadata=["dose"])[1]
+    assert [note.metadata["dose"] for note in notes] == [1.234, 12.5]
+
+
+@pytest.mark.parametrize(
+    "header", [",Story", "Story,2nd reader (if there is one)", "#,Story,% seen"]
+)
+def test_unusual_names_are_listed_with_the_setting(read, header):
+    with pytest.raises(InputError, match=r"Its columns are: .*Story, .*Ward.*input\.text"):
+        read(f"{header},Ward\n1,2,3,4\n")

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from clintopics import InputError, SettingsError
+from clintopics.tasks.workspace.digests import digest, text_digest
 
 
 def column(read, cells, **settings):
@@ -55,6 +56,7 @@ def test_without_an_id_column_ids_come_from_content_and_are_distinct(read):
         (["41", 7.5, "", "NA", "2,5", "300"], "numeric", [41, 7.5, None, None, 2.5, 300]),
         (["b|a|b", "c; a", None], "multi-label", [["a", "b"], ["a", "c"], None]),
         ([["b", "a"], [], "['c']"], "multi-label", [["a", "b"], None, ["c"]]),
+        (["[\"Bell's palsy\", 'gout']"], "multi-label", [["Bell's palsy", "gout"]]),
         ([[4019, 250], [428, 1]], "multi-label", [["250", "4019"], ["1", "428"]]),
         ([[0.5, 1], "[2, 3.5]", None], "vector", [[0.5, 1], [2, 3.5], None]),
     ],
@@ -92,6 +94,14 @@ def test_identical_texts_can_share_their_labels(read):
         (["45355"], {}, date(2024, 3, 4)),
         (["202403041030"], {}, date(2024, 3, 4)),
         (["20240304103000-0500"], {}, date(2024, 3, 4)),
+        (["2024030412"], {}, date(2024, 3, 4)),
+        (["03042024", "03252024"], {}, date(2024, 3, 4)),
+        (["Mon Mar  4 10:30:00 UTC 2024"], {}, date(2024, 3, 4)),
+        (["2024-03-04 10:30:00.5+01:00"], {}, date(2024, 3, 4)),
+        (["4-Mar-24"], {}, date(2024, 3, 4)),
+        (["March 2024"], {}, None),
+        (["030424"], {"date_format": "%m%d%y"}, date(2024, 3, 4)),
+        (["03/04/2024 8:15 PM"], {"date_format": "%d/%m/%Y"}, date(2024, 4, 3)),
         (["04MAR2024:10:30:00"], {}, date(2024, 3, 4)),
         (["1709546400000"], {}, date(2024, 3, 4)),
         (["1709546400"], {}, date(2024, 3, 4)),
@@ -108,7 +118,7 @@ def test_dates(read, cells, settings, first):
     assert read(content, **settings)[1][0].date == first
 
 
-@pytest.mark.parametrize("cells", ["a,03/04/2024\n", "a,25/04/2024\nb,04/25/2024\n"])
+@pytest.mark.parametrize("cells", ["a,03/04/2024\n", "a,25/04/2024\nb,04/25/2024\n", "a,042524\n"])
 def test_dates_in_an_open_order_name_the_setting(read, cells):
     with pytest.raises(InputError, match=r"input\.date_format"):
         read("text,date\n" + cells)
@@ -203,3 +213,19 @@ def test_a_patient_is_the_same_after_pandas(read):
     blank, rounded = reading.warnings()
     assert blank.startswith("1 note(s) have no patient")
     assert rounded.startswith("1 note(s) have an id or patient that Excel rounded")
+
+
+def test_an_impossible_age_gets_a_warning(read):
+    reading, notes, _ = read("text,age,age_days\na,300,300\nb,40,9\n", metadata=["age", "age_days"])
+    assert notes[0].metadata == {"age": 300, "age_days": 300}
+    (warning,) = reading.warnings()
+    assert warning.startswith("1 cell(s) of 'age' are ages over 125")
+
+
+def test_digests_are_those_that_workspaces_hold(read, encode):
+    spaces = [chr(code) for code in range(0x3001) if chr(code).isspace()]
+    texts = [f"{space}a{space}{space}b\u200b {space}c{space}" for space in spaces] + ["a b"]
+    reading = read(encode.json([["text"], *([text] for text in texts)]), "n.json")[0]
+    (notes,) = reading.batches()
+    assert notes["digest"].bin.encode("hex").to_list() == list(map(text_digest, texts))
+    assert notes["content"].bin.encode("hex").to_list() == list(map(digest, texts))

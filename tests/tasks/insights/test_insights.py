@@ -232,3 +232,17 @@ def test_examples_are_a_topics_heaviest_notes_one_for_a_patient(example_run, cli
     assert examples["patient_id"].n_unique() == len(examples) == 10
     printed = cli("topics", "-w", example_run.path.parents[1], "-t", topic, "--examples").stdout
     assert all(note_id in printed for note_id in examples["note_id"])
+
+
+def test_a_flag_is_compared_with_its_blanks():
+    flagged = np.arange(200) % 4 == 0
+    share = 0.2 + 0.3 * flagged + np.random.default_rng(0).normal(0, 0.01, 200)
+    field = FieldEncoding(name="died", kind="categorical", levels=["Y"])
+    metadata = np.zeros((200, field.width))
+    metadata[flagged, 0] = metadata[~flagged, -1] = 1
+    theta = np.column_stack([share, 1 - share])
+    found = effects(
+        MetadataEncoding(fields=[field]), sparse.csr_array(metadata), theta, np.arange(200)
+    )
+    assert found["value"].to_list() == ["Y", "Y"]
+    assert found["effect"].to_list() == pytest.approx([0.3, -0.3], abs=0.01)
