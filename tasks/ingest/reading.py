@@ -157,7 +157,8 @@ class Reading:
             for batch in _combined(read_records(self.layout, self._settings, cache)):
                 batch = _joined(batch, sides).with_row_index("row", count)
                 start(self._spool.append, batch.select("row", "text", _FIELDS))
-                kept.append(_copied(batch.drop("text", _FIELDS)).cast({"source": pl.Categorical}))
+                rest = batch.drop("text", _FIELDS)
+                kept.append((_copied(rest) if kept else rest).cast({"source": pl.Categorical}))
                 count += len(batch)
         if not kept:
             files = ", ".join(table.source.name for table in self.layout.tables[:3])

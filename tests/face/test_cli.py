@@ -39,8 +39,8 @@ def test_a_mistake_gets_one_message_and_status_2(cli, write_csv, tmp_path, argum
 
 def test_an_escape_code_in_a_columns_name_stays_text(cli, write_csv):
     notes = write_csv([{"text": "cough", "odd\x1b[2J": "a"}])
-    for more in ([], ["--set", "input.text=none"], ["--set", "input.metadata=odd2J"]):
-        result = cli("preview", notes, *more)
+    for setting, status in (("seed=1", 0), ("input.text=none", 2), ("input.metadata=odd2J", 0)):
+        result = cli("preview", notes, "--set", setting, status=status)
         shown = result.stdout + result.stderr
         assert "odd" in shown
         assert "\x1b" not in shown

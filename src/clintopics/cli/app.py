@@ -11,6 +11,7 @@ import typer
 
 from clintopics.cli.compare import compare
 from clintopics.cli.init import init
+from clintopics.cli.output import printable
 from clintopics.cli.phrases import phrases
 from clintopics.cli.preview import preview
 from clintopics.cli.run import demo, run
@@ -74,7 +75,7 @@ def main() -> None:
     try:
         app(prog_name="clintopics")
     except ClintopicsError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
         path = f" ({error.filename})" if error.filename else ""

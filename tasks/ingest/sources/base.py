@@ -21,7 +21,7 @@ from clintopics.tasks.workspace.workspace import FRAME_FILE
 Row = Sequence[Any]  # the reason to reject the record or None, and then the cells asked for
 Selection = Mapping[str, str | None]  # the column that each name is to stand for, if any
 
-ROWS_AT_A_TIME = 64  # few, since each may be huge
+ROWS_AT_A_TIME = 128  # few, since each may be huge
 BATCH_BYTES = 16_000_000
 
 _NO_LINE_ENDS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # although `splitlines` takes them for such

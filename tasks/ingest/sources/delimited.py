@@ -89,7 +89,7 @@ class CsvSource(GridSource):
         row: list[str] = []
         try:
             for row in reader:
-                if any(map(str.strip, row)):
+                if (row and row[0].strip()) or any(map(str.strip, row)):
                     number += 1
                     if reader.line_num > lines_before + 1 and not self.settings.quoting:
                         self._check_for_swallowed_rows(row, number)

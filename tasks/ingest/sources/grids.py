@@ -91,13 +91,14 @@ class GridSource(FileSource):
         width = len(header)
         places = [header.index(name) for name in columns]
         no_cells = [None] * len(columns)
+        second_name = self._top[-1][1] if width > 1 else None
         for row in islice(self._grid(), len(self._top), None):
             if self.pads_rows:
                 row = [*row, *[None] * (width - len(row))]
             elif len(row) != width and (len(row) < width or is_filled(row[width:])):
                 yield "wrong_cell_count", *no_cells
                 continue
-            if width > 1 and row[1] == self._top[-1][1] and self._is_header(row):
+            if width > 1 and row[1] == second_name and self._is_header(row):
                 yield "repeated_header", *no_cells
             else:
                 yield None, *map(row.__getitem__, places)
