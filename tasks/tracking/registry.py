@@ -143,7 +143,7 @@ def model_versions(experiment: Experiment, run_id: str) -> list[Any]:
     Users' copies under other names are left out. They have its tags, and no files of their own.
     """
     versions = experiment.client.search_model_versions(f"tags.run_id = '{run_id}'")
-    return [version for version in versions if not version.source.startswith("models:")]
+    return [version for version in versions if not str(version.source).startswith("models:")]
 
 
 def _remember_weights(settings: Settings, run: RunFolder, local_folder: Path | None) -> None:

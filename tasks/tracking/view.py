@@ -32,11 +32,13 @@ def save_view(experiment: Experiment, settings: Settings, *, only_if_missing: bo
         return
     of_nights = [f"{model}.{metric}" for model in settings.models for metric in _METRICS]
     metrics = [f"metrics.`{name}`" for name in (*of_nights, *_METRICS)]
+    keys = [f"tags.`{model}.comparison_key`" for model in settings.models]
+    columns = ["tags.`status`", *metrics, *keys]
     view = {
         "orderByKey": "attributes.start_time",
         "orderByAsc": False,
-        "selectedColumns": ["tags.`status`", *metrics],
-        "columnOrder": ["tags.`status`", *metrics],
+        "selectedColumns": columns,
+        "columnOrder": columns,
         "compareRunSections": [{"uuid": _VIEW, "name": "Scores", "display": True}],
         "compareRunCharts": [
             {"uuid": name, "type": "BAR", "metricKey": name, "metricSectionId": _VIEW}

@@ -8,6 +8,7 @@ import clintopics  # first, because it switches MLflow's telemetry off
 # isort: split
 import mlflow
 import pandas as pd
+from mlflow.exceptions import MlflowException
 from mlflow.pyfunc import scoring_server
 
 
@@ -25,10 +26,17 @@ class Scorer(mlflow.pyfunc.PythonModel):
 
     def predict(self, context, model_input: pd.DataFrame, params=None):
         notes = pd.DataFrame(model_input)
-        scores = self.run.score(notes).by_row().to_pandas()
+        scores = self.run.score(notes.apply(as_one_type)).by_row().to_pandas()
         main_topics = [name for name in scores if name.endswith("_topic")]
         scores = scores.astype(dict.fromkeys(main_topics, "Int32"))
         return Reply(scores.set_axis(notes.index) if len(scores) == len(notes) else scores)
+
+
+def as_one_type(column):
+    """Turns a column of mixed types, as JSON records may have, into text."""
+    if pd.api.types.infer_dtype(column) not in ("mixed", "mixed-integer"):
+        return column
+    return column.map(str, na_action="ignore") if column.map(type).eq(str).any() else column
 
 
 class Reply(pd.DataFrame):
@@ -56,7 +64,13 @@ def without_warnings():
 def read_cells_as_text(csv_input, schema=None):
     if schema is not None:  # it is for another model in this process
         return PARSE_CSV(csv_input, schema)
-    return pd.read_csv(csv_input, dtype=str, keep_default_na=False)
+    # Given a header, pandas would take a row with a stray comma for one that has an index.
+    try:
+        rows = pd.read_csv(csv_input, dtype=str, keep_default_na=False, header=None)
+    except ValueError as error:
+        advice = "Send a header, and quote each cell that holds a comma."
+        raise MlflowException.invalid_parameter_value(f"{error} {advice}") from None
+    return rows[1:].set_axis(rows.iloc[0].tolist(), axis="columns").reset_index(drop=True)
 
 
 PARSE_CSV = scoring_server.parse_csv_input

@@ -74,6 +74,7 @@ def test_it_is_served(folder, small_run, start_mlflow, ports, tmp_path):
     requests = [
         {"json": {"dataframe_records": NOTES.to_dict("records")}},
         {"json": {"dataframe_split": NOTES.to_dict("split")}},
+        {"json": {"dataframe_records": NOTES.assign(room=[12, "12B", None, 3]).to_dict("records")}},
         {"json": {"inputs": NOTES.to_dict("list")}},
         {"content": NOTES.to_csv(index=False), "headers": {"Content-Type": "text/csv"}},
     ]
@@ -87,6 +88,9 @@ def test_it_is_served(folder, small_run, start_mlflow, ports, tmp_path):
             found = json.loads(reply.raise_for_status().text, parse_constant=refuse)["predictions"]
             assert_frame_equal(pl.DataFrame(found, expected.schema), expected)
             assert type(found[0]["tpm_topic"]) is int
+        stray_comma = requests[-1] | {"content": "note_id,text\n007,Chest pain, left arm\n"}
+        reply = httpx.post(f"http://127.0.0.1:{ports[0]}/invocations", **stray_comma)
+        assert (reply.status_code, "Expected 2 fields" in reply.text) == (400, True)
     assert "coronary" not in (tmp_path / "mlflow.log").read_text()
 
 
