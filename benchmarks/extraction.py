@@ -1,17 +1,20 @@
 """Scores the built-in phrase extraction against public annotations.
 
-    CLINTOPICS_DATA=... python benchmarks/extraction.py [tuning|held-out]
+    CLINTOPICS_DATA=... python benchmarks/extraction.py [tuning|held-out] [SETTING=VALUE ...]
 
-A hash of each text puts it in one half of its data set.
-Rules are developed on the tuning half only.
+A hash of each text holds out half of each data set, or a third of each file of notes. Rules are
+developed, and the tagger is trained, on the rest alone. The settings are those of `phrases`, with
+their values as JSON.
 """
 
 import gzip
 import hashlib
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +34,7 @@ MACCROBAT_TYPES = {
     "Medication",
     "Therapeutic_procedure",
 }
+DETERMINER = re.compile(r"(?i)(?:an?|the|his|her|their|my|any|some|this|these)\s+")
 BC5CDR_GROUPS = ("disorder", "finding", "drug")  # it annotates only diseases and chemicals
 
 
@@ -44,7 +48,10 @@ class Score:
 
     def add_exact(self, gold: set[Span], mentions: list[Mention]) -> None:
         """Adds a text in which a concept counts only if it has exactly an annotated span."""
-        found = {(mention["concept_start"], mention["concept_end"]) for mention in mentions}
+        self.add_spans(gold, {(one["concept_start"], one["concept_end"]) for one in mentions})
+
+    def add_spans(self, gold: set[Span], found: set[Span]) -> None:
+        """Adds a text in which a span counts only if it is exactly an annotated one."""
         self.found_is_right += [span in gold for span in found]
         self.gold_is_found += [span in found for span in gold]
 
@@ -61,7 +68,7 @@ class Score:
         precision = sum(self.found_is_right) / len(self.found_is_right)
         recall = sum(self.gold_is_found) / len(self.gold_is_found)
         f1 = 2 * precision * recall / (precision + recall)
-        print(f"{self.name:20} F1 {f1:.3f}  precision {precision:.3f}  recall {recall:.3f}")
+        print(f"{self.name:24} F1 {f1:.3f}  precision {precision:.3f}  recall {recall:.3f}")
 
 
 def extract_all(
@@ -74,7 +81,8 @@ def extract_all(
             example = json.loads(line)
             text = example["text"]
             first_byte = hashlib.sha256(text.encode()).digest()[0]
-            if HALVES[first_byte % 2] == half:
+            is_held_out = first_byte % 3 == 0 if name.startswith("notes") else first_byte % 2 == 1
+            if HALVES[is_held_out] == half:
                 yield example, extractor.extract(text, text).mentions
 
 
@@ -109,6 +117,29 @@ def score_bc5cdr(half: str, extractor: Extractor) -> None:
     exact.print()
 
 
+def without_determiner(text: str, span: Span) -> Span:
+    """Returns the span without a leading "a", "the", "his" or the like."""
+    determiner = DETERMINER.match(text, *span)
+    return determiner.end() if determiner else span[0], span[1]
+
+
+def score_notes(name: str, half: str, extractor: Extractor) -> None:
+    """Scores the mentions in clinical notes. Only the ward notes annotate body sites."""
+    overlapping = Score(f"{name} overlap")
+    exact = Score(f"{name} exact")
+    for example, mentions in extract_all(name, half, extractor):
+        gold = {span_of(span) for span in example["spans"]}
+        if name == "notes-ward":
+            exact.add_exact(gold, mentions)
+        else:
+            mentions = [one for one in mentions if one["group"] not in ("anatomy", "other")]
+            trimmed = partial(without_determiner, example["text"])
+            exact.add_spans(set(map(trimmed, gold)), {trimmed(span_of(one)) for one in mentions})
+        overlapping.add_overlapping(gold, mentions)
+    overlapping.print()
+    exact.print()
+
+
 def score_negation(half: str, extractor: Extractor) -> None:
     """Scores negation on sentences with one annotated concept each.
 
@@ -129,12 +160,15 @@ def score_negation(half: str, extractor: Extractor) -> None:
         if example["negated"]:
             score.gold_is_found.append(found_negated)
     score.print()
-    print(f"{'':20} over {covered / examples:.1%} of {examples} rows")
+    print(f"{'':24} over {covered / examples:.1%} of {examples} rows")
 
 
-def main(half: str) -> None:
+def main(half: str, assignments: list[str]) -> None:
     """Prints all scores of one half."""
-    extractor = Extractor(PhrasesSettings())
+    pairs = (assignment.split("=", maxsplit=1) for assignment in assignments)
+    extractor = Extractor(PhrasesSettings(**{key: json.loads(value) for key, value in pairs}))
+    for name in ("notes-mtsamples", "notes-vaers", "notes-ward"):
+        score_notes(name, half, extractor)
     score_maccrobat(half, extractor)
     score_bc5cdr(half, extractor)
     score_negation(half, extractor)
@@ -144,4 +178,4 @@ if __name__ == "__main__":
     chosen_half = sys.argv[1] if len(sys.argv) > 1 else "held-out"
     if chosen_half not in HALVES or "CLINTOPICS_DATA" not in os.environ:
         sys.exit(__doc__)
-    main(chosen_half)
+    main(chosen_half, sys.argv[2:])

@@ -26,7 +26,7 @@ from clintopics.schemas.roles import Affects, setting
 ModelName = Literal["tpm", "metrnn", "lda", "topmine", "tng", "prodlda", "rnn", "crnn", "topicrnn"]
 TextStage = Literal["ingest", "clean", "phrases", "corpus"]
 FieldKind = Literal["categorical", "multi-label", "numeric", "vector"]
-Context = Literal["negated", "uncertain", "historical", "relative"]
+Context = Literal["negated", "uncertain", "historical", "relative", "hypothetical"]
 InputFormat = Literal["csv", "json", "jsonl", "parquet", "excel", "sqlite", "xml", "hl7", "text"]
 
 CONTEXTS: tuple[str, ...] = get_args(Context)
@@ -264,6 +264,14 @@ class PhrasesSettings(Section):
         affects=Affects.PHRASES,
         path=True,
     )
+    builtin: bool = setting(
+        True, "Use the built-in lexicon, beside any of your own.", affects=Affects.PHRASES
+    )
+    tagger: bool = setting(
+        True,
+        "Use the built-in trained tagger, which finds phrases that no lexicon lists.",
+        affects=Affects.PHRASES,
+    )
     lexicons: Names = setting(
         [],
         "Your own dictionaries of terms. They win over the built-in one.",
@@ -279,8 +287,9 @@ class PhrasesSettings(Section):
         [], "The sections of a note whose words are not modelled.", affects=Affects.TERMS
     )
     skip_contexts: Annotated[list[Context], BeforeValidator(_as_list)] = setting(
-        [],
-        "Leave out mentions in these contexts: negated, uncertain, historical or relative.",
+        ["hypothetical"],
+        "Leave out mentions in these contexts: negated, uncertain, hypothetical, historical or "
+        "relative.",
         affects=Affects.TERMS,
     )
 

@@ -108,6 +108,12 @@ TABLES: dict[str, pa.Schema] = {
         uncertain=_Column(_BOOL, "Whether the note only suspects it."),
         historical=_Column(_BOOL, "Whether it lies in the past."),
         relative=_Column(_BOOL, "Whether it is a relative's, and not the patient's."),
+        hypothetical=_Column(_BOOL, "Whether it only might happen, as a risk or a warning does."),
+        present=_Column(
+            _BOOL, "Whether the patient has it now: none of the above, and no allergy's substance."
+        ),
+        icd10=_optional(_STRING, "The ICD-10-CM code of exactly this phrase, if one is known."),
+        cui=_optional(_STRING, "The UMLS concept of exactly this phrase, if one is known."),
     ),
     "boilerplate": _table(
         "One row for each passage that was left out of the corpus.",

@@ -11,6 +11,6 @@ Start with extractor.py, which lists the steps in their order. These words have 
     phrase    a mention's normalised wording, such as "cellulitis of right foot"
     segment   a sentence or list item, which no mention crosses
     section   the part of a note under a heading, such as `medications`
-    context   negated, uncertain, historical, or about a relative
+    context   negated, uncertain, hypothetical, historical, or about a relative
     cue       words that signal a context ("denies"), or the sense of an abbreviation
 """

@@ -3,7 +3,10 @@
 An abbreviation with only one meaning, such as "SOB", is simply a term of the lexicon.
 """
 
+import re
 import warnings
+from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from scispacy.abbreviation import AbbreviationDetector
@@ -13,10 +16,11 @@ from spacy.tokens import Doc
 from clintopics.tasks.phrases.lexicon import Lexicon
 from clintopics.tasks.phrases.note import Match, Note, Span, note_of
 from clintopics.tasks.phrases.rules import read_rules, split_list
-from clintopics.tasks.phrases.terms import Concept, american_spelling, term_key
+from clintopics.tasks.phrases.terms import NO_CONCEPT, Concept, american_spelling, term_key
 
 _LONGEST_LONG_FORM = 12  # tokens
 _CUE_DISTANCE = 8  # tokens on either side of an ambiguous abbreviation
+_SERIES = re.compile(r"[/&](?<=\b[A-Za-z].)[A-Za-z](?:/[A-Za-z])*\b")  # from its first slash
 _ITSELF = "it"  # stands for the abbreviation in a cue: "history of it"
 
 
@@ -114,7 +118,7 @@ def _concept_of_long_form(
     """Returns the concept that a long form ends with, named with any words before it."""
     start, end = long_form
     last_match = match_at.get(end - 1)
-    if last_match is None:
+    if last_match is None or last_match.concept is NO_CONCEPT:
         return None
     concept = last_match.concept
     if last_match.start <= start:
@@ -130,21 +134,26 @@ class _Sense:
 
     concept: Concept
     cues: list[str]  # keys, with a space at either end so that only whole words are found
+    is_usual: bool
 
 
 class AmbiguousAbbreviations:
     """Chooses the sense of an abbreviation such as "MS" or "PT", by data/ambiguous.toml."""
 
-    def __init__(self, lexicon: Lexicon) -> None:
+    def __init__(self, lexicon: Lexicon | None) -> None:
+        """Without the built-in lexicon, it knows no abbreviation."""
         rules = read_rules("ambiguous")
         self._also_words = set(split_list(rules["also_words"]))
         self._senses: dict[str, list[_Sense]] = {}
+        if lexicon is None:
+            return
         for abbreviation, senses in rules["senses"].items():
             self._senses[abbreviation] = []
             for term, listed_cues in senses.items():
-                concept = lexicon.terms[term_key(term)]
-                cues = [f" {term_key(cue)} " for cue in split_list(listed_cues)]
-                self._senses[abbreviation].append(_Sense(concept, cues))
+                concept = lexicon.terms[term_key(term)] if term else NO_CONCEPT
+                listed = split_list(listed_cues)
+                cues = [f" {term_key(cue)} " for cue in listed if term_key(cue)]
+                self._senses[abbreviation].append(_Sense(concept, cues, "*" in listed))
 
     def __contains__(self, token: str) -> bool:
         """Tells whether the token, as written, is an ambiguous abbreviation."""
@@ -157,6 +166,7 @@ class AmbiguousAbbreviations:
 
         That is its first sense with a cue nearby: "MS of the valve" is mitral stenosis. Failing
         that, it is the first sense in `names_in_note`, the concepts that the note spells out.
+        Failing that too, it is its usual sense, if it has one.
         """
         abbreviation = note.tokens[position]
         senses = self._senses[abbreviation]
@@ -181,4 +191,29 @@ class AmbiguousAbbreviations:
         for sense in senses:
             if sense.concept.name in names_in_note:
                 return sense.concept
-        return None
+        return next((sense.concept for sense in senses if sense.is_usual), None)
+
+
+class LetterSeries:
+    """Reads shorthand such as "n/v/d" as a match for each letter."""
+
+    def __init__(self, lexicon: Lexicon) -> None:
+        self._concepts = {
+            letters: [lexicon.terms[term_key(term)] for term in split_list(terms)]
+            for letters, terms in read_rules("ambiguous")["series"].items()
+        }
+
+    def find(self, note: Note) -> Iterator[Match]:
+        for found in _SERIES.finditer(note.text):
+            letters = found.start() - 1
+            start = bisect_left(note.start_offsets, letters)
+            concepts = self._concepts.get(note.text[letters : found.end()].lower(), [])
+            end = start + 2 * len(concepts) - 1
+            # The tokenizer may have cut them otherwise, or they may lie in a heading.
+            if (
+                concepts
+                and note.end_offsets[end - 1 : end] == [found.end()]
+                and note.segment_of(start)
+            ):
+                for position, concept in zip(range(start, end, 2), concepts, strict=True):
+                    yield Match(position, position + 1, concept)

@@ -1,4 +1,4 @@
-"""Marks mentions as negated, uncertain, historical or about a relative.
+"""Marks mentions as negated, uncertain, hypothetical, historical, a relative's or an allergen.
 
 This follows ConText (Harkema et al. 2009), with the cues of data/context.toml. A cue opens a
 *scope*, forward or backward, and the mentions in the scope get the cue's context:
@@ -7,19 +7,26 @@ This follows ConText (Harkema et al. 2009), with the cues of data/context.toml. 
     cue    -------------->  stop                    <-------- cue
 
 A scope ends with its segment, at a cue that stops it, or when the next mention is out of *reach*:
-too many tokens away from the cue, or from the last mention in the scope.
+too many tokens away from the cue, or from the last mention in the scope. One that is open
+at a colon goes on over the list below it. The marks of forms (marks.py) overrule the cues.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
 
 from spacy.language import Language
 from spacy.tokens import Doc
 
 from clintopics.schemas.settings import CONTEXTS
+from clintopics.schemas.tables import GROUPS
+from clintopics.tasks.phrases.marks import find_marks
 from clintopics.tasks.phrases.note import Mention, Note, Span, note_of
 from clintopics.tasks.phrases.rules import read_rules, split_list
 from clintopics.tasks.phrases.terms import token_key
+
+ALLERGEN = "allergen"  # a context that has no column of its own, and only clears `present`
+_CONTEXTS = (*CONTEXTS, ALLERGEN)
 
 # What a cue can do. The head of data/context.toml explains each action.
 _FORWARD_ACTIONS = ("forward", "next", "prefix")
@@ -28,6 +35,9 @@ _ACTIONS = (*_FORWARD_ACTIONS, *_BACKWARD_ACTIONS, "stop", "ignore")
 _LIST_ACTIONS = ("forward", "backward")  # the scope of any other action ends at its first mention
 # In tokens. The reach of "forward" is set for each context in data/context.toml.
 _REACH_OF_ACTION = {"next": 1, "prefix": 0, "backward": 4, "previous": 4, "suffix": 0}
+_RESULTS = ("negative", "neg", "ve")  # said of a test, these do not deny that it was done
+_LONGEST_BARE_ITEM = 6  # tokens of a list's item that has no bullet
+_MARK = "<mark>"  # the word that stands in for a mark's tokens, and stops every scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,10 +46,13 @@ class _Cue:
 
     context: str
     action: str
+    is_result: bool = False
 
 
 # A mention, or the cues of some words, with the start and end positions.
 _Landmark = tuple[int, int, Mention | list[_Cue]]
+
+_Scopes = dict[str, tuple[int, _Cue]]  # by context: where its open scope ends so far, and its cue
 
 
 class ContextMarker:
@@ -51,12 +64,17 @@ class ContextMarker:
         rules = read_rules("context")
         self._cues = _read_cues()
         self._cue_lengths = _lengths_by_first_word(list(self._cues))
-        self._forward_reach = {context: rules[context]["reach"] for context in CONTEXTS}
+        self._forward_reach = {context: rules[context]["reach"] for context in _CONTEXTS}
         self._context_of_section = {
             section: context
-            for context in CONTEXTS
+            for context in _CONTEXTS
             for section in split_list(rules[context]["sections"])
         }
+        self._groups = {
+            context: set(split_list(rules[context].get("groups", "")) or GROUPS)
+            for context in _CONTEXTS
+        }
+        self._hypothetical_endings = tuple(f" {word}" for word in split_list(rules["looked_for"]))
         self._prepositions = set(split_list(rules["places"]))
         self._determiners = {_as_word(word) for word in split_list(rules["determiners"])}
         self._definite_determiners = {_as_word(word) for word in split_list(rules["definite"])}
@@ -67,28 +85,63 @@ class ContextMarker:
         note = note_of(doc)
         # Cues may hold punctuation, which has no key and so stands for itself.
         words = [key or token for key, token in zip(note.keys, note.tokens, strict=True)]
+        marks = list(find_marks(note))
+        for mark in marks:
+            for position in mark.positions:
+                words[position] = _MARK
         self._mark_by_cues(note, words)
         self._affirm_sites(note, words)
+        _affirm_events(note)
+
+        for mention, denies, positions in marks:
+            is_normal_test = mention.group == "procedure" and any(
+                note.keys[position] in _RESULTS for position in positions
+            )
+            mention.contexts.discard("negated")
+            if denies and not is_normal_test:
+                mention.contexts.add("negated")
         for mention, section in zip(note.mentions, note.mention_sections(), strict=True):
             if mention.phrase.startswith("no "):  # the lexicon names NKDA "no drug allergy"
                 mention.phrase = mention.phrase.removeprefix("no ")
                 mention.contexts.add("negated")
+            if mention.phrase.endswith(self._hypothetical_endings):
+                self._add(mention, "hypothetical")
             if section in self._context_of_section:
-                mention.contexts.add(self._context_of_section[section])
+                self._add(mention, self._context_of_section[section])
         return doc
+
+    def _add(self, mention: Mention, context: str) -> None:
+        if mention.group in self._groups[context]:
+            mention.contexts.add(context)
 
     def _mark_by_cues(self, note: Note, words: list[str]) -> None:
         mention_starting_at = {mention.start: mention for mention in note.mentions}
+        of_list: list[_Cue] = []  # the cues that were open at the colon above a list
+        bullet: bool | None = None  # whether that list has bullets, once its first item is known
         for segment in note.segments:
-            if mention_starting_at.keys().isdisjoint(range(*segment)):
-                continue
+            start, end = segment
+            if of_list and _is_item(note, segment, bullet):
+                bullet = _has_bullet(note, start)
+            else:
+                of_list = []
+            heads_list = words[end - 1] == ":"
+            if not (heads_list or of_list):
+                has_cue = not self._cue_lengths.keys().isdisjoint(words[start:end])
+                if not has_cue or mention_starting_at.keys().isdisjoint(range(start, end)):
+                    continue
+
             landmarks = self._find_landmarks(words, segment, mention_starting_at)
-            if all(isinstance(found, Mention) for _, _, found in landmarks):
-                continue
-            self._apply_scopes(landmarks, _FORWARD_ACTIONS)
+            scopes = self._apply_scopes([(start, start, of_list), *landmarks], _FORWARD_ACTIONS)
             # A backward scope is a forward scope in the segment's mirror image.
             mirrored = [(-end, -start, found) for start, end, found in reversed(landmarks)]
             self._apply_scopes(mirrored, _BACKWARD_ACTIONS)
+
+            if heads_list:
+                in_reach = [cue for last, cue in scopes.values() if end - last <= self._reach(cue)]
+                of_list = [cue for cue in in_reach if cue.action == "forward"]
+                bullet = None
+            elif not bullet:  # a line such as "Reports cough" ends a list without bullets
+                of_list = [cue for cue in of_list if cue.context in scopes]
 
     def _find_landmarks(
         self, words: list[str], segment: Span, mention_starting_at: dict[int, Mention]
@@ -128,19 +181,22 @@ class ContextMarker:
                 return start, end, cues
         return None
 
-    def _apply_scopes(self, landmarks: list[_Landmark], actions: tuple[str, ...]) -> None:
-        """Walks the landmarks in order, and marks the mentions in the scopes of these actions."""
-        # For each context with an open scope: where it ends so far, and the action that opened it.
-        scopes: dict[str, tuple[int, str]] = {}
+    def _apply_scopes(self, landmarks: list[_Landmark], actions: tuple[str, ...]) -> _Scopes:
+        """Walks the landmarks in order, and marks the mentions in the scopes of these actions.
+
+        Returns the scopes that are still open at the end.
+        """
+        scopes: _Scopes = {}
         for start, end, found in landmarks:
             if isinstance(found, Mention):
                 for context in list(scopes):
-                    scope_end, action = scopes.pop(context)
-                    reach = _REACH_OF_ACTION.get(action, self._forward_reach[context])
-                    if start - scope_end <= reach:
-                        found.contexts.add(context)
-                        if action in _LIST_ACTIONS:
-                            scopes[context] = (end, action)
+                    scope_end, cue = scopes.pop(context)
+                    if start - scope_end > self._reach(cue):
+                        continue
+                    if not (cue.is_result and found.group == "procedure"):
+                        self._add(found, context)
+                    if cue.action in _LIST_ACTIONS:
+                        scopes[context] = (end, cue)
             else:
                 # Stops come first, as the same words may close one scope and open the next.
                 for cue in found:
@@ -148,7 +204,11 @@ class ContextMarker:
                         scopes.pop(cue.context, None)
                 for cue in found:
                     if cue.action in actions:
-                        scopes[cue.context] = (end, cue.action)
+                        scopes[cue.context] = (end, cue)
+        return scopes
+
+    def _reach(self, cue: _Cue) -> int:
+        return _REACH_OF_ACTION.get(cue.action, self._forward_reach[cue.context])
 
     def _affirm_sites(self, note: Note, words: list[str]) -> None:
         """Takes the negation off the sites that are not themselves absent.
@@ -186,20 +246,93 @@ class ContextMarker:
 Language.factory(ContextMarker.FACTORY, func=ContextMarker)
 
 
+def _affirm_events(note: Note) -> None:
+    """Takes the negation off a verb that starts a clause, as in "no LOC, vomited twice"."""
+    for mention in note.mentions:
+        if (
+            "negated" in mention.contexts
+            and mention.start
+            and note.tokens[mention.start - 1] == ","
+        ):
+            is_verb = mention.end - mention.start == 1 and note.keys[mention.start].endswith("ed")
+            goes_on = any(note.keys[mention.end : mention.end + 1])
+            if is_verb and goes_on and note.keys[mention.end] not in ("or", "nor", "and"):
+                mention.contexts.remove("negated")
+
+
+def _is_item(note: Note, segment: Span, bullet: bool | None) -> bool:
+    """Tells whether a segment goes on with a list. `bullet` is None for the list's first item."""
+    start, end = segment
+    is_number = end - start <= 2 and note.tokens[start][0].isdigit()  # "1." is a segment of its own
+    follows_bullet = bool(bullet) and _has_bullet(note, start - 1) and note.starts_line(start - 1)
+    follows_number = bool(bullet) and start > 1 and note.tokens[start - 2].isdigit()
+    if not note.starts_line(start):
+        return follows_bullet or (follows_number and note.starts_line(start - 2))
+    if is_number or _has_bullet(note, start):
+        return bullet is not False
+    follows_empty_line = bullet is not None and note.gap_before(start).count("\n") > 1
+    is_bare = end - start <= _LONGEST_BARE_ITEM and ":" not in note.tokens[start:end]
+    return is_bare and not bullet and not follows_empty_line
+
+
+def _has_bullet(note: Note, start: int) -> bool:
+    if not note.keys[start]:
+        return True
+    token = note.tokens[start]
+    return token[0].isdigit() and (
+        token[-1] == "." or note.tokens[start + 1 : start + 2] in (["."], [")"])
+    )
+
+
+def cue_words() -> set[str]:
+    """Returns the keys of the cues of one word that open a scope, such as "denies"."""
+    opening = (
+        words for words, cues in _read_cues().items() if any(c.action == "forward" for c in cues)
+    )
+    return {words[0] for words in opening if len(words) == 1}
+
+
+@cache
 def _read_cues() -> dict[tuple[str, ...], list[_Cue]]:
-    """Reads the cues of all contexts, by their words."""
+    """Reads the cues of all contexts, by their words.
+
+    The longest cue at a place hides those inside it. So for the contexts that do not list it, it
+    takes on their meaning: "no family history" still negates.
+    """
+    of_context = {context: _cues_of(context) for context in _CONTEXTS}
+    cues: dict[tuple[str, ...], list[_Cue]] = defaultdict(list)
+    for words in {words for listed in of_context.values() for words in listed}:
+        for listed in of_context.values():
+            cues[words] += listed.get(words) or _last_cue_inside(words, listed)
+    return dict(cues)
+
+
+def _cues_of(context: str) -> dict[tuple[str, ...], list[_Cue]]:
     rules = read_rules("context")
     cues = defaultdict(list)
-    for context in CONTEXTS:
-        for action in _ACTIONS:
-            wordings = split_list(rules[context].get(action, ""))
-            if action == "stop":
-                wordings += split_list(rules["stop"])  # these stop every context
-            for wording in wordings:
-                tokens = wording.replace("<comma>", ",").split()
-                words = tuple(_as_word(token) for token in tokens)
-                cues[words].append(_Cue(context, action))
-    return dict(cues)
+    for action in _ACTIONS:
+        wordings = split_list(rules[context].get(action, ""))
+        if action == "stop":
+            wordings += [*split_list(rules["stop"]), _MARK]  # these stop every context
+        for wording in wordings:
+            tokens = wording.replace("<comma>", ",").split()
+            words = tuple(token if token == _MARK else _as_word(token) for token in tokens)
+            is_result = action != "forward" and any(word in _RESULTS for word in words)
+            cues[words].append(_Cue(context, action, is_result))
+    return cues
+
+
+def _last_cue_inside(
+    words: tuple[str, ...], listed: dict[tuple[str, ...], list[_Cue]]
+) -> list[_Cue]:
+    found: list[_Cue] = []
+    start = 0
+    while start < len(words):
+        ends = [end for end in range(len(words), start, -1) if words[start:end] in listed]
+        if ends:
+            found = listed[words[start : ends[0]]]
+        start = ends[0] if ends else start + 1
+    return [cue for cue in found if cue.action in ("forward", "stop")]
 
 
 def _lengths_by_first_word(cues: list[tuple[str, ...]]) -> dict[str, list[int]]:

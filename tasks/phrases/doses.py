@@ -38,11 +38,12 @@ def add_doses(note: Note, mentions: list[Mention], segment: Span) -> None:
     A dose is looked for only in the tokens between the drug and the mentions beside it.
     """
     segment_start, segment_end = segment
+    _join_brands(note, mentions)
     for number, mention in enumerate(mentions):
         if mention.core.concept.group != "drug":
             continue
-        if mention.core.end != mention.end:  # "digoxin level" has no dose
-            continue
+        if mention.phrase != mention.core.concept.name and mention.core.end != mention.end:
+            continue  # "digoxin level" has no dose
         start = mentions[number - 1].end if number > 0 else segment_start
         if number + 1 < len(mentions):
             following = mentions[number + 1]
@@ -50,6 +51,18 @@ def add_doses(note: Note, mentions: list[Mention], segment: Span) -> None:
             _add_dose(note, mention, (start, following.start), drug_follows=drug_follows)
         else:
             _add_dose(note, mention, (start, segment_end), drug_follows=False)
+
+
+def _join_brands(note: Note, mentions: list[Mention]) -> None:
+    """Makes one mention of "furosemide (Lasix)" if a dose follows, which is that of both."""
+    for number in range(len(mentions) - 1, 0, -1):
+        drug, brand = mentions[number - 1 : number + 1]
+        if drug.group != "drug" or drug.phrase != brand.phrase or brand.start != drug.end + 1:
+            continue
+        in_brackets = [note.tokens[drug.end], *note.tokens[brand.end : brand.end + 1]] == ["(", ")"]
+        if in_brackets and _FOLLOWING_DOSE.match(note.text, note.end_offsets[brand.end]):
+            drug.end = brand.end + 1
+            del mentions[number]
 
 
 def _add_dose(note: Note, drug: Mention, bounds: Span, *, drug_follows: bool) -> None:

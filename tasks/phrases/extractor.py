@@ -7,6 +7,8 @@ steps are:
     abbreviations.py  the abbreviations that the note itself defines; here there are none
     user_model.py     the entities of the user's own pipeline, if `phrases.model` names one
     matcher.py        the concepts "rash", "arm" and "ciprofloxacin"
+    vaccines.py       the illnesses that stand for their vaccines; here there are none
+    tagger.py         the phrases that no lexicon lists, by a trained network
     grammar.py        the phrases "rash", "right arm" and "ciprofloxacin 500 mg"
     context.py        "rash" is negated
 
@@ -20,13 +22,21 @@ import spacy
 
 from clintopics.schemas.settings import CONTEXTS, PhrasesSettings
 from clintopics.tasks.phrases.abbreviations import DefinitionFinder
+from clintopics.tasks.phrases.codes import codes_of
 from clintopics.tasks.phrases.context import ContextMarker
 from clintopics.tasks.phrases.grammar import PhraseBuilder
 from clintopics.tasks.phrases.matcher import ConceptMatcher
 from clintopics.tasks.phrases.note import Mention, Note, attach_note
 from clintopics.tasks.phrases.segments import Segmenter
-from clintopics.tasks.phrases.tokenizer import break_long_runs, clinical_tokenizer, make_note
+from clintopics.tasks.phrases.tagger import Tagger
+from clintopics.tasks.phrases.tokenizer import (
+    break_long_runs,
+    clinical_tokenizer,
+    make_note,
+    restore_line_ends,
+)
 from clintopics.tasks.phrases.user_model import EntityFinder
+from clintopics.tasks.phrases.vaccines import VaccineFinder
 
 
 @dataclass(frozen=True)
@@ -55,8 +65,13 @@ class Extractor:
         nlp.add_pipe(DefinitionFinder.FACTORY)
         if settings.model:
             nlp.add_pipe(EntityFinder.FACTORY, config={"model": settings.model})
-        nlp.add_pipe(ConceptMatcher.FACTORY, config={"lexicons": settings.lexicons})
-        nlp.add_pipe(PhraseBuilder.FACTORY)
+        builtin = {"builtin": settings.builtin}
+        nlp.add_pipe(ConceptMatcher.FACTORY, config={"lexicons": settings.lexicons, **builtin})
+        if settings.builtin:
+            nlp.add_pipe(VaccineFinder.FACTORY)
+        if settings.tagger:
+            nlp.add_pipe(Tagger.FACTORY)
+        nlp.add_pipe(PhraseBuilder.FACTORY, config=builtin)
         nlp.add_pipe(ContextMarker.FACTORY)
         self._nlp = nlp
 
@@ -67,7 +82,7 @@ class Extractor:
         searched: the same text with each character of its placeholders replaced by BLANK, as
         `Placeholders.blank` gives it.
         """
-        searched = break_long_runs(blanked)
+        searched = break_long_runs(restore_line_ends(blanked))
         doc = self._nlp.tokenizer(searched)
         note = make_note(doc, searched)
         attach_note(doc, note)
@@ -96,6 +111,8 @@ def _mention_row(text: str, note: Note, mention: Mention, section: str | None) -
     }
     for context in CONTEXTS:
         row[context] = context in mention.contexts
+    row["present"] = not mention.contexts
+    row["icd10"], row["cui"] = codes_of(mention.phrase, core.concept.group)
     return row
 
 

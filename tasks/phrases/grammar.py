@@ -13,18 +13,30 @@ that follows it ("cellulitis of the right foot"), and a drug takes in its dose.
 """
 
 import re
+from bisect import bisect_right
+from itertools import pairwise
 
 from spacy.language import Language
 from spacy.tokens import Doc
 
 from clintopics.schemas.tables import BLANK
 from clintopics.tasks.phrases.doses import add_doses
+from clintopics.tasks.phrases.entities import generic_words
 from clintopics.tasks.phrases.note import Match, Mention, Note, Span, note_of
 from clintopics.tasks.phrases.rules import DATA, read_rules, split_list
-from clintopics.tasks.phrases.terms import Concept, term_key
+from clintopics.tasks.phrases.spelling import english_words
+from clintopics.tasks.phrases.stages import add_stages
+from clintopics.tasks.phrases.terms import NO_CONCEPT, Concept, term_key, term_keys
 
 _LONGEST_PHRASE = 8  # tokens, without a dose or a site after "of"
+_SHORTEST_ADJECTIVE = 7  # letters of one that is not listed
+_RARE = 10_000  # the rank of an English word
 _SIDES = ("left", "right")
+_PLACES_OF_FINDINGS = ("in", "on", "at", "over")
+_DETERMINERS = {"the", "his", "her", "my", "their", "both"}
+_SHARED_HEADS = set(split_list(read_rules("grammar")["shared_heads"]))
+_SITES_OF_COMPLAINTS = set(split_list(read_rules("grammar")["shared_sites"]))
+_PLACES = set(split_list(read_rules("context")["places"]))  # "rash on the arm and back pain"
 # Text that ends with an L or R that is no side: "4 L", "B/L", "R>L".
 _NOT_A_SIDE = re.compile(r"(?:(?<![\w/.:-])1?\d(?:\.\d+)? ?L|\b[BLR] ?[/<>] ?[LR])\Z")
 
@@ -34,7 +46,8 @@ class PhraseBuilder:
 
     FACTORY = "clintopics_phrases"
 
-    def __init__(self, nlp: Language, name: str) -> None:
+    def __init__(self, nlp: Language, name: str, builtin: bool) -> None:
+        """Head words belong to the built-in lexicon, as they make mentions without any match."""
         rules = read_rules("grammar")
         sites = _by_key([*_derived_adjectives(), *split_list(rules["sites"])])
         modifiers = sites | _by_key(split_list(rules["qualifiers"]))
@@ -50,7 +63,14 @@ class PhraseBuilder:
             term_key(word): Concept(word, None, group)
             for group, listing in rules["heads"].items()
             for word in split_list(listing)
+            if builtin
         }
+        self._silent_words = {
+            **dict.fromkeys(["disorder", "finding"], term_keys(rules["silent"])),
+            "drug": term_keys(rules["silent_before_drugs"]),
+            "procedure": term_keys(rules["silent_before_procedures"]),
+        }
+        self._adjective_endings = tuple(split_list(rules["adjective_endings"]))
         self._groups_allowed_before = {
             group: set(split_list(listing)) for group, listing in rules["compounds"].items()
         }
@@ -58,45 +78,62 @@ class PhraseBuilder:
     def __call__(self, doc: Doc) -> Doc:
         """Builds the mentions of each segment."""
         note = note_of(doc)
-        match_ending_at = {match.end: match for match in note.matches}
+        matches = [match for match in note.matches if match.concept is not NO_CONCEPT]
+        match_ending_at = {match.end: match for match in matches}
+        head_words = self._head_words
+        ends = sorted(
+            {*match_ending_at, *(n for n, key in enumerate(note.keys, 1) if key in head_words)}
+        )
         for segment in note.segments:
-            mentions = self._noun_phrases(note, segment, match_ending_at)
+            own_ends = ends[bisect_right(ends, segment[0]) : bisect_right(ends, segment[1])]
+            if not own_ends:
+                continue
+            mentions = self._noun_phrases(note, segment, own_ends, match_ending_at)
             mentions = _join_sites(note, mentions)
+            _share_heads(note, mentions)
+            add_stages(note, mentions, segment)
             add_doses(note, mentions, segment)
+            self._add_silent_words(note, mentions, segment)
             note.mentions += mentions
         return doc
 
     def _noun_phrases(
-        self, note: Note, segment: Span, match_ending_at: dict[int, Match]
+        self, note: Note, segment: Span, ends: list[int], match_ending_at: dict[int, Match]
     ) -> list[Mention]:
-        """Reads a segment from the right, and grows a mention from each match or head word."""
+        """Grows a mention from each match or head word. They have these `ends`."""
         segment_start, segment_end = segment
         mentions = []
-        end = segment_end
-        while end > segment_start:
-            key = note.keys[end - 1]
-            if end not in match_ending_at and key not in self._head_words:
-                end -= 1
+        read_from = segment_end  # the segment is read from the right
+        for end in reversed(ends):
+            if end > read_from:
                 continue
-
+            key = note.keys[end - 1]
             match = match_ending_at.get(end)
             next_key = note.keys[end] if end < segment_end else ""
             if next_key == "like" and note.gap_before(end) == "-":  # "flu-like" is no flu
-                end = match.start if match else end - 1
+                read_from = match.start if match else end
                 continue
             if match is None and key == "status" and next_key == "post":  # a cue, not a status
-                end -= 1
                 continue
 
             core = match or Match(end - 1, end, self._head_words[key])
             mention = self._grow(note, core, segment_start, match_ending_at, is_head_word=not match)
             if mention:
                 mentions.append(mention)
-                end = mention.start
-            else:
-                end -= 1
+                read_from = mention.start
         mentions.reverse()
         return mentions
+
+    def _add_silent_words(self, note: Note, mentions: list[Mention], segment: Span) -> None:
+        """Extends each mention over words such as "slight", which its wording leaves out."""
+        limit = segment[0]
+        for mention in mentions:
+            silent = self._silent_words.get(mention.group, ())
+            while mention.start > limit and note.keys[mention.start - 1] in silent:
+                if note.follows_placeholder(mention.start):
+                    break
+                mention.start -= 1
+            limit = mention.end
 
     def _grow(
         self,
@@ -141,6 +178,8 @@ class PhraseBuilder:
                     break
 
             modifier = self._modifiers.get(key) or self._expand_short_modifier(note, start - 1)
+            if not modifier and is_specific and self._is_rare_adjective(note.tokens[start - 1]):
+                modifier = key
             if not modifier or not self._may_modify(modifier, words[-1], group, is_head_word):
                 break
             start -= 1
@@ -168,6 +207,12 @@ class PhraseBuilder:
             return is_head_word  # "blood loss", but not "urine diabetes"
         return True
 
+    def _is_rare_adjective(self, token: str) -> bool:
+        if len(token) < _SHORTEST_ADJECTIVE or not token.endswith(self._adjective_endings):
+            return False
+        is_rare = english_words().get(token, _RARE) >= _RARE
+        return is_rare and token.isalpha() and token.islower() and token not in generic_words()
+
     def _expand_short_modifier(self, note: Note, position: int) -> str | None:
         """Spells out a token such as "R" or "4th". Returns None for any other token."""
         modifier = self._short_modifiers.get(note.tokens[position])
@@ -179,6 +224,11 @@ class PhraseBuilder:
 
 
 Language.factory(PhraseBuilder.FACTORY, func=PhraseBuilder)
+
+
+def site_adjectives() -> set[str]:
+    """Returns the keys of all adjectives of site and kind."""
+    return set(_by_key([*_derived_adjectives(), *split_list(read_rules("grammar")["sites"])]))
 
 
 def _derived_adjectives() -> list[str]:
@@ -212,21 +262,51 @@ def _join_sites(note: Note, mentions: list[Mention]) -> list[Mention]:
     """Makes one mention of two such as "cellulitis" and "right foot", if "of" links them."""
     joined: list[Mention] = []
     for mention in mentions:
-        if joined and _is_site_of(note, mention, joined[-1]):
+        link = _link(note, joined[-1], mention) if joined and mention.group == "anatomy" else None
+        if link:
             previous = joined[-1]
             previous.end = mention.end
-            previous.phrase = f"{previous.phrase} of {mention.phrase}"
+            previous.phrase = f"{previous.phrase} {link} {mention.phrase}"
         else:
             joined.append(mention)
     return joined
 
 
-def _is_site_of(note: Note, site: Mention, previous: Mention) -> bool:
-    if site.group != "anatomy" or previous.group not in ("disorder", "finding", "procedure"):
-        return False
-    if previous.end != previous.core.end:  # it already ends with a site or a head word
-        return False
-    if note.keys[previous.end : site.start] not in (["of"], ["of", "the"]):
-        return False
+def _link(note: Note, previous: Mention, site: Mention) -> str | None:
+    """Returns the word by which a site joins the mention before it, if it does.
+
+    A finding's site may also follow "in", "on" or "at", and all of these become "of".
+    """
+    if previous.group not in ("disorder", "finding", "procedure") or site.start - previous.end > 2:
+        return None
     between = note.text[note.end_offsets[previous.end - 1] : note.start_offsets[site.start]]
-    return BLANK not in between
+    words = note.keys[previous.end : site.start]
+    if not words or BLANK in between or not _DETERMINERS.issuperset(words[1:]):
+        return None
+    if previous.end != previous.core.end:  # it already ends with a site or a head word
+        return "and" if words[0] == "and" and _takes_second_site(note, previous, site) else None
+    is_place = previous.group == "finding" and words[0] in _PLACES_OF_FINDINGS
+    return "of" if words[0] == "of" or is_place else None
+
+
+def _takes_second_site(note: Note, previous: Mention, site: Mention) -> bool:
+    """Tells whether this is the "ulna" of "fracture of the radius and ulna"."""
+    has_one_site = " of " in previous.phrase and " and " not in previous.phrase
+    starts_clause = note.keys[site.end : site.end + 1] in (["is"], ["was"], ["are"], ["were"])
+    return has_one_site and not starts_clause
+
+
+def _share_heads(note: Note, mentions: list[Mention]) -> None:
+    """Gives the "neck" of "neck and shoulder pain" the wording "neck pain"."""
+    for following, site in pairwise(reversed(mentions)):
+        if site.group != "anatomy" or following.group not in ("disorder", "finding"):
+            continue
+        between = [token.lower() for token in note.tokens[site.end : following.start]]
+        *own_site, head = following.phrase.split()
+        if between in (["and"], ["or"], ["/"]) and own_site and head in _SHARED_HEADS:
+            before = note.keys[max(0, site.start - 2) : site.start]
+            if own_site[-1] in _SITES_OF_COMPLAINTS and _PLACES.isdisjoint(before):
+                site.phrase = f"{site.phrase} {head}"
+                site.core = Match(
+                    site.core.start, site.core.end, Concept(site.phrase, None, following.group)
+                )

@@ -9,16 +9,23 @@ It has three layers, and a later one wins where two have the same term:
 
 import gzip
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 
+from clintopics.tasks.phrases.entities import function_words, generic_words
 from clintopics.tasks.phrases.rules import DATA, read_rules, split_list
-from clintopics.tasks.phrases.terms import Concept, term_key, term_keys
-from clintopics.tasks.phrases.user_lexicons import read_lexicon
+from clintopics.tasks.phrases.spelling import english_words
+from clintopics.tasks.phrases.terms import NO_CONCEPT, Concept, stem, term_key, term_keys
+from clintopics.tasks.phrases.user_lexicons import Entry, is_medtagger, is_own_table, read_lexicon
 
 VOCABULARIES = DATA / "vocabularies.tsv.gz"
 
 _ABBREVIATION = re.compile(r"[A-Z]{2,6}")
+_QUOTED = re.compile(r"`\w+`")  # matches only as it is written
+_SAME_KIND = {"disorder": ["disorder", "finding"], "finding": ["disorder", "finding"]}
+_LONGEST_UNMARKED_ABBREVIATION = 3  # letters; a shorter one has too many senses to be used at all
+_RARE = 20_000  # the rank of an English word from which on it is unlikely to have an everyday sense
 
 
 class Lexicon:
@@ -27,10 +34,14 @@ class Lexicon:
     def __init__(self) -> None:
         # The concept of each key.
         self.terms: dict[str, Concept] = {}
-        # The concept of each abbreviation that matches only in capitals.
+        # The concept of each word that matches only as it is written, as most abbreviations do.
         self.capitals: dict[str, Concept] = {}
         # The beginnings of longer keys: "shortness" and "shortness of" for "shortness of breath".
         self.prefixes: set[str] = set()
+        # The concepts of terms that are listed by their stems and without small words.
+        self.by_stems: dict[tuple[str, ...], Concept] = {}
+        # The words of our own tables, which are the common ones.
+        self.common_words: set[str] = set()
 
     def add_key(self, key: str, concept: Concept) -> None:
         """Adds a term by its key, in place of any term with the same key."""
@@ -43,8 +54,8 @@ class Lexicon:
     def add_terms(self, terms: Iterable[tuple[str, Concept]]) -> None:
         """Adds terms as they are written. One of two to six capitals matches only in capitals."""
         for term, concept in terms:
-            if _ABBREVIATION.fullmatch(term):
-                self.capitals[term] = concept
+            if _ABBREVIATION.fullmatch(term) or _QUOTED.fullmatch(term):
+                self.capitals[term.strip("`")] = concept
                 continue
             key = term_key(term)
             if key:
@@ -53,17 +64,72 @@ class Lexicon:
 
 
 @cache
-def load_lexicon(user_lexicons: tuple[str, ...]) -> Lexicon:
+def load_lexicon(user_lexicons: tuple[str, ...], *, builtin: bool = True) -> Lexicon:
     """Loads the built-in terms, and those of the user's lexicons at these paths.
 
     The result is cached by the paths. Call `load_lexicon.cache_clear()` if a file may have changed.
     """
     lexicon = Lexicon()
-    _add_vocabularies(lexicon)
-    _add_own_terms(lexicon)
+    if builtin:
+        _add_vocabularies(lexicon)
+        _add_own_terms(lexicon)
+        idioms = split_list(read_rules("ordinary")["idioms"])
+        lexicon.add_terms((idiom, NO_CONCEPT) for idiom in idioms)
     for path in user_lexicons:
-        lexicon.add_terms(read_lexicon(path))
+        if is_medtagger(path):
+            _add_dictionary(lexicon, read_lexicon(path))
+        elif is_own_table(path):
+            lexicon.add_terms(read_lexicon(path))
+        else:
+            lexicon.add_terms(entry for entry in read_lexicon(path) if _is_specific(entry[0]))
     return lexicon
+
+
+def _is_specific(term: str) -> bool:
+    """Tells whether a term of a large vocabulary is no generic word, and covers no cue."""
+    words = term_key(term).split()
+    if not words or words[0] in function_words():
+        return False
+    return len(words) > 1 or words[0] not in generic_words()
+
+
+def _add_dictionary(lexicon: Lexicon, entries: list[Entry]) -> None:
+    """Adds a MedTagger dictionary, whose terms are lemmas in lower case, often with only a code.
+
+    All terms of a code get one wording, which is ours if we list any of them. Our own terms keep
+    their meaning, since nothing marks the dictionary's "mri" or "cold" as one sense among several.
+    """
+    ours: dict[str | None, Counter[Concept]] = defaultdict(Counter)
+    first_names: dict[str | None, str] = {}
+    for term, concept in entries:
+        first_names.setdefault(concept.concept_id, concept.name)
+        known = lexicon.terms.get(term_key(term))
+        if known and known.group in _SAME_KIND.get(concept.group, [concept.group]):
+            ours[concept.concept_id][known] += 1
+
+    added: dict[str, Concept] = {}
+    for term, concept in entries:
+        key = term_key(term)
+        known = lexicon.terms.get(key) or lexicon.capitals.get(term.upper())
+        if concept.name == term.lower():  # the dictionary gives it no name
+            namesake = known or next(iter(ours[concept.concept_id].most_common(1)), [None])[0]
+            name = namesake.name if namesake else first_names[concept.concept_id]
+            concept = Concept(
+                name, concept.concept_id, namesake.group if namesake else concept.group
+            )
+        if known:
+            if key in lexicon.terms and known in ours[concept.concept_id]:
+                added.setdefault(key, concept)
+        elif " " in key and _is_specific(term):
+            added.setdefault(key, concept)
+            lexicon.by_stems.setdefault(tuple(map(stem, key.split())), concept)
+        elif _is_specific(term) and english_words().get(key, _RARE) >= _RARE:
+            if len(key) > _LONGEST_UNMARKED_ABBREVIATION:
+                added.setdefault(key, concept)
+            elif len(key) == _LONGEST_UNMARKED_ABBREVIATION:
+                lexicon.capitals[term.upper()] = concept
+    for key, concept in added.items():
+        lexicon.add_key(key, concept)
 
 
 def _add_vocabularies(lexicon: Lexicon) -> None:
@@ -84,9 +150,10 @@ def _add_own_terms(lexicon: Lexicon) -> None:
     """Adds our tables. A concept keeps the public id of its first term that has one."""
     own_terms: list[tuple[str, Concept]] = []
     replacements: dict[Concept, Concept] = {}
-    for group, name, synonyms in _read_own_tables():
+    for group, name, synonyms in read_own_tables():
         terms = [name, *synonyms]
-        keys = [term_key(term) for term in terms if not term.isupper()]
+        keys = [term_key(term) for term in terms if not term.isupper() and "`" not in term]
+        lexicon.common_words.update(word for key in keys for word in key.split())
         public_concepts = [lexicon.terms[key] for key in keys if key in lexicon.terms]
         if public_concepts:
             concept_id = public_concepts[0].concept_id
@@ -104,7 +171,7 @@ def _add_own_terms(lexicon: Lexicon) -> None:
     lexicon.add_terms(own_terms)
 
 
-def _read_own_tables() -> Iterator[tuple[str, str, list[str]]]:
+def read_own_tables() -> Iterator[tuple[str, str, list[str]]]:
     """Yields the group, the name and the synonyms of each concept in data/terms.
 
     A file is named after its group. A line is either one concept, "name = synonym, synonym", or

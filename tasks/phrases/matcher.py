@@ -5,11 +5,12 @@ At each token, the first of these that applies makes a match:
 1. the lexicon's longest term of several tokens: "shortness of breath"
 2. a term that matches only in capitals: "MI"
 3. a term of one token: "cough"
-4. an ambiguous abbreviation, if its neighbours or the rest of the note tell its sense: "MS"
-5. an unlisted word with a medical suffix: "zygomaticoplasty"
+4. something that the patient cannot do: "unable to swim"
+5. an ambiguous abbreviation, if its neighbours or the rest of the note tell its sense: "MS"
+6. an unlisted word with a medical suffix: "zygomaticoplasty"
 
-The entities of the user's pipeline are then merged in, and the note's own definitions of
-abbreviations overrule all else.
+Misspelt words are corrected first. The entities of the user's pipeline are merged in afterwards,
+and the note's own definitions of abbreviations overrule all else.
 """
 
 import re
@@ -18,26 +19,45 @@ from functools import lru_cache
 from spacy.language import Language
 from spacy.tokens import Doc
 
-from clintopics.tasks.phrases.abbreviations import AmbiguousAbbreviations, apply_definitions
-from clintopics.tasks.phrases.lexicon import load_lexicon
+from clintopics.tasks.phrases.abbreviations import (
+    AmbiguousAbbreviations,
+    LetterSeries,
+    apply_definitions,
+)
+from clintopics.tasks.phrases.entities import follows_title, merge_entities
+from clintopics.tasks.phrases.grammar import site_adjectives
+from clintopics.tasks.phrases.impairments import IMPAIRMENT_WORDS, impairment_at
+from clintopics.tasks.phrases.lexicon import Lexicon, load_lexicon
 from clintopics.tasks.phrases.note import Match, Note, Span, note_of
 from clintopics.tasks.phrases.rules import read_rules, split_list
-from clintopics.tasks.phrases.terms import Concept, term_keys, token_key
+from clintopics.tasks.phrases.spelling import Speller, english_words
+from clintopics.tasks.phrases.terms import NO_CONCEPT, Concept, stem, term_keys, token_key
 
 _CACHE_SIZE = 300_000  # distinct tokens
 _SHORTEST_SUFFIXED_WORD = 7  # letters
+_LONGEST_BY_STEMS = 8  # tokens
 _POSSESSIVES = ("'s", "'S", "’s", "'", "’")
 
 
 class ConceptMatcher:
-    """The step that fills `Note.matches`. `lexicons` are the paths of the user's lexicons."""
+    """The step that fills `Note.matches`. `lexicons` are the paths of the user's lexicons.
+
+    Words that only look medical get a match with NO_CONCEPT, which keeps later steps off them.
+    """
 
     FACTORY = "clintopics_concepts"
 
-    def __init__(self, nlp: Language, name: str, lexicons: list[str]) -> None:
+    def __init__(self, nlp: Language, name: str, lexicons: list[str], builtin: bool) -> None:
         grammar = read_rules("grammar")
-        self._lexicon = load_lexicon(tuple(lexicons))
-        self._ambiguous = AmbiguousAbbreviations(load_lexicon(()))
+        self._lexicon = load_lexicon(tuple(lexicons), builtin=builtin)
+        self._ambiguous = AmbiguousAbbreviations(
+            load_lexicon((), builtin=True) if builtin else None
+        )
+        self._series = LetterSeries(load_lexicon((), builtin=True)) if builtin else None
+        self._speller = _speller(self._lexicon)
+        self._builtin = builtin
+        self._first_stems = {stems[0] for stems in self._lexicon.by_stems}
+        self._small_words = term_keys(grammar["small_words"])
         self._ordinary_words = term_keys(read_rules("ordinary")["terms"])
         self._salts = term_keys(grammar["salts"])
         self._suffixed_word = _suffix_pattern(grammar["suffixes"])
@@ -48,6 +68,7 @@ class ConceptMatcher:
     def __call__(self, doc: Doc) -> Doc:
         """Finds the note's matches, in order and without overlaps."""
         note = note_of(doc)
+        note.keys = list(map(self._speller.correct, note.keys))
         matches: list[Match] = []
         ambiguous: list[tuple[int, Span]] = []
         for segment in note.segments:
@@ -60,12 +81,14 @@ class ConceptMatcher:
         names_in_note = {match.concept.name for match in matches}
         for position, segment in ambiguous:
             concept = self._ambiguous.resolve(note, position, segment, names_in_note)
-            if concept:
-                matches.append(Match(position, position + 1, concept))
+            matches.append(Match(position, position + 1, concept or NO_CONCEPT))
+        if self._series and (letters := list(self._series.find(note))):
+            taken = {position for match in matches for position in range(match.start, match.end)}
+            matches += [letter for letter in letters if letter.start not in taken]
         matches.sort(key=lambda match: match.start)
 
         if note.entities:
-            matches = _merge_entities(matches, note.entities)
+            matches = merge_entities(note, matches)
         if note.definitions:
             matches = apply_definitions(note, matches)
         note.matches = matches
@@ -88,6 +111,8 @@ class ConceptMatcher:
             if position < matched_until:
                 continue
             match = self._match_in_lexicon(note, position, end)
+            if match is None and self._builtin:
+                match = impairment_at(note, position, end)
             if match is None:
                 if note.tokens[position] in self._ambiguous:
                     ambiguous_positions.append(position)
@@ -96,6 +121,8 @@ class ConceptMatcher:
                 if concept is None:
                     continue
                 match = Match(position, position + 1, concept)
+            if match.length == 1 and follows_title(note, position):
+                match.concept = NO_CONCEPT
             if self._is_followed_by_its_salt(note, match, end):
                 match.end += 1
             matches.append(match)
@@ -104,14 +131,17 @@ class ConceptMatcher:
 
     def _may_start_match_uncached(self, token: str) -> bool:
         """Tells whether any match can start with this token. For most tokens none can."""
-        key = token_key(token)
+        key = self._speller.correct(token_key(token))
         if not key:
             return False
         return (
             key in self._lexicon.terms
             or key in self._lexicon.prefixes
+            or token in self._lexicon.capitals
             or token.removesuffix("s") in self._lexicon.capitals
+            or (bool(self._first_stems) and stem(key) in self._first_stems)
             or token in self._ambiguous
+            or key in IMPAIRMENT_WORDS
             or self._concept_by_suffix(key) is not None
         )
 
@@ -120,8 +150,11 @@ class ConceptMatcher:
         match = self._longest_term(note, start, limit)
         if match and match.end > start + 1:
             return match
-        singular = note.tokens[start].removesuffix("s")
-        concept = self._lexicon.capitals.get(singular)
+        if self._first_stems and (by_stems := self._longest_by_stems(note, start, limit)):
+            return by_stems
+        token = note.tokens[start]
+        capitals = self._lexicon.capitals
+        concept = capitals.get(token) or capitals.get(token.removesuffix("s"))
         if concept:
             return Match(start, start + 1, concept)
         return match
@@ -150,9 +183,23 @@ class ConceptMatcher:
                 return longest
             end += 1
 
+    def _longest_by_stems(self, note: Note, start: int, limit: int) -> Match | None:
+        """Matches a term such as MedTagger's "ring ear" to "ringing in the ears"."""
+        longest = None
+        stems: tuple[str, ...] = ()
+        for position in range(start, min(limit, start + _LONGEST_BY_STEMS)):
+            key = note.keys[position]
+            if not key or (stems and note.follows_placeholder(position)):
+                break
+            if key not in self._small_words:
+                stems += (stem(key),)
+                if stems in self._lexicon.by_stems:
+                    longest = Match(start, position + 1, self._lexicon.by_stems[stems])
+        return longest
+
     def _concept_by_suffix_uncached(self, key: str) -> Concept | None:
         """Makes a concept of a word with a medical suffix: any "-ectomy" is a procedure."""
-        if len(key) < _SHORTEST_SUFFIXED_WORD or key in self._ordinary_words:
+        if not self._builtin or len(key) < _SHORTEST_SUFFIXED_WORD or key in self._ordinary_words:
             return None
         found = self._suffixed_word.fullmatch(key)
         if found is None:
@@ -188,24 +235,10 @@ def _suffix_pattern(suffixes: dict[str, str]) -> re.Pattern[str]:
     return re.compile(f"[a-z]{{3,}}?(?:{any_suffix})")
 
 
-def _merge_entities(matches: list[Match], entities: list[Match]) -> list[Match]:
-    """Merges the user's entities with our matches. Of two that overlap, the longer one is kept.
-
-    Our match wins a tie. An entity without a known group takes the group of the match that ends
-    where it ends, because a pipeline such as en_core_sci_sm gives all entities the same label.
-    """
-    match_ending_at = {match.end: match for match in matches}
-    for entity in entities:
-        match = match_ending_at.get(entity.end)
-        if match and entity.concept.group == "other":
-            entity.concept = Concept(entity.concept.name, None, match.concept.group)
-
-    longest_first = sorted([*matches, *entities], key=lambda match: -match.length)
-    taken: set[int] = set()
-    kept = []
-    for match in longest_first:
-        positions = range(match.start, match.end)
-        if taken.isdisjoint(positions):
-            taken.update(positions)
-            kept.append(match)
-    return sorted(kept, key=lambda match: match.start)
+@lru_cache(maxsize=1)
+def _speller(lexicon: Lexicon) -> Speller:
+    """Corrects to the words of our own tables, and to the medical words that English lists."""
+    words = set(" ".join(lexicon.terms).split())
+    english = english_words()
+    single_terms = [word for word in words if word in english and word in lexicon.terms]
+    return Speller(words | site_adjectives(), sorted({*lexicon.common_words, *single_terms}))

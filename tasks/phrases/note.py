@@ -7,6 +7,7 @@ A *position* counts the note's tokens, and an *offset* counts its characters. Ev
 exclusive.
 """
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
 
 from spacy.tokens import Doc
@@ -76,6 +77,17 @@ class Note:
         """Returns the characters between this token and the one before it."""
         gap_start = self.end_offsets[position - 1] if position else 0
         return self.text[gap_start : self.start_offsets[position]]
+
+    def starts_line(self, position: int) -> bool:
+        """Tells whether this token is the first of its line."""
+        gap = self.gap_before(position)
+        return position == 0 or "\n" in gap or "\r" in gap
+
+    def segment_of(self, position: int) -> Span | None:
+        """Returns the segment of a token. A heading is in none."""
+        begun = bisect_right(self.segments, position, key=lambda segment: segment[0])
+        segment = self.segments[begun - 1] if begun else None
+        return segment if segment and position < segment[1] else None
 
     def follows_placeholder(self, position: int) -> bool:
         """Tells whether a placeholder, such as [**Name**], stood just before this token."""

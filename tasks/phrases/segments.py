@@ -9,18 +9,24 @@ The words before a colon are a *label*. data/sections.toml tells three kinds apa
     any other label       "Fever: none"       starts a segment, and belongs to what follows
 """
 
+import re
+from bisect import bisect_left
+
 from spacy.language import Language
 from spacy.tokens import Doc
 
 from clintopics.schemas.tables import BLANK
+from clintopics.tasks.phrases.marks import is_answer
 from clintopics.tasks.phrases.note import Note, Span, note_of
 from clintopics.tasks.phrases.rules import read_rules, split_list
 from clintopics.tasks.phrases.terms import term_key, term_keys
 
 _SENTENCE_ENDS = frozenset([".", "!", "?", "•", "|"])
+_SIGN_OF_AN_END = re.compile(rf"[.!?•|{BLANK}]+|  +|[^\S ]+")
 _LONGEST_LABEL = 8  # tokens
 _SHORTEST_UNKNOWN_HEADING = 6  # characters; "BP:" and "PULSE:" start no section
 _SHORTEST_WRAPPED_LINE = 50  # characters; a shorter line was ended on purpose
+_NARROWEST_COLUMN_GAP = 3  # spaces
 _FEWEST_WORDS_OF_PROSE = 5  # in a line; fewer are likely an item of a list
 
 
@@ -45,9 +51,9 @@ class Segmenter:
         """Cuts the note into sentences, and each sentence again at its labels."""
         note = note_of(doc)
         for start, end in self._sentences(note):
-            colons = [i for i in range(start, end) if note.tokens[i] == ":"]
-            for colon in colons:
-                start = self._cut_at_label(note, start, colon)
+            if ":" in note.tokens[start:end]:
+                for colon in [i for i in range(start, end) if note.tokens[i] == ":"]:
+                    start = self._cut_at_label(note, start, colon)
             section = self._heading_without_colon(note, start, end)
             if section:
                 note.sections.append((start, section))
@@ -57,15 +63,12 @@ class Segmenter:
 
     def _sentences(self, note: Note) -> list[Span]:
         """Cuts the note at the punctuation and the line ends that end a sentence."""
-        # This loop sees every token, so each test starts with its cheapest condition.
         tokens = note.tokens
-        start_offsets = note.start_offsets
-        end_offsets = note.end_offsets
         sentences = []
         start = 0
-        for position in range(1, len(tokens)):
+        for position in _possible_sentence_starts(note):
             previous = tokens[position - 1]
-            gap = note.text[end_offsets[position - 1] : start_offsets[position]]
+            gap = note.gap_before(position)
             if (
                 (previous in _SENTENCE_ENDS and not _is_leading_query(note, position - 1))
                 or (previous[-1] == "." and self._starts_after_abbreviation(note, position))
@@ -95,8 +98,14 @@ class Segmenter:
         line_ends = max(gap.count("\n"), gap.count("\r"))
         if line_ends > 1 or "\f" in gap:
             return True
-        if line_ends == 0:
+        if (line_ends == 0 or note.tokens[position - 1] == ":") and is_answer(note, position):
             return False
+        if line_ends == 0:  # an export may have made spaces of its line ends
+            is_wide = len(gap) >= _NARROWEST_COLUMN_GAP and BLANK not in gap
+            follows_word = note.tokens[position - 1].lower() not in {":", *self._joining_words}
+            return is_wide and follows_word and note.tokens[position].istitle()
+        if note.tokens[position - 1] == ":":
+            return True
         if _starts_list_item(note, position):
             return True
         if note.tokens[position - 1].lower() in self._joining_words:
@@ -157,19 +166,28 @@ class Segmenter:
 
     def _heading_without_colon(self, note: Note, start: int, end: int) -> str | None:
         """Returns the section that these tokens name, if they stand alone on their line."""
-        if not 0 < end - start <= _LONGEST_LABEL:
+        if not 0 < end - start <= _LONGEST_LABEL or not _ends_line(note, end):
             return None
-        section = self._section_named(note.keys[start:end])
-        if not section or not note.tokens[start][0].isupper():
+        # Punctuation has no key, so "# Plan" and "**Plan**" are headings too.
+        section = self._section_named(list(filter(None, note.keys[start:end])))
+        if not section or note.tokens[start][0].islower() or note.tokens[end - 1] == ".":
             return None
         starts_line = start == 0 or "\n" in note.gap_before(start)
-        return section if starts_line and _ends_line(note, end) else None
+        is_item = note.tokens[start] in ("-", "•", "*") and bool(note.gap_before(start + 1))
+        return section if not is_item and starts_line else None
 
     def _section_named(self, keys: list[str]) -> str | None:
         return self._section_by_heading.get(" ".join(keys))
 
 
 Language.factory(Segmenter.FACTORY, func=Segmenter)
+
+
+def _possible_sentence_starts(note: Note) -> list[int]:
+    """Returns the positions after punctuation or unusual white space, which are few of all."""
+    signs = _SIGN_OF_AN_END.finditer(note.text)
+    positions = {bisect_left(note.start_offsets, sign.end()) for sign in signs}
+    return sorted(positions - {0, len(note.tokens)})
 
 
 def _add_segment(note: Note, start: int, end: int) -> None:

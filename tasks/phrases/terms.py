@@ -15,6 +15,8 @@ import unicodedata
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
+import Stemmer
+
 from clintopics.schemas.tables import GROUPS
 from clintopics.tasks.phrases.rules import read_rules, split_list
 
@@ -37,6 +39,9 @@ class Concept:
     name: str  # the normalised wording, such as "shortness of breath"
     concept_id: str | None  # such as "MESH:D004417"; None unless a lexicon gives one
     group: str  # one of GROUPS
+
+
+NO_CONCEPT = Concept("", None, "other")  # of words that only look medical: "on the other hand"
 
 
 def term_key(term: str) -> str:
@@ -62,6 +67,12 @@ def token_key(token: str) -> str:
     if not plain.isascii():
         plain = _without_accents(plain)
     return " ".join(american_spelling(_singular(part)) for part in _KEY_PART.findall(plain))
+
+
+@lru_cache(maxsize=300_000)
+def stem(key: str) -> str:
+    """Returns the stem of one word's key, which is the same for "ring" and "ringing"."""
+    return str(Stemmer.Stemmer("english", 0).stemWord(key))
 
 
 def american_spelling(text: str) -> str:

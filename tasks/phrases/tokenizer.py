@@ -16,7 +16,7 @@ from clintopics.tasks.phrases.terms import token_key
 # Where text is split although it has no space, as notes often run their punctuation together.
 _INFIXES = re.compile(
     r"""
-    -+ | [‐‑–—/:;()\[\]{}<>=?!"*+&×~|•]
+    -+ | [‐‑–—/:;()\[\]{}<>=?!"*+&×~|•☐☑☒✓✔✗✘#]
     | (?<!\d), | ,(?!\d{3}\b)              # a comma, but not that of 1,000
     | \.{2,} | (?<=[^\W\d]{2})\. | \.(?=[^\W\d]{2}|,)  # a full stop, but not in 2.5 or b.i.d.
     | (?<=[A-Za-z]{4})\d+(?:\.\d+)?(?=(?i:m?c?g)\b|$)  # the dose of Cipro500mg
@@ -25,7 +25,8 @@ _INFIXES = re.compile(
 )
 _CACHE_SIZE = 300_000  # pieces of text between spaces whose tokens spaCy remembers
 _HYPHENS = frozenset("-‐‑–")
-_LONG_RUN = re.compile(r"\S{100,}")
+_LOST_LINE_END = re.compile(r"(?<![:\\])(?:\\r)?\\n|[¿\ufffd]{2,}")
+_LONG_RUN = re.compile(r"(?<!\S)\S{100,}")
 _PUNCTUATION = re.compile(r"[^\w'’-]")
 
 
@@ -37,13 +38,13 @@ def clinical_tokenizer(nlp: Language) -> Tokenizer:
     tokenizer.infix_finditer = _INFIXES.finditer
     tokenizer.max_cache_size = _CACHE_SIZE
 
-    # Two kinds of spaCy's special cases do harm here. English splits "id", "im" and "wont", but
-    # in a note they are ID, IM and so on. And "No.", if kept whole, would negate what follows it,
-    # as in "No. 1 Vicryl" or "Fever: No. Rash".
+    # Three kinds of spaCy's special cases do harm here. English splits "id", "im" and "wont", but
+    # in a note they are ID, IM and so on. "No.", if kept whole, would negate what follows it, as in
+    # "No. 1 Vicryl" or "Fever: No. Rash". And "w/o" must be cut as "h/o" and "r/o" are.
     tokenizer.rules = {
         text: rule
         for text, rule in tokenizer.rules.items()
-        if not text.isalpha() and text.lower() != "no."
+        if not text.isalpha() and text.lower() != "no." and "/" not in text
     }
 
     # spaCy would work out the shape, the prefix and much else of every new word.
@@ -51,6 +52,13 @@ def clinical_tokenizer(nlp: Language) -> Tokenizer:
     getters = vocab.lex_attr_getters
     vocab.lex_attr_getters = {attribute: getters[attribute] for attribute in (LOWER, NORM)}
     return tokenizer
+
+
+def restore_line_ends(text: str) -> str:
+    """Puts line ends where an export wrote \\n or ¿¿ for them, without moving any offset."""
+    if "\\" not in text and "¿" not in text and "\ufffd" not in text:
+        return text
+    return _LOST_LINE_END.sub(lambda lost: "\n".rjust(len(lost[0])), text)
 
 
 def break_long_runs(text: str) -> str:

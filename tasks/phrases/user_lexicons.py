@@ -11,7 +11,7 @@ The encoding, and a table's separator, are told by the same readers that ingest 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from clintopics.schemas.errors import InputError, SettingsError
@@ -20,23 +20,58 @@ from clintopics.schemas.tables import GROUPS
 from clintopics.tasks.ingest.files import DAMAGE, InputFile
 from clintopics.tasks.ingest.sources.delimited import CsvSource
 from clintopics.tasks.phrases.rules import read_rules
+from clintopics.tasks.phrases.spelling import english_words
 from clintopics.tasks.phrases.terms import Concept, group_of, term_key, term_keys
 
 Entry = tuple[str, Concept]  # a term as written, and what it stands for
 
 _FORMATS = (
     "CSV with a `term` column, scispaCy's knowledge-base JSONL, a MedTagger dictionary, "
-    "or MRCONSO.RRF"
+    "MRCONSO.RRF, RXNCONSO.RRF or OMOP's CONCEPT.csv"
 )
+_OMOP_GROUPS = {
+    "Condition": "disorder",
+    "Drug": "drug",
+    "Procedure": "procedure",
+    "Measurement": "procedure",
+    "Device": "device",
+    "Spec Anatomic Site": "anatomy",
+}
+_OMOP_ENGLISH = "4180186"
+_COMMON_WORDS = 8000
 _TABLE_COLUMNS = ("term", "name", "concept_id", "group")
 
 
 def lexicon_files(name: str) -> list[Path]:
-    """Returns the files of a lexicon: the one that is named, and for the UMLS also MRSTY.RRF."""
+    """Returns the files of a lexicon: the one that is named, and any that belongs with it."""
     path = Path(name)
-    if path.suffix.lower() == ".rrf":
+    reader = _reader(path)
+    if reader is _read_umls:
         return [path, _semantic_types_file(path)]
+    if reader is _read_omop and _synonyms_file(path).exists():
+        return [path, _synonyms_file(path)]
     return [path]
+
+
+def is_medtagger(name: str) -> bool:
+    return _reader(Path(name)) is _read_medtagger
+
+
+def is_own_table(name: str) -> bool:
+    """Tells whether the lexicon is a table of terms that the user chose one by one."""
+    return _reader(Path(name)) is _read_table
+
+
+def _reader(path: Path) -> Callable[[Path], Iterator[Entry]]:
+    by_name = {"concept.csv": _read_omop, "rxnconso.rrf": _read_rxnorm}
+    by_suffix = {
+        ".csv": _read_table,
+        ".tsv": _read_table,
+        ".jsonl": _read_knowledge_base,
+        ".rrf": _read_umls,
+    }
+    file = Path(path.name.lower().removesuffix(".gz"))
+    return by_name.get(file.name) or by_suffix.get(file.suffix, _read_medtagger)
 
 
 def check_lexicon(name: str) -> None:
@@ -49,13 +84,7 @@ def check_lexicon(name: str) -> None:
 def read_lexicon(name: str) -> list[Entry]:
     """Reads all terms of a lexicon. Raises SettingsError if it cannot, or if there are none."""
     path = Path(name)
-    readers = {
-        ".csv": _read_table,
-        ".tsv": _read_table,
-        ".jsonl": _read_knowledge_base,
-        ".rrf": _read_umls,
-    }
-    read = readers.get(path.suffix.lower(), _read_medtagger)
+    read = _reader(path)
     try:
         entries = list(read(path))
     except (InputError, UnicodeError, *DAMAGE):
@@ -125,7 +154,7 @@ def _read_knowledge_base(path: Path) -> Iterator[Entry]:
 
 
 def _read_medtagger(path: Path) -> Iterator[Entry]:
-    """Reads lines of `token<TAB>token|source|concept|group`.
+    """Reads lines of `token<TAB>token|source|concept|group`, or of `tokens|concept|group`.
 
     The concept is a name, such as "chest_pain", or a code. A code is no wording to show, so the
     term is then its own name.
@@ -134,6 +163,8 @@ def _read_medtagger(path: Path) -> Iterator[Entry]:
         if line.startswith(("#", "//")):
             continue
         fields = [field.strip() for field in line.split("|")]
+        if len(fields) == 3:
+            fields.insert(1, "")
         if len(fields) < 4:
             raise _bad_line(
                 path,
@@ -146,6 +177,70 @@ def _read_medtagger(path: Path) -> Iterator[Entry]:
         name = concept_id.replace("_", " ") if is_name else term
         group = group_of(re.split(r"[;:,_]+", labels)) or "other"
         yield term, Concept(name.lower(), concept_id or None, group)
+
+
+def _read_omop(path: Path) -> Iterator[Entry]:
+    """Reads the standard, valid concepts of clinical domains, and their English synonyms."""
+    concepts = {}
+    columns = ["concept_id", "concept_name", "domain_id", "concept_class_id", "standard_concept"]
+    for concept_id, name, domain, kind, standard, invalid in _omop_rows(
+        path, [*columns, "invalid_reason"]
+    ):
+        group = _OMOP_GROUPS.get(domain)
+        is_product = domain == "Drug" and kind != "Ingredient"  # a dose is added to a drug anyway
+        if group and standard == "S" and not invalid and not is_product:
+            concepts[concept_id] = Concept(name.lower(), f"OMOP:{concept_id}", group)
+            if _is_as_written(name):
+                yield name, concepts[concept_id]
+    if _synonyms_file(path).exists():
+        columns = ["concept_id", "concept_synonym_name", "language_concept_id"]
+        for concept_id, synonym, language in _omop_rows(_synonyms_file(path), columns):
+            if concept_id in concepts and language == _OMOP_ENGLISH and _is_as_written(synonym):
+                yield synonym, concepts[concept_id]
+
+
+def _omop_rows(path: Path, names: list[str]) -> Iterator[list[str]]:
+    """Yields those cells of each row. Athena's own files have tabs, and quote nothing."""
+    _, first_line = next(_numbered_lines(path), (0, ""))
+    quoting = "none" if "\t" in first_line and '"' not in first_line else "doubled"
+    settings = InputSettings.model_validate({"text": names[1], "quoting": quoting})
+    table = _LexiconTable(_input_file(path), settings)
+    by_name = {column.lower(): column for column in table.header}
+    if not by_name.keys() >= set(names):
+        raise SettingsError(f"OMOP's table {path} needs the columns {', '.join(names)}.")
+    for _, *cells in table.rows([by_name[name] for name in names]):
+        yield [(cell or "").strip() for cell in cells]
+
+
+def _synonyms_file(concepts_file: Path) -> Path:
+    ending = "_synonym" if concepts_file.name.islower() else "_SYNONYM"
+    return concepts_file.with_name(concepts_file.name.replace(".", f"{ending}.", 1))
+
+
+def _read_rxnorm(path: Path) -> Iterator[Entry]:
+    """Reads RxNorm's ingredients and brand names. A brand of one ingredient takes its name."""
+    names: dict[str, list[str]] = defaultdict(list)
+    ingredient_of_brand: dict[str, set[str]] = defaultdict(set)
+    for fields in _rrf_rows(path, width=17):
+        rxcui, source, kind, term = fields[0], fields[11], fields[12], fields[14]
+        if source != "RXNORM" or fields[16] not in ("N", ""):
+            continue
+        if kind in ("IN", "PIN", "MIN", "BN"):
+            names[rxcui].append(term)
+        elif kind == "SBDC" and (parts := re.fullmatch(r"(.+?) [\d.]+ .*\[(.+)\]", term)):
+            ingredient_of_brand[parts[2].lower()].add("" if " / " in term else parts[1].lower())
+    english = english_words()
+    for rxcui, (term, *_) in names.items():
+        ingredients = ingredient_of_brand.get(term.lower(), set())
+        name = next(iter(ingredients)) if len(ingredients) == 1 else ""
+        is_everyday_word = english.get(term.lower(), len(english)) < _COMMON_WORDS  # "Today"
+        if _is_as_written(term) and not is_everyday_word:
+            yield term, Concept(name or term.lower(), f"RXNORM:{rxcui}", "drug")
+
+
+def _is_as_written(term: str) -> bool:
+    """No note writes "Fracture, open" or "Cough (finding)", and short terms collide."""
+    return len(term) > 3 and not re.search(r", |[(\[;]", term)
 
 
 def _read_umls(path: Path) -> Iterator[Entry]:
@@ -168,9 +263,7 @@ def _read_umls(path: Path) -> Iterator[Entry]:
         name = preferred_names.get(cui, terms[0])
         concept = Concept(name.lower(), cui, group_by_cui[cui])
         for term in terms:
-            # No note writes "Fracture, open" or "Cough (finding)", and short terms collide.
-            inverted_or_annotated = re.search(r", |[(\[;]", term)
-            if len(term) > 3 and not inverted_or_annotated and term_key(term) not in ordinary_words:
+            if _is_as_written(term) and term_key(term) not in ordinary_words:
                 yield term, concept
 
 

@@ -9,11 +9,12 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from clintopics.schemas.errors import SettingsError
-from clintopics.schemas.tables import BLANK
+from clintopics.tasks.phrases.entities import as_entity
 from clintopics.tasks.phrases.model_folder import model_folder
-from clintopics.tasks.phrases.note import Match, Note, note_of
-from clintopics.tasks.phrases.terms import Concept, american_spelling, group_of
+from clintopics.tasks.phrases.note import note_of
+from clintopics.tasks.phrases.terms import group_of
 
+_NOT_MEDICAL = ("PERSON", "PER", "ORG", "GPE", "LOC", "DATE", "TIME", "CARDINAL", "ORDINAL")
 _LONGEST_PIECE = 50_000  # characters; a trained pipeline's memory grows with its input
 
 
@@ -26,35 +27,20 @@ class EntityFinder:
         self._pipeline = _load_pipeline(model)
 
     def __call__(self, doc: Doc) -> Doc:
-        """Keeps each entity that has a word, lies in one segment and covers no placeholder."""
+        """Keeps each entity that is a medical phrase."""
         note = note_of(doc)
         for offset, piece in _cut_into_pieces(note.text):
             for entity in self._pipeline(piece).ents:
                 # The pipeline has its own tokenizer. Take all our tokens that the entity touches.
                 start = bisect_right(note.end_offsets, offset + entity.start_char)
                 end = bisect_left(note.start_offsets, offset + entity.end_char)
-                has_word = any(note.keys[start:end])
-                if has_word and BLANK not in entity.text and _lies_in_segment(note, start, end):
-                    note.entities.append(_as_match(note, start, end, entity.label_))
+                match = as_entity(note, start, end, group_of([entity.label_]) or "other")
+                if match and entity.label_.upper() not in _NOT_MEDICAL:
+                    note.entities.append(match)
         return doc
 
 
 Language.factory(EntityFinder.FACTORY, func=EntityFinder)
-
-
-def _lies_in_segment(note: Note, start: int, end: int) -> bool:
-    segments_begun = bisect_right(note.segments, start, key=lambda segment: segment[0])
-    if segments_begun == 0:
-        return False
-    _, segment_end = note.segments[segments_begun - 1]
-    return end <= segment_end
-
-
-def _as_match(note: Note, start: int, end: int, label: str) -> Match:
-    written = note.text[note.start_offsets[start] : note.end_offsets[end - 1]]
-    name = american_spelling(" ".join(written.lower().split()))
-    group = group_of([label]) or "other"
-    return Match(start, end, Concept(name, None, group))
 
 
 def _load_pipeline(model: str) -> Language:

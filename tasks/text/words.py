@@ -21,6 +21,7 @@ _LETTERS = r"[^\W\d_](?:[^\W_]|[\u0300-\u036f])*"  # a letter, then letters, dig
 _NUMBER = r"\d+(?:[.,]\d+)*"
 _WORD = re.compile(rf"({_LETTERS}(?:[-'’]{_LETTERS})*|{_NUMBER})")
 _SENTENCE_END = r"[.!?;:\n\r]"
+_DATE = re.compile(r"(?:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)\d+")  # of 15Mar04
 _DATA = Path(__file__).parent / "data"
 
 
@@ -29,7 +30,7 @@ class Word(NamedTuple):
 
     word: str  # as modelled
     spelling: str  # as written, in lower case
-    stop: bool  # a stop word or a bare number, which is kept only inside a phrase
+    stop: bool  # a stop word, a bare number or a date, which is kept only inside a phrase
 
 
 _WORD_COLUMNS = {"word": pl.String, "spelling": pl.String, "stop": pl.Boolean}
@@ -91,7 +92,7 @@ class WordFinder:
     def _analyse(self, written: str) -> Word:
         spelling = _spelling(written)
         word = _close_up(spelling)
-        if word in self._stop_words or word[0].isdigit():
+        if word in self._stop_words or word[0].isdigit() or _DATE.fullmatch(word):
             return Word(word, spelling, stop=True)
         stem = self._stem(word)
         return Word(stem, spelling, stop=stem in self._stop_stems)

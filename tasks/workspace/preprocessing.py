@@ -40,6 +40,7 @@ def load_preprocessing(run: RunFolder) -> Settings:
         for name in values["clean"]["stopwords"]
     ]
     values["phrases"]["lexicons"] = [str(folder / name) for name in values["phrases"]["lexicons"]]
+    values["phrases"].setdefault("tagger", False)  # the first release had none
     return Settings.model_validate(values)
 
 
