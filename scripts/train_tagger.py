@@ -4,7 +4,8 @@
 
 docs/tagger.md names the corpora. Each marks only some kinds of phrases, under labels of its own. So
 every token gets the set of our labels that its corpus allows, and the loss rewards their summed
-probability. Of MACCROBAT and BC5CDR, the half that benchmarks/extraction.py holds out is not read.
+probability. Of MACCROBAT and BC5CDR, the half that benchmarks/extraction.py holds out is not read,
+nor is a quarter of the rest, on which the tagger's thresholds were chosen.
 """
 
 import gzip
@@ -25,12 +26,12 @@ from torch import Tensor, nn
 
 from clintopics.tasks.phrases.rules import read_rules, split_list
 from clintopics.tasks.phrases.tagger import GROUPS, LABELS, LAYERS, ROWS, WEIGHTS, features
-from clintopics.tasks.phrases.tokenizer import clinical_tokenizer, make_note
+from clintopics.tasks.phrases.tokenizer import NoteMaker
 
 WIDTH = 64
 WINDOW = 64  # tokens
 BATCH = 64  # windows
-EPOCHS = 6
+EPOCHS = 5
 DROPOUT = 0.2
 WORD_DROPOUT = 0.3  # so that it learns to go by a word's parts and neighbours
 
@@ -104,7 +105,7 @@ CORPORA = [
         "training/psytar",
         dict.fromkeys(["ADR", "WD", "SSI", "DI"], PROBLEM),
         others(*PROBLEM),
-        repeats=2,
+        repeats=1,
     ),
 ]
 
@@ -156,16 +157,17 @@ def labels_of(groups: tuple[str, ...], places: tuple[int, ...]) -> NDArray[np.bo
 
 def read(corpus: Corpus) -> tuple[Tensor, Tensor]:
     """Returns the rows and the allowed labels of all of a corpus's tokens."""
-    tokenizer = clinical_tokenizer(spacy.blank("en"))
+    make_note = NoteMaker(spacy.blank("en"))
     rows_of = cache(features)
     rows = []
     allowed = []
     with gzip.open(Path(os.environ["CLINTOPICS_DATA"], f"{corpus.file}.jsonl.gz"), "rt") as file:
         for example in map(json.loads, file):
             text = example["text"]
-            if corpus.file.startswith("gold/") and hashlib.sha256(text.encode()).digest()[0] % 2:
+            first, second, *_ = hashlib.sha256(text.encode()).digest()
+            if corpus.file.startswith("gold/") and (first % 2 or second % 4 == 0):
                 continue
-            note = make_note(tokenizer(text), text)
+            note = make_note(text)
             labels = np.tile(labels_of((OUTSIDE, *corpus.unmarked), (0, 1)), (len(note.tokens), 1))
             for span in sorted(example["spans"], key=lambda span: span["start"] - span["end"]):
                 groups = corpus.groups.get(span["type"].split(",")[0])
@@ -183,6 +185,7 @@ def read(corpus: Corpus) -> tuple[Tensor, Tensor]:
 
 def main() -> None:
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # so that it repeats exactly
     rows, allowed = map(torch.cat, zip(*map(read, CORPORA), strict=True))
     network = Network()
     optimisers = [

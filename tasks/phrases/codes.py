@@ -16,7 +16,7 @@ _SIDE = re.compile(r"\b(?:left|right|bilateral) ")
 
 @lru_cache(maxsize=200_000)
 def codes_of(phrase: str, group: str) -> Codes:
-    """Returns the codes of a whole phrase. A code without a side holds for either side."""
+    """Returns the codes of a whole phrase, or else those of the phrase without its side."""
     if group not in ("disorder", "finding"):
         return None, None
     table = _read_codes()

@@ -154,6 +154,11 @@ class ContextMarker:
                 mention = mention_starting_at[position]
                 landmarks.append((position, mention.end, mention))
                 position = mention.end
+                if words[position - 1] in self._cue_lengths:  # as "allergy" starts "allergy to"
+                    cue = self._longest_cue(words, position - 1, segment_end, mention_starting_at)
+                    if cue and cue[1] > position:
+                        landmarks.append((position, cue[1], cue[2]))
+                        position = cue[1]
                 continue
             if words[position] in self._cue_lengths:
                 cue = self._longest_cue(words, position, segment_end, mention_starting_at)
@@ -279,9 +284,8 @@ def _has_bullet(note: Note, start: int) -> bool:
     if not note.keys[start]:
         return True
     token = note.tokens[start]
-    return token[0].isdigit() and (
-        token[-1] == "." or note.tokens[start + 1 : start + 2] in (["."], [")"])
-    )
+    following = note.tokens[start + 1 : start + 2]
+    return token[0].isdigit() and (token[-1] == "." or following in (["."], [")"]))
 
 
 def cue_words() -> set[str]:

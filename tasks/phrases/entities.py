@@ -9,7 +9,8 @@ from pathlib import Path
 
 from clintopics.tasks.phrases.context import cue_words
 from clintopics.tasks.phrases.note import Match, Note
-from clintopics.tasks.phrases.rules import read_rules, split_list
+from clintopics.tasks.phrases.rules import read_rules, site_adjectives, split_list
+from clintopics.tasks.phrases.spelling import english_words
 from clintopics.tasks.phrases.terms import Concept, american_spelling, term_keys, token_key
 
 _LONGEST = 6  # tokens
@@ -27,7 +28,7 @@ def generic_words() -> set[str]:
     """Returns the keys of the words that are no mention by themselves."""
     grammar = read_rules("grammar")
     ordinary = read_rules("ordinary")
-    listings = [grammar["qualifiers"], grammar["sites"], *grammar["heads"].values()]
+    listings = [grammar["qualifiers"], *site_adjectives(), *grammar["heads"].values()]
     listings += [ordinary["terms"], ordinary["adjectives"], ordinary["generic"]]
     return function_words() | _stop_words("clinical") | term_keys("\n".join(listings))
 
@@ -61,9 +62,10 @@ def as_entity(note: Note, start: int, end: int, group: str) -> Match | None:
     if not specific or follows_title(note, start):
         return None
     written = note.text[note.start_offsets[start] : note.end_offsets[end - 1]]
-    return Match(
-        start, end, Concept(american_spelling(" ".join(written.lower().split())), None, group)
-    )
+    name = american_spelling(" ".join(written.lower().split()))
+    if name.endswith(f"{keys[end - 1]}s") and keys[end - 1] in english_words():  # a plural
+        name = name.removesuffix("s")
+    return Match(start, end, Concept(name, None, group))
 
 
 def merge_entities(note: Note, matches: list[Match]) -> list[Match]:

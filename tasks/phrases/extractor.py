@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import spacy
+from spacy.tokens import Doc
 
 from clintopics.schemas.settings import CONTEXTS, PhrasesSettings
 from clintopics.tasks.phrases.abbreviations import DefinitionFinder
@@ -29,12 +30,7 @@ from clintopics.tasks.phrases.matcher import ConceptMatcher
 from clintopics.tasks.phrases.note import Mention, Note, attach_note
 from clintopics.tasks.phrases.segments import Segmenter
 from clintopics.tasks.phrases.tagger import Tagger
-from clintopics.tasks.phrases.tokenizer import (
-    break_long_runs,
-    clinical_tokenizer,
-    make_note,
-    restore_line_ends,
-)
+from clintopics.tasks.phrases.tokenizer import NoteMaker, break_long_runs, restore_line_ends
 from clintopics.tasks.phrases.user_model import EntityFinder
 from clintopics.tasks.phrases.vaccines import VaccineFinder
 
@@ -60,7 +56,7 @@ class Extractor:
 
     def __init__(self, settings: PhrasesSettings) -> None:
         nlp = spacy.blank("en")
-        nlp.tokenizer = clinical_tokenizer(nlp)
+        self._make_note = NoteMaker(nlp)
         nlp.add_pipe(Segmenter.FACTORY)
         nlp.add_pipe(DefinitionFinder.FACTORY)
         if settings.model:
@@ -83,8 +79,8 @@ class Extractor:
         `Placeholders.blank` gives it.
         """
         searched = break_long_runs(restore_line_ends(blanked))
-        doc = self._nlp.tokenizer(searched)
-        note = make_note(doc, searched)
+        note = self._make_note(searched)
+        doc = Doc(self._nlp.vocab)
         attach_note(doc, note)
         self._nlp(doc)
         mentions = [

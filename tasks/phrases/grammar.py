@@ -22,8 +22,9 @@ from spacy.tokens import Doc
 from clintopics.schemas.tables import BLANK
 from clintopics.tasks.phrases.doses import add_doses
 from clintopics.tasks.phrases.entities import generic_words
+from clintopics.tasks.phrases.lexicon import load_lexicon
 from clintopics.tasks.phrases.note import Match, Mention, Note, Span, note_of
-from clintopics.tasks.phrases.rules import DATA, read_rules, split_list
+from clintopics.tasks.phrases.rules import read_rules, site_adjectives, split_list
 from clintopics.tasks.phrases.spelling import english_words
 from clintopics.tasks.phrases.stages import add_stages
 from clintopics.tasks.phrases.terms import NO_CONCEPT, Concept, term_key, term_keys
@@ -33,6 +34,7 @@ _SHORTEST_ADJECTIVE = 7  # letters of one that is not listed
 _RARE = 10_000  # the rank of an English word
 _SIDES = ("left", "right")
 _PLACES_OF_FINDINGS = ("in", "on", "at", "over")
+_FINDING_AT_SITE = re.compile(rf"(?P<finding>\w+) (?:{'|'.join(_PLACES_OF_FINDINGS)}) (?P<site>.+)")
 _DETERMINERS = {"the", "his", "her", "my", "their", "both"}
 _SHARED_HEADS = set(split_list(read_rules("grammar")["shared_heads"]))
 _SITES_OF_COMPLAINTS = set(split_list(read_rules("grammar")["shared_sites"]))
@@ -49,13 +51,17 @@ class PhraseBuilder:
     def __init__(self, nlp: Language, name: str, builtin: bool) -> None:
         """Head words belong to the built-in lexicon, as they make mentions without any match."""
         rules = read_rules("grammar")
-        sites = _by_key([*_derived_adjectives(), *split_list(rules["sites"])])
+        sites = _by_key(site_adjectives())
         modifiers = sites | _by_key(split_list(rules["qualifiers"]))
         denied_modifiers = {f"non{key}": f"non{word}" for key, word in modifiers.items()}
 
         self._site_adjectives = set(sites)
         self._modifiers = modifiers | denied_modifiers
         self._short_modifiers: dict[str, str] = rules["short_modifiers"]
+        terms = load_lexicon((), builtin=True).terms if builtin else {}
+        self._complaints = {
+            adjective: terms[noun] for adjective, noun in rules["complaints"].items() if builtin
+        }
         self._ordinals = set(split_list(rules["ordinals"]))
         self._measures = set(split_list(rules["measures"]))
         self._specimens = set(split_list(rules["specimens"]))
@@ -114,6 +120,9 @@ class PhraseBuilder:
                 read_from = match.start if match else end
                 continue
             if match is None and key == "status" and next_key == "post":  # a cue, not a status
+                continue
+
+            if match is None and note.tokens[end:segment_end] == [":"]:  # it heads a list
                 continue
 
             core = match or Match(end - 1, end, self._head_words[key])
@@ -194,6 +203,10 @@ class PhraseBuilder:
         if not is_specific:
             return None
         words.reverse()
+        if group == "anatomy" and note.keys[start] in self._complaints and len(words) > 1:
+            complaint = self._complaints[note.keys[start]]
+            words = [*words[1:], complaint.name]
+            core = Match(start, end, complaint)
         phrase = " ".join([word for word in words if word != "sided"])  # "left-sided" is "left"
         return Mention(start, end, phrase, core)
 
@@ -224,18 +237,6 @@ class PhraseBuilder:
 
 
 Language.factory(PhraseBuilder.FACTORY, func=PhraseBuilder)
-
-
-def site_adjectives() -> set[str]:
-    """Returns the keys of all adjectives of site and kind."""
-    return set(_by_key([*_derived_adjectives(), *split_list(read_rules("grammar")["sites"])]))
-
-
-def _derived_adjectives() -> list[str]:
-    """Reads the site adjectives that scripts/build_lexicon.py derived from the vocabularies."""
-    ordinary = set(split_list(read_rules("ordinary")["adjectives"]))
-    lines = (DATA / "adjectives.txt").read_text(encoding="utf-8").splitlines()
-    return [word for word in lines if not word.startswith("#") and word not in ordinary]
 
 
 def _by_key(words: list[str]) -> dict[str, str]:
@@ -269,13 +270,17 @@ def _join_sites(note: Note, mentions: list[Mention]) -> list[Mention]:
             previous.phrase = f"{previous.phrase} {link} {mention.phrase}"
         else:
             joined.append(mention)
+    for mention in joined:  # "pain in left arm" is "left arm pain"
+        found = mention.end != mention.core.end and _FINDING_AT_SITE.fullmatch(mention.phrase)
+        if found and found["finding"] == mention.core.concept.name:
+            mention.phrase = f"{found['site']} {found['finding']}"
     return joined
 
 
 def _link(note: Note, previous: Mention, site: Mention) -> str | None:
     """Returns the word by which a site joins the mention before it, if it does.
 
-    A finding's site may also follow "in", "on" or "at", and all of these become "of".
+    A finding's site may also follow "in", "on" or "at".
     """
     if previous.group not in ("disorder", "finding", "procedure") or site.start - previous.end > 2:
         return None
@@ -286,12 +291,13 @@ def _link(note: Note, previous: Mention, site: Mention) -> str | None:
     if previous.end != previous.core.end:  # it already ends with a site or a head word
         return "and" if words[0] == "and" and _takes_second_site(note, previous, site) else None
     is_place = previous.group == "finding" and words[0] in _PLACES_OF_FINDINGS
-    return "of" if words[0] == "of" or is_place else None
+    return words[0] if words[0] == "of" or is_place else None
 
 
 def _takes_second_site(note: Note, previous: Mention, site: Mention) -> bool:
     """Tells whether this is the "ulna" of "fracture of the radius and ulna"."""
-    has_one_site = " of " in previous.phrase and " and " not in previous.phrase
+    words = previous.phrase.split()
+    has_one_site = not {"of", *_PLACES_OF_FINDINGS}.isdisjoint(words) and "and" not in words
     starts_clause = note.keys[site.end : site.end + 1] in (["is"], ["was"], ["are"], ["were"])
     return has_one_site and not starts_clause
 

@@ -24,8 +24,7 @@ from clintopics.tasks.phrases.abbreviations import (
     LetterSeries,
     apply_definitions,
 )
-from clintopics.tasks.phrases.entities import follows_title, merge_entities
-from clintopics.tasks.phrases.grammar import site_adjectives
+from clintopics.tasks.phrases.entities import follows_title, generic_words, merge_entities
 from clintopics.tasks.phrases.impairments import IMPAIRMENT_WORDS, impairment_at
 from clintopics.tasks.phrases.lexicon import Lexicon, load_lexicon
 from clintopics.tasks.phrases.note import Match, Note, Span, note_of
@@ -241,4 +240,4 @@ def _speller(lexicon: Lexicon) -> Speller:
     words = set(" ".join(lexicon.terms).split())
     english = english_words()
     single_terms = [word for word in words if word in english and word in lexicon.terms]
-    return Speller(words | site_adjectives(), sorted({*lexicon.common_words, *single_terms}))
+    return Speller(words | generic_words(), sorted({*lexicon.common_words, *single_terms}))

@@ -54,7 +54,7 @@ class Mention:
 class Note:
     """A note's tokens, and what the steps have found in them so far.
 
-    The tokens are the `Doc`'s, without white space and without the hyphens inside words.
+    White space and the hyphens inside words are no tokens.
     """
 
     text: str  # with the placeholders covered by BLANK

@@ -26,3 +26,11 @@ def split_list(listing: str) -> list[str]:
             if item.strip():
                 items.append(item.strip())
     return items
+
+
+def site_adjectives() -> list[str]:
+    """Returns the adjectives of site and kind: ours, and those derived from the vocabularies."""
+    ordinary = set(split_list(read_rules("ordinary")["adjectives"]))
+    lines = (DATA / "adjectives.txt").read_text(encoding="utf-8").splitlines()
+    derived = [word for word in lines if not word.startswith("#") and word not in ordinary]
+    return derived + split_list(read_rules("grammar")["sites"])

@@ -10,7 +10,7 @@ from importlib.resources import files
 
 from symspellpy import SymSpell, Verbosity
 
-_SHORTEST = 7  # letters
+_SHORTEST = 6  # letters of a misspelt word; the right one has at least one more
 _CACHE_SIZE = 300_000
 
 
@@ -28,7 +28,7 @@ class Speller:
         self._known = known
         self._dictionary = SymSpell(max_dictionary_edit_distance=1)
         for word in common:
-            if len(word) >= _SHORTEST:
+            if len(word) > _SHORTEST:
                 self._dictionary.create_dictionary_entry(word, 1)
         self.correct = lru_cache(_CACHE_SIZE)(self._correct)
 

@@ -9,7 +9,7 @@ _ROMAN = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "v": "5"}
 _STAGE = (
     r"(?P<kind>stage|grade|class)[ -]?(?P<number>[0-5]|iv|v|i{1,3})(?P<letter>[a-d])?\b(?![/.-]\w)"
 )
-_LEADING = re.compile(rf"\b{_STAGE}[ ,]{{1,2}}\Z", re.IGNORECASE)
+_LEADING = re.compile(rf"\b{_STAGE} {{1,2}}\Z", re.IGNORECASE)
 _FOLLOWING = re.compile(rf",? {_STAGE}", re.IGNORECASE)
 _KINDS = ("stage", "grade", "class")
 

@@ -15,9 +15,10 @@ from safetensors.numpy import load_file
 from spacy.language import Language
 from spacy.tokens import Doc
 
-from clintopics.tasks.phrases.entities import as_entity
+from clintopics.tasks.phrases.entities import as_entity, generic_words
 from clintopics.tasks.phrases.note import Match, Note, note_of
 from clintopics.tasks.phrases.rules import DATA
+from clintopics.tasks.phrases.spelling import english_words
 
 WEIGHTS = DATA / "tagger.safetensors"
 ROWS = 1 << 15  # of the table of embeddings
@@ -26,7 +27,13 @@ GROUPS = ("disorder", "finding", "drug", "procedure", "anatomy", "device")
 # The labels are "outside", and then for each group its first token and its further ones.
 LABELS = 1 + 2 * len(GROUPS)
 
-_THRESHOLD = 0.6  # the least probability that a token is in a phrase
+_SHORTEST_WORD = 5  # letters; a shorter one is mostly an abbreviation
+_RARE = 15_000  # the rank of an English word
+_SURE_OF_RARE_WORDS = 0.7
+_SURE_OF_EVERYDAY_WORDS = 0.9
+_WORD_OR_MARKER = re.compile(r"[^\W\d_]+\d{0,2}|\d")  # p53 or TTF-1, but no lot number
+_NO_NOUN = re.compile(r"(?:ally|ely|[^e]ed|ous|[^i]ive|[aeiu]ble|ical|[^n]ic|ular|ial|eal)$")
+_THRESHOLD = 0.5  # the least probability that a token is in a phrase
 _CACHE_SIZE = 200_000  # distinct tokens
 
 Floats = NDArray[np.float32]
@@ -65,7 +72,8 @@ class Tagger:
             if taken.isdisjoint(range(start, end)):
                 of_groups = probabilities[start:end, 1:].sum(axis=0).reshape(-1, 2).sum(axis=1)
                 guess = as_entity(note, start, end, GROUPS[of_groups.argmax()])
-                if guess and _is_plausible(note, guess):
+                confidence = 1 - probabilities[start:end, 0].mean()
+                if guess and _is_plausible(note, guess) and confidence > _needed(note, guess):
                     guesses.append(guess)
         note.matches = sorted(note.matches + guesses, key=lambda match: match.start)
         return doc
@@ -116,11 +124,25 @@ def _spans(probabilities: Floats) -> list[list[int]]:
 
 
 def _is_plausible(note: Note, guess: Match) -> bool:
-    """Refuses labels, scraps and names. Only drugs and devices have names with capitals."""
+    """Refuses labels, scraps, codes and names. Only drugs and devices have names with capitals."""
     tokens = note.tokens[guess.start : guess.end]
-    if note.tokens[guess.end : guess.end + 1] == [":"] or len(guess.concept.name) < 4:
+    if note.tokens[guess.end : guess.end + 1] == [":"] or len(guess.concept.name) < 3:
+        return False
+    if not all(map(_WORD_OR_MARKER.fullmatch, tokens)) or _NO_NOUN.search(tokens[-1].lower()):
         return False
     segment = note.segment_of(guess.start)
     starts_sentence = segment is not None and segment[0] == guess.start
     is_name = all(map(str.istitle, tokens)) and (len(tokens) > 1 or not starts_sentence)
     return not is_name or guess.concept.group in ("drug", "device")
+
+
+def _needed(note: Note, guess: Match) -> float:
+    """Returns how sure the network must be. In notes, it is often wrong about everyday words."""
+    english = english_words()
+    keys = note.keys[guess.start : guess.end]
+    is_abbreviation = len(guess.concept.name) < _SHORTEST_WORD
+    if is_abbreviation and english.get(keys[0], _RARE) >= _RARE:
+        return _SURE_OF_EVERYDAY_WORDS
+    if any(english.get(key, _RARE) >= _RARE and key not in generic_words() for key in keys):
+        return _SURE_OF_RARE_WORDS
+    return _SURE_OF_EVERYDAY_WORDS if len(keys) > 1 else 1

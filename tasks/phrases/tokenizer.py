@@ -2,13 +2,13 @@
 
 import re
 import warnings
+from functools import lru_cache
 from typing import Any
 
 from scispacy.custom_tokenizer import combined_rule_tokenizer
-from spacy.attrs import IDX, LENGTH, LOWER, NORM
+from spacy.attrs import LOWER, NORM
 from spacy.language import Language
 from spacy.tokenizer import Tokenizer
-from spacy.tokens import Doc
 
 from clintopics.tasks.phrases.note import Note
 from clintopics.tasks.phrases.terms import token_key
@@ -23,20 +23,20 @@ _INFIXES = re.compile(
     """,
     re.VERBOSE,
 )
-_CACHE_SIZE = 300_000  # pieces of text between spaces whose tokens spaCy remembers
+_CACHE_SIZE = 300_000  # runs of text between spaces
+_RUN = re.compile(r"\S+")
 _HYPHENS = frozenset("-‐‑–")
 _LOST_LINE_END = re.compile(r"(?<![:\\])(?:\\r)?\\n|[¿\ufffd]{2,}")
 _LONG_RUN = re.compile(r"(?<!\S)\S{100,}")
 _PUNCTUATION = re.compile(r"[^\w'’-]")
 
 
-def clinical_tokenizer(nlp: Language) -> Tokenizer:
+def _clinical_tokenizer(nlp: Language) -> Tokenizer:
     """Builds the tokenizer, and switches off the attributes of words that extraction never uses."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # about scispaCy's own expressions
         tokenizer: Tokenizer = combined_rule_tokenizer(nlp)
     tokenizer.infix_finditer = _INFIXES.finditer
-    tokenizer.max_cache_size = _CACHE_SIZE
 
     # Three kinds of spaCy's special cases do harm here. English splits "id", "im" and "wont", but
     # in a note they are ID, IM and so on. "No.", if kept whole, would negate what follows it, as in
@@ -79,30 +79,43 @@ def break_long_runs(text: str) -> str:
     return _LONG_RUN.sub(break_up, text)
 
 
-def make_note(doc: Doc, text: str) -> Note:
-    """Copies the tokens of a `Doc` into a `Note`. `text` is what the `Doc` was made from.
+class NoteMaker:
+    """Cuts texts into tokens.
 
-    White space and the hyphens inside words are left out, so "chest-pain" has the same tokens as
-    "chest pain".
+    spaCy stops remembering how it cut the runs between spaces once a text has had an abbreviation
+    such as "Dr.", so this class remembers them instead.
     """
-    tokens = []
-    start_offsets = []
-    end_offsets = []
-    for start, length in doc.to_array([IDX, LENGTH]).tolist():
-        end = start + length
-        token = text[start:end]
-        if token.isspace():
-            continue
-        if length == 1:
-            if token in _HYPHENS and _is_inside_word(text, start):
+
+    def __init__(self, nlp: Language) -> None:
+        self._tokenizer = _clinical_tokenizer(nlp)
+        self._tokens_of = lru_cache(_CACHE_SIZE)(self._tokens_of_uncached)
+
+    def __call__(self, text: str) -> Note:
+        note = Note(text, [], [], [], [])
+        for run in _RUN.finditer(text):
+            offset = run.start()
+            for token, key, start, end in self._tokens_of(run[0]):
+                note.tokens.append(token)
+                note.keys.append(key)
+                note.start_offsets.append(offset + start)
+                note.end_offsets.append(offset + end)
+        return note
+
+    def _tokens_of_uncached(self, run: str) -> list[tuple[str, str, int, int]]:
+        """Returns each token of a run with its key, start and end.
+
+        Hyphens inside words are left out, so "chest-pain" has the same tokens as "chest pain".
+        """
+        tokens = []
+        for found in self._tokenizer(run):
+            token = found.text
+            start = found.idx
+            if token in _HYPHENS and _is_inside_word(run, start):
                 continue
-        elif length == 2 and token[1] == "." and token[0].isalpha():
-            end -= 1  # the full stop that "hepatitis C." keeps is no part of a mention
-        tokens.append(token)
-        start_offsets.append(start)
-        end_offsets.append(end)
-    keys = list(map(token_key, tokens))
-    return Note(text, tokens, keys, start_offsets, end_offsets)
+            # The full stop that "hepatitis C." keeps is no part of a mention.
+            is_initial = len(token) == 2 and token[1] == "." and token[0].isalpha()
+            tokens.append((token, token_key(token), start, start + len(token) - is_initial))
+        return tokens
 
 
 def _is_inside_word(text: str, offset: int) -> bool:

@@ -86,6 +86,8 @@ def read_lexicon(name: str) -> list[Entry]:
     path = Path(name)
     read = _reader(path)
     try:
+        for file in lexicon_files(name):
+            file.open("rb").close()  # to tell an unreadable file from a malformed one
         entries = list(read(path))
     except (InputError, UnicodeError, *DAMAGE):
         # Ingest's own messages would advise settings of `input`, which do not apply to a lexicon.

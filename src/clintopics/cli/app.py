@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from clintopics.cli.compare import compare
+from clintopics.cli.export import export
 from clintopics.cli.init import init
 from clintopics.cli.output import printable
 from clintopics.cli.phrases import phrases
@@ -39,6 +40,7 @@ app.command()(preview)
 app.command()(phrases)
 app.command()(topics)
 app.command()(score)
+app.command()(export)
 app.command()(suggest)
 app.command()(compare)
 app.command()(status)

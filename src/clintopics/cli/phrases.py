@@ -115,6 +115,8 @@ def _print_mention_table(mentions: list[dict[str, Any]]) -> None:
     for mention in mentions:
         on_one_line = " ".join(mention["text"].split())
         contexts = [context for context in CONTEXTS if mention[context]]
+        if not contexts and not mention["present"]:
+            contexts = ["allergen"]
         table.add_row(
             printable(on_one_line),
             printable(mention["phrase"]),

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from clintopics.schemas.tables import BLANK, GROUPS
 from clintopics.tasks.phrases.lexicon import load_lexicon
 from clintopics.tasks.phrases.rules import read_rules
-from clintopics.tasks.phrases.terms import term_key, term_keys
+from clintopics.tasks.phrases.terms import NO_CONCEPT, term_key, term_keys
 from clintopics.tasks.text.placeholders import Placeholders
 
 
@@ -86,7 +86,7 @@ def test_a_full_stop_is_no_part_of_a_mention(mentions):
 def test_the_committed_lexicon_has_the_keys_that_notes_get():
     """It fails if keys are made differently, and scripts/build_lexicon.py was not run again."""
     terms = load_lexicon(()).terms
-    names = {concept.name for concept in terms.values()}
+    names = {concept.name for concept in terms.values() if concept is not NO_CONCEPT}
     assert len(names) > 50_000
     unlisted = {term_key(name) for name in names} - terms.keys()
     unlisted -= term_keys(read_rules("ordinary")["terms"])
@@ -112,10 +112,10 @@ def test_a_mention_has_its_concept_inside_its_phrase(mentions):
         ("cardiac ___ enlargement", ["enlargement"]),
         ("chest [**Name**] pain", ["chest", "pain"]),
         ("aspirin ___ 81 mg", ["aspirin"]),
-        ("Rash on the chest. Pain today.", ["rash", "chest", "pain"]),
+        ("Rash on the chest. Pain today.", ["chest rash", "pain"]),
         ("- chest\n- pain", ["chest", "pain"]),
         ("Meds:\naspirin\n2 g sodium", ["aspirin", "sodium 2 g"]),
-        ("rash on chest\nPain: severe", ["rash", "chest", "pain"]),
+        ("rash on chest\nPain: severe", ["chest rash", "pain"]),
         ("PHYSICAL EXAMINATION:,chest,pain", ["chest", "pain"]),
         ("potassium 4.1 mEq/L", ["potassium"]),
     ],
