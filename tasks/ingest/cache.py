@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from clintopics.tasks import versions
 from clintopics.tasks.execution.background import one_behind
-from clintopics.tasks.ingest.files import DAMAGE
+from clintopics.tasks.ingest.files import DAMAGE, InputFile
 from clintopics.tasks.ingest.sources.base import Source
 from clintopics.tasks.workspace.digests import digest, file_digest
 
@@ -92,7 +92,7 @@ class InputCache:
                     writer = on_exit.enter_context(pa.ipc.new_stream(file, schema, options=options))
                 start(_write, writer, batch)
                 yield batch
-        if writer:
+        if writer and _is_readable(source.file):
             entry = _Entry(
                 size=source.file.size,
                 sha256=source.file.fingerprint(),
@@ -115,8 +115,14 @@ class InputCache:
     def _file(self, source: Source, suffix: str) -> Path:
         assert self._folder and source.file
         settings = source.settings.model_dump_json(exclude={"paths"})
-        place = ascii((source.name, source.file.root))
+        place = ascii((source.name, source.root))
         return self._folder / (digest(versions.READING, place, settings) + suffix)
+
+
+def _is_readable(file: InputFile) -> bool:
+    with suppress(OSError, *DAMAGE):
+        return bool(file.fingerprint())
+    return False
 
 
 def _write(writer: pa.RecordBatchStreamWriter, batch: pl.DataFrame) -> None:

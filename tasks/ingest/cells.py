@@ -26,10 +26,10 @@ _NOT_ONE_SPACE = r"[\s\x1c-\x1f]{2,}|[[\s\x1c-\x1f]&&[^ ]]"  # white space as Py
 
 def as_strings(cells: Sequence[Any]) -> pa.Array:
     """Returns the cells of a column as text."""
-    try:
-        return pa.array(cells, pa.large_string())
-    except (TypeError, ValueError):  # not all of them are text already
-        return pa.array([as_text(cell) for cell in cells], pa.large_string())
+    if bytes not in map(type, cells):
+        with suppress(TypeError, ValueError):  # unless all of them are text already
+            return pa.array(cells, pa.large_string())
+    return pa.array([as_text(cell) for cell in cells], pa.large_string())
 
 
 def as_text(cell: Any) -> str | None:
@@ -48,7 +48,7 @@ def as_text(cell: Any) -> str | None:
         case float() | Decimal() if cell == int(cell):  # as pandas and databases store ids
             return str(int(cell))
         case list() | dict():
-            return json.dumps(cell, default=as_text) + TYPED
+            return json.dumps(cell, default=as_text, skipkeys=True) + TYPED
     return str(cell) + TYPED
 
 

@@ -20,7 +20,9 @@ def choose_roles(source: Source, export: Export, settings: InputSettings) -> dic
             given = given[0]
         if given is None:
             exported = [[name] for name in export.roles.get(role, [])]
-            roles[role] = _detect(source, role, exported + role_names(role))
+            names = exported + role_names(role)
+            own = _detect(source, source.header, role, names)  # before those of Hive's folders
+            roles[role] = own or _detect(source, source.columns, role, names)
         else:
             roles[role] = required_column(source, given, f"input.{role}") if given else None
     if roles["text"] is None:
@@ -54,10 +56,12 @@ def required_column(source: Source, name: str, setting: str) -> str:
     )
 
 
-def _detect(source: Source, role: str, candidates: list[list[str]]) -> str | None:
+def _detect(
+    source: Source, columns: list[str], role: str, candidates: list[list[str]]
+) -> str | None:
     for names in candidates:
         keys = set(map(key_of, names))
-        found = [column for column in source.columns if key_of(column) in keys]
+        found = [column for column in columns if key_of(column) in keys]
         if len(found) > len(set(found)):
             return find_column(source, found[0])
         if len(found) > 1:

@@ -10,12 +10,14 @@ from dateutil import parser
 from clintopics.schemas.errors import InputError
 from clintopics.tasks.ingest.cells import TYPED, map_distinct
 
-_ZONE = r" ?[+-]\d\d(?::?\d\d)?|Z| (?-i:UTC|[A-Z]{2,3}T)\b"
-_TIME = rf"(?i)(?:T|[ ,]+|:)\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AP]M)?(?:{_ZONE})?"
+_TIME = r"(?:T|[ ,]+|:)\d\d?:\d\d.*?( \d{4})?$"  # in C's own form, the year follows it
 _HL7_TIME = (
     r"^((?:19|2[0-2])\d\d(?:0[1-9]|1[0-2])[0-3]\d)T?(?:[0-2]\d)(?:[0-5]\d){0,2}(?:[.Z+-].*)?$"
 )
-_YEAR_LAST = re.compile(r"(\d\d?)[/. -](\d\d?)[/. -](\d{4}|\d\d)|(\d\d)(\d\d)((?:19|20)\d\d)")
+_YEAR_LAST = re.compile(
+    r"(?<![\d/.-])(\d\d?)(?:[/.-] ?| )(\d\d?)(?:[/.-] ?| )(\d{4}|\d\d)(?!\d)"
+    r"|^(\d\d)(\d\d)((?:19|20)\d\d)$"
+)
 _LONGEST = 100
 
 # The first day, and the units in a day, of Excel's dates and of Unix seconds and milliseconds.
@@ -58,7 +60,7 @@ def read_dates(
 def _without_times(cells: pl.Series) -> pl.Series:
     """Cuts the time of day off, which leaves few distinct cells to parse."""
     cells = cells.str.normalize("NFKC").str.strip_chars()
-    return cells.str.replace(_TIME, "").str.replace(_HL7_TIME, "$1")
+    return cells.str.replace(_TIME, "$1").str.replace(_HL7_TIME, "$1")
 
 
 def _is_day_first(days: list[str], column: str, usually_month_first: bool) -> bool:
@@ -81,7 +83,7 @@ def _is_day_first(days: list[str], column: str, usually_month_first: bool) -> bo
 
 
 def _year_last(day: str) -> list[int] | None:
-    match = _YEAR_LAST.fullmatch(day)
+    match = _YEAR_LAST.search(day)
     return [int(part) for part in match.groups() if part] if match else None
 
 

@@ -26,9 +26,13 @@ def encoding_of(content: bytes) -> str:
     if is_wide and names:
         return names[0]
     # Damaged UTF-8 must fail as UTF-8, since Windows-1252 would garble every accent in it.
+    return "utf_8" if "utf_8" in names or _is_mostly_utf_8(content) else "cp1252"
+
+
+def _is_mostly_utf_8(content: bytes) -> bool:
     intact = content.decode(errors="ignore")
-    is_mostly_utf_8 = len(intact.encode()) - len(intact) >= len(content) - len(intact.encode())
-    return "utf_8" if "utf_8" in names or is_mostly_utf_8 else "cp1252"
+    size = len(intact.encode())
+    return size - len(intact) >= max(1, len(content) - size)
 
 
 def decoded(content: bytes, encoding: str | None = None, errors: str = "strict") -> str:
@@ -41,11 +45,15 @@ def decoded(content: bytes, encoding: str | None = None, errors: str = "strict")
 def decoded_blocks(stream: IO[bytes], encoding: str | None) -> Iterator[str]:
     """Yields a stream's text. Its first block that is not plain ASCII tells the encoding."""
     decoder = _decoder(encoding) if encoding else None
+    detected = None
     size = _FIRST_BLOCK
     while block := stream.read(size):
         if not decoder and not _is_plain(block):
             block += stream.read(_FIRST_BLOCK)  # so that one cut character is not all it has
-            decoder = _decoder(encoding_of(block))
+            detected = encoding_of(block)
+            decoder = _decoder(detected)
+        elif detected == "cp1252" and not block.isascii() and _is_mostly_utf_8(block):
+            raise UnicodeError
         yield decoder.decode(block) if decoder else block.decode()
         size = min(2 * size, _LARGEST_BLOCK)
     if decoder:

@@ -200,8 +200,8 @@ def _members(path: Path) -> Iterator[InputFile]:
         for member in archive.infolist()
         if not member.is_dir()
     ]
-    for marker in _VERSIONED_TABLES.keys() & {part for parts, _ in found for part in parts}:
-        raise _versioned_table(path, _VERSIONED_TABLES[marker])
+    if markers := _VERSIONED_TABLES.keys() & {part for parts, _ in found for part in parts}:
+        raise _versioned_table(path, _VERSIONED_TABLES[markers.pop()])
     found = [(parts, m) for parts, m in found if parts and not any(map(_LITTER.match, parts))]
     if any(parts[-1].lower().endswith(".zip") for parts, _ in found):
         raise limits.LimitError(f"{path} holds another zip archive. Unpack the outer one first.")

@@ -132,8 +132,8 @@ def _layout(inputs: Inputs, settings: InputSettings) -> Layout:
     for table in tables:
         table.fields = _own_fields(table, own_names, settings)
         table.selection = _selection(table, own_names, sides, required=given)
-    for name in settings.kinds.keys() - set(names):
-        raise SettingsError(f"input.kinds names {name!r}. Add it to input.metadata as well.")
+    if unknown := sorted(settings.kinds.keys() - set(names)):
+        raise SettingsError(f"input.kinds names {unknown[0]!r}. Add it to input.metadata as well.")
     kinds = {name: kind for table in tables for name, kind in table.export.kinds.items()}
     fields = {name: (kinds | settings.kinds).get(name) for name in names}
     return Layout(tables, sides, fields, strays, unread)
@@ -143,7 +143,8 @@ def _given_side(join: Join, notes: Source, settings: InputSettings) -> SideTable
     fields = {column: [column] for column in join.columns}
     side = SideTable(open_join(join, notes, settings), join.on, join.key or join.on, fields)
     for source in side.sources:
-        source.look_further()
+        if not all(find_column(source, name) for name in [*side.key, *join.columns]):
+            source.look_further()
         side.selection(source)  # raises if it lacks a column
     return side
 
@@ -217,11 +218,11 @@ def _known_sides(
             groups[repr(join)].append((join, source))
         elif source.header or source.format != "excel":  # a blank sheet is not worth a warning
             unread.append(source.name)
-    sides = [
-        SideTable([source for _, source in group], [join.on], [join.on], join.fields, join.version)
-        for group in groups.values()
-        for join, _ in group[:1]
-    ]
+    sides = []
+    for group in groups.values():
+        join = group[0][0]
+        sources = [source for _, source in group]
+        sides.append(SideTable(sources, [join.on], [join.on], join.fields, join.version))
     return sides, unread
 
 

@@ -20,8 +20,8 @@ def place_lines(records: pl.DataFrame) -> pl.DataFrame:
     `whole` becomes the row of a record's first line, and `lines` the number of its note's lines.
     """
     # A retraction counts as a version, so that the one before it does not come back.
-    parts = records.filter("is_part", _FAULT.is_null() | (_FAULT == "retracted"))
-    parts = parts.select("row", "id", "fault", "content", "line", "version").with_columns(
+    parts = records.filter("is_part", _FAULT.is_null() | _FAULT.is_in(["retracted", "superseded"]))
+    parts = parts.select("row", "fault", "content", id=pl.coalesce("document", "id")).with_columns(
         line=map_distinct(parts["line"], as_number, pl.Float64),
         version=_ranks(parts["version"].fill_null("")),
     )

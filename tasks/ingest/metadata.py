@@ -112,10 +112,6 @@ class MetadataColumn:
         values = {cell: self._value(cell, times) for cell, times in counts.iter_rows()}
         return list(map(values.get, cells.to_list()))
 
-    def forget_remarks(self) -> None:
-        """Lets the cells be parsed again, without counting their faults twice."""
-        self._remarks.clear()
-
     def warnings(self) -> list[str]:
         found = [f"{count:,} {what}" for what, count in self._remarks.items()]
         numbers = self._cells["number"]

@@ -32,6 +32,7 @@ from clintopics.tasks.ingest.spool import Spool
 from clintopics.tasks.ingest.texts import measured, plain_texts
 
 _FIELDS = f"^{METADATA_PREFIX}(?s:.*)$"
+_RARE_ROLES = ("split", "line", "version", "document", "replaces", "draft")
 _IS_NOTE = pl.col("fault").is_null()
 
 
@@ -83,9 +84,9 @@ class Reading:
         inputs = open_notes(settings, workspace, frame, cache)
         self.layout = find_layout(inputs, settings)
         records = self._read(cache)
-        first_layout = self.layout
-        self.layout = find_layout(inputs, settings) if first_layout.may_grow else first_layout
-        if self.layout.selections != first_layout.selections:  # a JSON key that comes late
+        fuller = find_layout(inputs, settings) if self.layout.may_grow else self.layout
+        if fuller.selections != self.layout.selections:  # a JSON key that comes late
+            self.layout = fuller
             records = self._read(cache)
 
         if not settings.keep_superseded:
@@ -94,11 +95,12 @@ class Reading:
             records = place_lines(records)
         if self.layout.has_cut_notes:
             records = self._join_lines(records)
+        records = records.drop("line", "version", "document", "replaces", "is_part")
         _check_lengths(records)
         self._fields = self._survey_fields(records)
         self.kinds: dict[str, FieldKind] = {name: f.kind for name, f in self._fields.items()}
         self._audits = [FieldAudit(name, kind) for name, kind in self.kinds.items()]
-        self._records = settle(self._with_dates(records, lenient=batch)).rechunk()
+        self._records = settle(self._with_dates(records, lenient=batch))
         self.accounts = Accounts(self.layout, self._records, settings.max_rejected)
         if not (batch and self.accounts.records):
             self.accounts.check_anything_read()
@@ -109,9 +111,10 @@ class Reading:
         return self.layout.tables[0].roles
 
     def batches(self) -> Iterator[pl.DataFrame]:
-        """Yields the notes in order, with the columns of `notes` and those of the note index."""
-        for field in self._fields.values():
-            field.forget_remarks()
+        """Yields the notes in order, with the columns of `notes` and those of the note index.
+
+        Call it once, since it also counts the cells that cannot be read.
+        """
         is_new_text = pl.when(_IS_NOTE).then("digest").is_first_distinct()
         records = self._records.with_columns(is_new_text=is_new_text)
         for spooled in self._spool:
@@ -151,13 +154,16 @@ class Reading:
         """Fills the spool, and returns the rest of the records."""
         self._spool = Spool(self._scratch)
         sides = [side.read(cache) for side in self.layout.sides]
+        # A column of nulls takes memory too, so those of roles that no table has are added last.
+        unused = [role for role in _RARE_ROLES if not any(s[role] for s in self.layout.selections)]
+        blanks = {role: pl.lit("1" if role == "line" else None, pl.String) for role in unused}
         kept = []
         count = 0
         with one_behind() as start:
             for batch in _combined(read_records(self.layout, self._settings, cache)):
                 batch = _joined(batch, sides).with_row_index("row", count)
                 start(self._spool.append, batch.select("row", "text", _FIELDS))
-                rest = batch.drop("text", _FIELDS)
+                rest = batch.drop("text", _FIELDS, *unused)
                 kept.append((_copied(rest) if kept else rest).cast({"source": pl.Categorical}))
                 count += len(batch)
         if not kept:
@@ -165,7 +171,7 @@ class Reading:
             raise InputError(
                 f"Found a header but no records in {files}. Check the export that wrote it."
             )
-        return pl.concat(kept).with_columns(whole="row", lines=pl.lit(1, pl.Int32))
+        return pl.concat(kept).with_columns(whole="row", lines=pl.lit(1, pl.Int32), **blanks)
 
     def _join_lines(self, records: pl.DataFrame) -> pl.DataFrame:
         """Replaces the spool's lines by whole notes, and returns the records with their digests."""
@@ -261,7 +267,8 @@ def _joined(records: pl.DataFrame, sides: list[pl.DataFrame]) -> pl.DataFrame:
 
 def _check_lengths(records: pl.DataFrame) -> None:
     too_long = records.filter(_IS_NOTE, pl.col("length") > limits.NOTE_CHARACTERS)
-    for row, length in too_long.select("row", "length").iter_rows():
+    if len(too_long):
+        row, length = too_long.select("row", "length").row(0)
         raise limits.LimitError(
             f"The input's note number {row + 1:,} has {length:,} characters, "
             f"and the limit is {limits.NOTE_CHARACTERS:,}. Cut it into several notes."

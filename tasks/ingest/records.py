@@ -57,7 +57,7 @@ def _read(
     batches = (batch for own, piece in entries for batch in piece.read(own.selection))
     for batch in combined(batches):
         records = _with_roles(pl.DataFrame(batch), table, settings)
-        # The text of a withdrawn note is not even cached.
+        # The text of a record that is marked as withdrawn is not even cached.
         columns = records.select(pl.when(pl.col("fault").is_null()).then("^text .*$").name.keep())
         if len(table.texts) > 1:
             texts = as_sections(dict(zip(table.texts, columns.get_columns(), strict=True)))

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
+from lxml.html import defs
+
 from clintopics.tasks.ingest.documents.markup import (
     READABLE,
     UnreadableError,
@@ -17,7 +19,7 @@ from clintopics.tasks.ingest.documents.markup import (
 )
 
 ROOT = "clinicaldocument"  # the parser gives tags in lower case
-START = r"(?s)^\s*(?:<\?xml.*)?<(?:\w+:)?ClinicalDocument\b|^\s*<\?xml.*urn:hl7-org:v3"
+START = r"^\s*(?:<[?!][^<]*>\s*)*<(?:\w+:)?ClinicalDocument\b|(?s:^\s*<[?!].*urn:hl7-org:v3)"
 COLUMNS = ["document", "patient_id", "date", "type", "replaces"]
 
 _SOCIAL_SECURITY = "2.16.840.1.113883.4.1"
@@ -68,8 +70,8 @@ def _sections(sections: list[Element], outer_title: str = "") -> Iterator[str]:
         narrative = "\n".join(map(_narrative, section.findall("text"))).strip()
         inner = section.findall("component/section")
         # Under "Family History", a section "Father" must still read as family history.
-        is_family = "family" in outer_title.lower() and "family" not in title.lower()
-        if is_family:
+        is_own_section = not re.search("(?i)family|allerg", outer_title) or title == outer_title
+        if not is_own_section:
             narrative = narrative and f"{title}, {narrative}"
             title = outer_title
         if narrative:
@@ -91,9 +93,10 @@ def _narrative(text: Element) -> str:
         elif element.tag == "content":
             element.tag = "span"
             # Writers set one after another without a space, as two cells of a line.
-            if element.tail is None and (element.text or "").strip().endswith((".", ":")):
-                element.tail = " "
-        element.tag = _HTML_TAGS.get(element.tag, element.tag)
+            element.text = re.sub("^(?=[A-Z])", " ", element.text or "")
+        element.tag = _HTML_TAGS.get(
+            element.tag, element.tag if element.tag in defs.tags else "span"
+        )
         element.attrib.clear()
     text.tag = "div" if len(text) else "pre"  # a narrative without tags keeps its lines
     text.tail = None

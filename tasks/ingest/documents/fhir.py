@@ -55,8 +55,8 @@ def _entry_records(entries: Iterable[Any]) -> Iterator[Record]:
         if resource["resourceType"] == "Binary":
             if media_type(resource.get("contentType"))[0] not in READABLE:
                 resource["data"] = "..."  # it will not be read, and may be huge
-            binaries[str(resource.get("id"))] = resource
-            binaries[str(_target({"reference": entry.get("fullUrl")}))] = resource
+            names = [resource.get("id"), _target({"reference": entry.get("fullUrl")})]
+            binaries |= {str(name): resource for name in names if name}
         needs_binary = any(not found.get("data") for found in _attachments(resource))
         if waiting or needs_binary:
             waiting.append(resource)

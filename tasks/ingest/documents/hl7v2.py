@@ -11,13 +11,13 @@ from typing import Any
 import hl7
 
 from clintopics.tasks.ingest import limits
-from clintopics.tasks.ingest.documents.markup import UnreadableError, text_of_attachment
+from clintopics.tasks.ingest.documents.markup import RTF, UnreadableError, text_of_attachment
 from clintopics.tasks.ingest.encodings import decoded
 
 Record = tuple[dict[str, Any], str | None]  # the cells, and the reason to reject them
 
-START = r"^\s*(?:MSH|FHS|BHS)[^\w\s]{6}"
-COLUMNS = ["note_id", "patient_id", "date", "type", "sent", "replaces", "draft", "text"]
+START = r"(?:^|[\r\n])\s{0,9}(?:MSH|FHS|BHS)[^\w\s]{6}"
+COLUMNS = ["note_id", "patient_id", "date", "type", "sent", "document", "replaces", "draft", "text"]
 
 _FRAMING = "\x0b\x1c\ufeff\r\n"  # around messages, as they came over a socket
 _USED_SEGMENTS = ("MSH", "PID", "TXA", "OBR", "OBX")
@@ -29,13 +29,13 @@ _ESCAPES = r"[FSTREHN]|\.(?:br|fi|nf|ce)|\.(?:sp|in|ti|sk)(?: ?[+-]?\d+)?|X(?:[\
 
 
 def is_message(text: str) -> bool:
-    """Returns whether a text starts as an HL7 v2 message or batch does."""
-    return bool(re.match(START, text))
+    """Returns whether a text has a line that starts an HL7 v2 message or batch."""
+    return bool(re.search(START, text))
 
 
 def records(lines: Iterable[str], place: str) -> Iterator[Record]:
     """Yields a record for each note in the messages, and for each message that has none."""
-    for segments in _messages(lines, place):
+    for number, segments in enumerate(_messages(lines, place)):
         text = "\r".join(segment for segment in segments if segment.startswith(_USED_SEGMENTS))
         limits.check_parts(place, sum(map(text.count, {*text[3:8], "\r"} - {"\\"})), "fields")
         if not is_message(text):
@@ -46,7 +46,7 @@ def records(lines: Iterable[str], place: str) -> Iterator[Record]:
         except (hl7.ParseException, AssertionError, IndexError):
             yield {}, "invalid_message"
         else:
-            yield from (_record(message, report) for report in _reports(message))
+            yield from (_record(message, report, number) for report in _reports(message))
 
 
 def _messages(lines: Iterable[str], place: str) -> Iterator[list[str]]:
@@ -65,7 +65,7 @@ def _messages(lines: Iterable[str], place: str) -> Iterator[list[str]]:
         if size > limits.RECORD_CHARACTERS:
             raise limits.record_too_long(place)
         separator = segments[0][0][3:4] if segments else None
-        if separator and not (re.match(r"[A-Z][A-Z\d]{2}", line) and line[3:4] in (separator, "")):
+        if separator and not (re.match(r"[A-Z][A-Z\d]{2}", line) and line[3:4] == separator):
             segments[-1].append(line)  # a note's own line break, which its sender did not escape
         else:
             segments.append([line])
@@ -102,22 +102,28 @@ def _reports(message: Any) -> list[_Report]:
     return reports
 
 
-def _record(message: Any, report: _Report) -> Record:
+def _record(message: Any, report: _Report, number: int) -> Record:
     msh, txa, obr = message[0], report.txa, report.obr
     event = _part(msh, 9, 2)
     status = _part(txa, 17) or _part(obr, 25)
     times = [_part(txa, 4), _part(txa, 6), _part(txa, 7), _part(obr, 7), _part(obr, 22)]
+    note_id = _part(txa, 12) or _part(txa, 12, 3) or _order(obr) or _part(msh, 10)
+    patient = _patient(report.pid)
+    sent = re.sub(r"\D.*", "", _part(msh, 7)).ljust(14, "0")
     cells = {
-        "note_id": _part(txa, 12) or _part(txa, 12, 3) or _order(obr) or _part(msh, 10),
-        "patient_id": _patient(report.pid),
+        "note_id": note_id,
+        "patient_id": patient,
         "date": next(filter(None, times), _part(msh, 7)),
         "type": _part(txa, 2, 2) or _part(txa, 2) or _part(obr, 4, 2) or _part(obr, 4),
-        "sent": re.sub(r"\D.*", "", _part(msh, 7)).ljust(14, "0"),
-        "replaces": _part(txa, 13) if event in ("T09", "T10") else None,
+        "sent": f"{sent[:4]}-{sent[4:6]}-{sent[6:]} {number:09}",  # which sorts as text
+        "document": f"{note_id} {patient}",  # two departments may use one number
+        "replaces": f"{_part(txa, 13)} {patient}" if event in ("T09", "T10") else None,
         "draft": status in _DRAFTS or None,
     }
     if event == "T11" or _part(txa, 19) == "CA" or status == "X":
         return cells, "retracted"
+    if _part(txa, 19) == "OB":
+        return cells, "superseded"
     try:
         return cells | {"text": _text(message, report.observations)}, None
     except UnreadableError as error:
@@ -143,6 +149,11 @@ def _text(message: Any, observations: list[Any]) -> str:
     if not named_texts:
         raise fault
 
+    pieces = [text for _, text in named_texts]
+    if re.match(RTF, pieces[0]):  # one document, which may have been cut anywhere
+        is_cut = len(set(map(len, pieces[:-1]))) == 1 and len(pieces) > 2
+        return ("" if is_cut or _part(observations[0], 2) == "ED" else "\n").join(pieces)
+
     has_sections = len({name for name, _ in named_texts}) > 1
     lines = []
     heading = None
@@ -161,7 +172,7 @@ def _attachment(message: Any, obx: Any) -> str:
         raise UnreadableError("attachment_is_not_text")
     if encoding.lower() == "a":  # it is not encoded
         return _unescaped(message, data)
-    content_type = f"text/{subtype}" if subtype in ("html", "rtf") else "text/plain"
+    content_type = "text/html" if subtype == "html" else "text/plain"  # RTF may come in pieces
     return text_of_attachment(_unescaped(message, data), content_type)
 
 

@@ -6,6 +6,7 @@ from email.message import Message
 
 import html_text
 from lxml import etree, html
+from lxml.html import defs
 from striprtf.striprtf import font_table_group, rtf_to_text
 
 from clintopics.tasks.ingest import limits
@@ -15,7 +16,7 @@ from clintopics.tasks.ingest.encodings import decoded
 # plain notes have things like <i> and <NAME>.
 RTF = r"\{\\rtf\d?[\\ {\r\n]"
 HTML = (
-    r"(?i)</(?:p|div|span|t[dhr]|li|d[dt]|[biu]|strong|em|font|h[1-6]|pre|table|body|html)>"
+    r"(?i)</(?:p|div|span|t[dhr]|li|[ou]l|d[dt]|[biu]|strong|em|font|h[1-6]|pre|table|body|html)>"
     r"|<(?:br|p|div|html|body|!doctype)(?:\s[^<>]*[=\"'][^<>]*|\s+html|\s*/)?>|&nbsp;"
 )
 BINARY_START = r"^\s*(?:%PDF-|JVBERi0|PK\x03\x04|data:[\w.+-]+/[\w.+-]+;base64,)"
@@ -32,9 +33,14 @@ READABLE = (
     "application/rtf",
 )
 
+_UNSEEN_TAGS = ("head", "title", "script", "style", "del", "s", "strike")
 _INLINE_TAGS = ("a", "b", "i", "u", "em", "strong", "span", "font", "sub", "sup", "small", "mark")
-_LINE_TAG = re.compile(r"(?i)<(?:p|div|br|li|tr|d[dt]|h[1-6])\b")
-_NOT_A_TAG = re.compile(r"<(?!/?[A-Za-z][\w:-]*(?:\s[^<>]*)?/?>|[!?])")
+_BLOCK_TAG = re.compile(r"(?i)<(?:p|div|li|tr|d[dt]|h[1-6]|html|body)\b")
+_TAG_NAME = "|".join([*sorted(defs.tags), r"\w+[:-][\w-]+"])  # the last as in Word's <o:p>
+_NOT_A_TAG = re.compile(rf"(?i)<(?!/?(?:{_TAG_NAME})(?:\s[^<>]*)?/?>|[!?])")
+_LINE_END_OUTSIDE_TAGS = re.compile(r"(?i)(<br[^<>]*>\s*?\n|<[^<>]*>)|\n")
+_HIDDEN = etree.XPath("//*[contains(translate(@style, ' ', ''), 'display:none')]")
+_STRUCK_OUT_RTF = re.compile(r"\\(strike|deleted|v)\b[^{}]{0,5000}?(?:\\\1[0]|(?=\}|\\plain))")
 _PARSER = html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
 _FONT = re.compile(r"\\f(\d{1,9})[^;{}]{0,60}?\\fcharset(\d{1,3})")
 _IS_TOO_DEEP = etree.XPath(f"boolean({'/*' * (limits.NESTING + 1)})")
@@ -60,9 +66,9 @@ def is_binary(text: str, *, tolerated: int = 0) -> bool:
 def text_of_html(markup: str) -> str:
     """Returns the words that a browser would show, with a line for each block."""
     limits.check_parts(_PLACE, markup.count("<"), "tags")
-    if not _LINE_TAG.search(markup):  # plain text with a few bold words keeps its lines
-        markup = markup.replace("\n", "<br>")
-    markup = _NOT_A_TAG.sub("&lt;", markup)  # as in "BP <normal"
+    markup = _NOT_A_TAG.sub("&lt;", markup)  # as in "BP <normal" or "allergic to <SULFA>"
+    if not _BLOCK_TAG.search(markup):  # plain text with a few bold words keeps its lines
+        markup = _LINE_END_OUTSIDE_TAGS.sub(lambda found: found[1] or "<br>", markup)
     try:
         tree = html.document_fromstring(markup.encode(errors="replace"), _PARSER)
     except etree.LxmlError:  # it is empty
@@ -72,11 +78,17 @@ def text_of_html(markup: str) -> str:
         element.text = element.text and _printable(element.text)
         element.tail = element.tail and _printable(element.tail)
 
-    etree.strip_elements(tree, "head", "title", "script", "style", "del", with_tail=False)
+    for hidden in _HIDDEN(tree):
+        hidden.clear(keep_tail=True)
+    for power in tree.iter("sup"):
+        power.text = re.sub(r"^(?=-?\d)", "^", power.text or "")
+    etree.strip_elements(tree, *_UNSEEN_TAGS, with_tail=False)
     etree.strip_tags(tree, *_INLINE_TAGS)  # or hyper<b>tension</b> would become two words
     if _IS_TOO_DEEP(tree):
         raise limits.too_deep(_PLACE)
     for block in list(tree.iter("pre")):
+        for line_end in block.iter("br"):
+            line_end.text = "\n"
         lines = "".join(block.itertext()).splitlines()
         block.clear(keep_tail=True)
         for line in lines:
@@ -102,6 +114,7 @@ def _text_of_one_rtf(document: str) -> str:
     # striprtf's patterns for links and fonts swallow text, or take hours on a damaged file. So it
     # is given links that they do not match, and only the fonts' character sets.
     document = re.sub(r"(?i)(\\fldinst)\{", r"\1 {", document)
+    document = _STRUCK_OUT_RTF.sub(" ", document)
     fonts = font_table_group(document)  # type: ignore[no-untyped-call]
     if fonts:
         short = "".join(rf"\f{n}\fcharset{charset} a;" for n, charset in _FONT.findall(fonts))

@@ -8,13 +8,14 @@ from clintopics.tasks.ingest.documents import cda, hl7v2, markup
 from clintopics.tasks.ingest.documents.markup import UnreadableError
 from clintopics.tasks.ingest.sources.xml_files import parse_xml
 
-_BASE64_START = r"^\s*[A-Za-z\d+/]{40}"
-_BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z\d+/\r\n]+={0,2}")
+_BASE64_START = r"^\s*(?:\\x)?[A-Za-z0-9+/_-]{40}"
+_BASE64 = re.compile(r"(?=.*[A-Za-z])(?=.*\d)(?:\\x)?[A-Za-z\d+/_\r\n-]+={0,2}")  # or hexadecimal
 _PLACE = "The input"
 
 # A text that has none of these patterns is plain. Each is quick for Polars to look for.
 SIGNS = (
-    f"{markup.BINARY_START}|{_BASE64_START}|{hl7v2.START}",
+    f"{markup.BINARY_START}|{_BASE64_START}",
+    r"MSH[^\w\s]{6}",
     f"(?s)^.{{0,64}}{markup.CONTROL_CHARACTER}",
     markup.RTF,
     "<[A-Za-z/!]",
@@ -24,6 +25,8 @@ SIGNS = (
 
 def plain_text(text: str) -> str:
     """Returns a note's text without its wrapping. Raises UnreadableError if it is not text."""
+    if text.startswith("\ufeff") and (hl7v2.is_message(text[1:]) or cda.is_document(text[1:])):
+        text = text[1:]
     if hl7v2.is_message(text):
         text = _text_of_messages(text)
     elif cda.is_document(text):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from clintopics.tasks.ingest import limits
 from clintopics.tasks.ingest.cells import as_strings
 from clintopics.tasks.ingest.encodings import decoded_blocks
 from clintopics.tasks.ingest.files import DAMAGE, InputFile
+from clintopics.tasks.ingest.names import key_of
 from clintopics.tasks.workspace.workspace import FRAME_FILE
 
 Row = Sequence[Any]  # the reason to reject the record or None, and then the cells asked for
@@ -41,6 +43,7 @@ class Source(ABC):
     points_may_group = False  # whether 1.234 may be over a thousand
     damage: tuple[type[Exception], ...] = ()  # what its library raises for a broken file
     file: InputFile | None = None
+    root: Path | None = None  # below which the paths of files are ids
 
     def __init__(self, name: str, settings: InputSettings, *, named: bool) -> None:
         self.name = name
@@ -119,7 +122,8 @@ class Source(ABC):
     @cached_property
     def _partitions(self) -> dict[str, str | None]:
         found = self.file.partitions if self.file and self.tabular else {}
-        return {name: text for name, text in found.items() if name not in self.header}
+        own = set(map(key_of, self.header)) if found else set()
+        return {name: text for name, text in found.items() if key_of(name) not in own}
 
     def explained(self) -> AbstractContextManager[None]:
         return explained(self.name, self.format, self.damage)
@@ -156,7 +160,7 @@ class FileSource(Source):
                 yield io.StringIO(text[:end], newline="")
             else:  # four times as fast
                 yield text[:end].splitlines(keepends=True)
-        self.ends_in_line_end = not rest
+        self.ends_in_line_end = not rest.strip(" \t\x1a")
         yield io.StringIO(rest)
 
 

@@ -42,7 +42,8 @@ class DatabaseSource(Source):
         table = settings.table
         super().__init__(address if settings.query else f"{address}/{table}", settings, named=named)
         self.address = address
-        self._query = (settings.query or f"SELECT * FROM {self._quoted(table or '')}").strip("; \n")
+        query = settings.query or f"SELECT * FROM {self._quoted(table or '')}"
+        self._query = re.sub(r";[;\s]*(?:--[^\n']*\s*)*\Z", "", query)
         self._hash = hashlib.sha256()
 
     def fingerprint(self) -> str:

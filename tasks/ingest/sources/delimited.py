@@ -106,14 +106,20 @@ class CsvSource(GridSource):
     def _check_for_swallowed_rows(self, row: list[str], number: int) -> None:
         """Refuses a cell whose lines look like records, as a quote in an unquoted file makes it."""
         separator = self._dialect["delimiter"]
-        for place, cell in enumerate(row[1:], 1):
+        for place, cell in enumerate(row):
             start, _, last_line = cell.rpartition("\n")
-            if not start or last_line.count(separator) != place:
+            if len(row) < 2 or not start or last_line.count(separator) != place:
                 continue
-            whole_lines = start.split("\n")[1:]
+            first_line, *whole_lines = start.split("\n")
+            counts = [first_line.count(separator) + place]
+            counts += [line.count(separator) for line in whole_lines]
+            if set(counts) != {len(row) - 1}:
+                continue
+            # Prose has commas, so a cell with those needs more signs of being records.
             first_cells = [line.partition(separator)[0] for line in [*whole_lines, last_line]]
-            is_as_wide = all(line.count(separator) == len(row) - 1 for line in whole_lines)
-            if is_as_wide and all(_shape(first) == _shape(row[0]) for first in first_cells):
+            has_like_ids = place > 0 and {_shape(row[0])} == set(map(_shape, first_cells))
+            is_ample = bool(whole_lines) or len(row) > 2
+            if sum([separator in "\t|", has_like_ids, is_ample]) > 1:
                 raise InputError(
                     f"In {self.name}, a quoted cell of record {number:,} seems to hold other "
                     "records. If the file does not quote its cells, set input.quoting=none; if "

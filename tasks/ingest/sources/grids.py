@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from clintopics.schemas.settings import InputSettings
-from clintopics.tasks.ingest.cells import as_text
+from clintopics.tasks.ingest.cells import as_text, as_value
 from clintopics.tasks.ingest.names import are_names, header_weights, key_of
 from clintopics.tasks.ingest.sources.base import FileSource, Row
 
@@ -80,10 +80,10 @@ class GridSource(FileSource):
     def has_names(self) -> bool:
         body = self._first_rows()[len(self._top) :]
         columns = list(zip(self._top[-1], *body, strict=False)) if body else []
-        stand_over_numbers = any(
-            _trimmed(name) and all(_trimmed(cell).isdigit() for cell in cells)
-            for name, *cells in columns
-        )
+        over_numbers = [
+            name for name, *cells in columns if all(_trimmed(cell).isdigit() for cell in cells)
+        ]
+        stand_over_numbers = len(over_numbers) > 1 and any(map(as_value, over_numbers))
         return are_names(self.header, stand_over_numbers=stand_over_numbers)
 
     def _rows(self, columns: list[str]) -> Iterator[Row]:

@@ -31,9 +31,9 @@ class TextFiles(Source):
 
     def __init__(self, files: list[InputFile], settings: InputSettings) -> None:
         self.files = files
-        self._root = Path(os.path.commonpath({file.root for file in files}))
+        self.root: Path = Path(os.path.commonpath({file.root for file in files}))
         self._place = ""  # of a piece, for messages
-        super().__init__(str(self._root), settings, named=False)
+        super().__init__(str(self.root), settings, named=False)
 
     def pieces(self) -> Iterator[Source]:
         for number, file in enumerate(self.files, 1):
@@ -90,10 +90,10 @@ class TextFiles(Source):
         return {"text": text}
 
     def _id(self, file: InputFile) -> str:
-        return _SUFFIX.sub("", file.path.relative_to(self._root).as_posix(), 1)
+        return _SUFFIX.sub("", file.path.relative_to(self.root).as_posix(), 1)
 
     def _folder(self, file: InputFile) -> str | None:
-        parts = file.path.relative_to(self._root).parts
+        parts = file.path.relative_to(self.root).parts
         return parts[0] if len(parts) > 1 else None
 
 
@@ -109,6 +109,8 @@ class XmlFiles(TextFiles):
     def _read(self, file: InputFile) -> dict[str, Any]:
         with file.open() as stream:
             root = parse_xml(stream, self._place)
+        if root.find("text/status") is not None:  # FHIR, which is read only as JSON
+            raise UnreadableError("unknown_format")
         # Records lie as high as root/docs/doc. The sections of one document lie deeper.
         if len(root.findall("*[text]") + root.findall("*/*[text]")) > 1:
             raise UnreadableError("several_notes_without_ids")

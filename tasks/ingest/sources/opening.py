@@ -150,7 +150,7 @@ def _text_format(file: InputFile, settings: InputSettings) -> str:
         return "hl7"
     if cda.is_document(start):
         return "cda"
-    lines = list(filter(str.strip, start.splitlines()))[:5]
+    lines = list(filter(str.strip, start.splitlines()))[:20]
     is_regular = any(_is_regular(lines, separator) for separator in SEPARATORS)
     first_cells = re.split(f"[{SEPARATORS}]", lines[0]) if lines else []
     names_text = any(key in key_of(start) for key in text_keys(settings))
@@ -170,7 +170,7 @@ def _is_regular(lines: list[str], separator: str) -> bool:
     """Returns whether the lines are as a table's, under names that no sentence would have."""
     counts = {line.count(separator) for line in lines[:-1] + lines[:3]}  # the last may be cut
     fewest = 1 if separator in "\t|" else 2
-    is_prose = bool(lines) and separator in ",;" and " " in lines[0].strip()
+    is_prose = bool(lines) and bool(re.search(r"[ :]", lines[0].strip()))
     return len(lines) > 2 and len(counts) == 1 and min(counts) >= fewest and not is_prose
 
 

@@ -37,7 +37,9 @@ class _Counted:
         return block
 
 
-def xml_events(stream: IO[bytes], place: str) -> Iterator[tuple[str, Element]]:
+def xml_events(
+    stream: IO[bytes], place: str, *, has_records: bool = False
+) -> Iterator[tuple[str, Element]]:
     """Yields the start and the end of each element, with its tag in lower case and no namespace.
 
     No entity is resolved, and nothing is fetched. Raises ParseError if the XML is broken.
@@ -50,7 +52,7 @@ def xml_events(stream: IO[bytes], place: str) -> Iterator[tuple[str, Element]]:
             depth += 1 if event == "start" else -1
             if depth > limits.NESTING:
                 raise limits.too_deep(place)
-            if event == "end" and element.tag in _RECORDS:
+            if has_records and event == "end" and element.tag in _RECORDS:
                 counted.start_record()
             yield event, element
     except (DefusedXmlException, ParseError) as error:
@@ -107,9 +109,9 @@ class XmlSource(FileSource):
         record = None
         has_text = False
         with self.file.open() as stream:
-            for event, element in xml_events(stream, self.name):
+            for event, element in xml_events(stream, self.name, has_records=True):
                 if event == "end":
-                    if element is record:
+                    if element is record or (record is None and element.tag == "text"):
                         yield element
                         element.clear()
                         record = None

@@ -1,6 +1,8 @@
 """The input is read once, and a file that has not changed is not parsed again."""
 
+import gzip
 import hashlib
+import random
 import sqlite3
 
 import pytest
@@ -96,3 +98,13 @@ def test_a_query_runs_once(ingested, put, encode, monkeypatch):
     monkeypatch.setattr(sqlite3, "connect", with_counter)
     ingested(**{"input.query": "SELECT counted(text) AS text FROM notes -- all"})
     assert len(calls) == 200
+
+
+def test_a_files_id_follows_its_folder_and_a_cut_one_is_rejected(ingested, put, tmp_path):
+    content = f"<r><TEXT>{random.Random(0).randbytes(30_000).hex(' ')}</TEXT></r>".encode()
+    put(
+        {"in/a/1.xml": content, "in/b/1.xml": content, "in/a/2.xml.gz": gzip.compress(content)[:-9]}
+    )
+    folders = [tmp_path / "in/a", tmp_path / "in/b"]
+    assert ingested(**{"input.paths": folders[:1]})[0]["note_id"].to_list() == ["1"]
+    assert ingested(**{"input.paths": folders})[0]["note_id"].to_list() == ["a/1", "b/1"]

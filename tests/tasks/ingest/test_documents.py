@@ -145,7 +145,7 @@ def test_a_feed_of_hl7_messages_gives_each_document_as_it_now_stands(read):
         message(obx("replaced"), key="D2"),
         message(obx("replacing"), key="D3", parent="D2", kind="MDM^T10"),
         message(obx("cancelled"), key="D4"),
-        message(key="D4", kind="MDM^T11", sent="20240207"),
+        message(key="D4", kind="MDM^T11"),
         message(obx(f"^application^pdf^Base64^{PDF}", "ED"), key="D5"),
         message(obx(f"^text^rtf^Base64^{b64(RTF)}", "ED"), key="D6", status="PA"),
         message(kind="ADT^A01"),
@@ -242,6 +242,11 @@ def test_markup_is_read_as_a_file_as_a_cell_and_as_cut_lines(read, encode, marku
     ("cell", "text"),
     [
         ("Na <130, K >5, allergic to <SULFA> <i>", "Na <130, K >5, allergic to <SULFA> <i>"),
+        ("No rash\r\nWheeze&nbsp;on <SULFA><br>", "No rash\nWheeze on <SULFA>"),
+        ("<html><pre>No rash\nWheeze<br>Gout</pre></html>", "No rash\nWheeze\nGout"),
+        ('<p><s>No</s> 10<sup>9</sup><span style="display: none">x</span></p>', "10^9"),
+        (r"{\rtf1 {\deleted No }rash \strike not \strike0 today}", "rash   today"),
+        ("\ufeff" + message(obx("Seen.\nHPI\nWheeze")), "Seen.\nHPI\nWheeze"),
         ("<p>BP <normal today</p>", "BP <normal today"),
         ("No <b>rash</b>\nWheeze", "No rash\nWheeze"),
         ("<div><pre>No rash\nWheeze</pre></div>", "No rash\nWheeze"),
@@ -342,3 +347,16 @@ def test_a_damaged_document_is_read_rejected_or_refused(read, put, tmp_path, suf
         with contextlib.suppress(InputError):
             accounted_for += read(None, "in")[0].accounts.records
     assert accounted_for > 20
+
+
+def test_an_attachment_without_an_address_gets_no_other_notes_binary(read):
+    binary = {"resourceType": "Binary", "id": "b", "data": b64("Wheeze")}
+    resources = [binary, resource("a", {"url": "Binary/b"}), resource("c", {"title": "withheld"})]
+    bundle = {"resourceType": "Bundle", "entry": [{"resource": one} for one in resources]}
+    _, notes, rejected = read(json.dumps(bundle), "b.json")
+    assert ([n.note_id for n in notes], rejected[-1]) == (["a"], (3, "attachment_has_no_data"))
+
+
+def test_rtf_may_be_cut_over_several_segments(read):
+    pieces = [obx(f"^text^rtf^Base64^{b64(piece)}", "ED") for piece in (RTF[:52], RTF[52:])]
+    assert lines(read(message(*pieces), "m.hl7")[1][0]) == LINES

@@ -206,6 +206,7 @@ def test_a_note_that_excel_cut_off_is_pointed_out(read):
         ("n.csv", "id,story\n1,SECRET\n", "Its columns are: id, story.*input.text"),
         ("n.csv", "Pat Nr;Seen By\n1;SECRET\n", "Its columns are: Pat Nr, Seen By"),
         ("n.csv", "1,SECRET has a cough\n", "must stand in a header row"),
+        ("n.csv", "Ann SECRET,rash,NA\nBo,gout,41\n", "must stand in a header row"),
         ("n.csv", "Ann SECRET,cough\n", "must stand in a header row"),
         ("n.csv", 'id,text\n1,"a\nb"\n2,"SECRET', "ends inside a quoted cell of record 2"),
         ("n.csv", 'id,text\n1,"SECRET "x" y"\n', "not doubled inside a quoted cell of record 1"),
@@ -339,3 +340,32 @@ def test_a_typed_number_is_not_read_by_the_decimal_mark_of_its_column(read, enco
 def test_unusual_names_are_listed_with_the_setting(read, header):
     with pytest.raises(InputError, match=r"Its columns are: .*Story, .*Ward.*input\.text"):
         read(f"{header},Ward\n1,2,3,4\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'mrn\ttext\nAAA\t"Dizzy\nBBB\tRash\nCCC\tA cut of 3"\n',
+        'text\tmrn\n"Dizzy\t1\nRash\t2\nA cut of 3"\t3\n',
+    ],
+)
+def test_swallowed_rows_are_noticed_in_any_layout(read, content):
+    with pytest.raises(InputError, match=r"input\.quoting"):
+        read(content, "n.tsv")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("n.csv", 'id,text\n1,"Metformin started.\n1,000 mg daily"\n '),
+        ("n.txt", "Name:\tAnn Lee\nSex:\tF\nWard:\tICU\n\nWheeze.\n"),
+    ],
+)
+def test_a_note_that_looks_like_a_table_is_one_note(read, name, content):
+    assert len(read(content, name)[1]) == 1
+
+
+def test_encodings_that_are_mixed_far_apart_are_noticed(read):
+    content = b"text\ncaf\xe9\n" + b"plain\n" * 100_000 + "Ménière\n".encode()
+    with pytest.raises(InputError, match="mixes encodings"):
+        read(content)

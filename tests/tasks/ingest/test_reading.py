@@ -5,6 +5,8 @@ import polars as pl
 import pytest
 
 from clintopics import InputError, SettingsError
+from clintopics.schemas.settings import InputSettings
+from clintopics.tasks.ingest.reading import Reading
 from clintopics.tasks.workspace.digests import digest, text_digest
 
 
@@ -98,6 +100,9 @@ def test_identical_texts_can_share_their_labels(read):
         (["03042024", "03252024"], {}, date(2024, 3, 4)),
         (["Mon Mar  4 10:30:00 UTC 2024"], {}, date(2024, 3, 4)),
         (["2024-03-04 10:30:00.5+01:00"], {}, date(2024, 3, 4)),
+        (["04/03/2024 1030", "25/03/2024 1030"], {}, date(2024, 3, 4)),
+        (["Mon 4. 3. 2024 8 PM", "25. 3. 2024"], {}, date(2024, 3, 4)),
+        (["2024-03-04 10:30 a.m. Europe/London"], {}, date(2024, 3, 4)),
         (["4-Mar-24"], {}, date(2024, 3, 4)),
         (["March 2024"], {}, None),
         (["030424"], {"date_format": "%m%d%y"}, date(2024, 3, 4)),
@@ -222,10 +227,9 @@ def test_an_impossible_age_gets_a_warning(read):
     assert warning.startswith("1 cell(s) of 'age' are ages over 125")
 
 
-def test_digests_are_those_that_workspaces_hold(read, encode):
+def test_digests_are_those_that_workspaces_hold():
     spaces = [chr(code) for code in range(0x3001) if chr(code).isspace()]
     texts = [f"{space}a{space}{space}b\u200b {space}c{space}" for space in spaces] + ["a b"]
-    reading = read(encode.json([["text"], *([text] for text in texts)]), "n.json")[0]
-    (notes,) = reading.batches()
+    (notes,) = Reading(InputSettings(), frame=pl.DataFrame({"text": texts}).to_arrow()).batches()
     assert notes["digest"].bin.encode("hex").to_list() == list(map(text_digest, texts))
     assert notes["content"].bin.encode("hex").to_list() == list(map(digest, texts))
