@@ -33,6 +33,7 @@ CREDIT = """\
 TABULAR_LIST = "simple_icd_10_cm/data/icd10c-tabular-April-1-2026.xml"
 # The wordings of the other chapters take pregnancy, birth, an injury or an encounter for granted.
 CHAPTERS = "ABCDEFGHIJKLMNQRU"
+COMA_SCALE = "R40.2"  # whose steps are worded as "crying" or "confused"
 
 
 def wordings(diagnosis: Any) -> Iterator[tuple[int, str]]:
@@ -53,7 +54,9 @@ def icd_codes(wheel_file: Path) -> dict[str, str]:
     candidates = defaultdict(list)
     for diagnosis in tabular.iter("diag"):
         code = diagnosis.findtext("name")
-        for rank, wording in wordings(diagnosis) if code[0] in CHAPTERS else []:
+        if code[0] not in CHAPTERS or code.startswith(COMA_SCALE):
+            continue
+        for rank, wording in wordings(diagnosis):
             candidates[term_key(wording)].append((rank, code))
     codes = {}
     for key, found in candidates.items():

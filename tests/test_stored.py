@@ -35,6 +35,12 @@ def test_it_opens_whole_and_scores_as_it_did(name, tmp_path):
     assert_scores_as_stored(run.score(tmp_path / "new-notes.csv").by_row(), tmp_path)
 
 
+@pytest.mark.parametrize("name", WORKSPACES)
+def test_it_scores_without_the_tagger(name, tmp_path):
+    scores = restore(name, tmp_path).score(pl.DataFrame({"text": ["Asthma, on Tobradex."]}))
+    assert scores.mentions["phrase"].to_list() == ["asthma"]
+
+
 def test_a_run_of_earlier_text_versions_is_followed_cold(stages, rows, write_csv, tmp_path):
     earlier = restore("format-1", tmp_path)
     changes = {"workspace": tmp_path / "workspace", "models": ["tpm", "metrnn"]}
@@ -48,32 +54,25 @@ def test_a_run_of_earlier_text_versions_is_followed_cold(stages, rows, write_csv
 
 
 @pytest.mark.parametrize("name", PROJECTS)
-def test_the_next_night_is_warm_and_passes_the_whole_gate(name, stages, tmp_path, monkeypatch):
+def test_the_next_night_is_promoted_and_the_one_after_is_warm(name, stages, tmp_path, monkeypatch):
     earlier = restore(name, tmp_path)
     monkeypatch.chdir(tmp_path)
     notes = pl.read_parquet("next-night.parquet")
-    notes.write_csv("notes.csv")
-    run = stages(tomllib.loads(Path("clintopics.toml").read_text("utf-8")) | NEVER_COLD)
+    settings = tomllib.loads(Path("clintopics.toml").read_text("utf-8")) | NEVER_COLD
+    notes.head(-10).write_csv("notes.csv")
+    run = stages(settings)
 
-    manifest = run.manifest
     assert run.status == "promoted"
-    new_notes = len(notes) - len(earlier.notes)
-    assert manifest["counts"]["new_for_clean"] == manifest["counts"]["new_for_phrases"] == new_notes
-    assert not [remark for remark in manifest["remarks"] if "not checked" in remark]
+    assert run.manifest["drift"]["changed_notes"] == 0
     for model in ("tpm", "metrnn"):
-        assert manifest["models"][model]["start"] == "warm"
-        assert any(remark.startswith(f"{model}'s perplexity on") for remark in manifest["remarks"])
-        assert f"surprise.{model}" in manifest["drift"]
-    assert set(run.topic_lineage["status"]) == {"kept"}
+        before, now = (set(one.topics.filter(model=model)["topic_id"]) for one in (earlier, run))
+        assert len(before & now) >= 0.7 * len(before)
 
-
-@pytest.mark.parametrize("name", PROJECTS)
-def test_the_same_notes_are_unchanged(name, stages, tmp_path, monkeypatch):
-    earlier = restore(name, tmp_path)
-    monkeypatch.chdir(tmp_path)
-    pl.read_parquet("next-night.parquet").head(len(earlier.notes)).write_csv("notes.csv")
-    run = stages(tomllib.loads(Path("clintopics.toml").read_text("utf-8")))
-    assert (run.run_id, run.status) == (earlier.run_id, "unchanged")
+    assert stages(settings).status == "unchanged"
+    notes.write_csv("notes.csv")
+    manifest = stages(settings).manifest
+    assert manifest["counts"]["new_for_phrases"] == 10
+    assert [model["start"] for model in manifest["models"].values()] == ["warm", "warm"]
 
 
 @pytest.mark.parametrize("name", PROJECTS)

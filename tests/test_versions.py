@@ -18,7 +18,7 @@ from clintopics.tasks import versions
 from clintopics.tasks.phrases.extractor import Extractor
 from clintopics.tasks.text.placeholders import Placeholders
 from clintopics.tasks.text.words import WordFinder
-from clintopics.tasks.workspace.digests import digest
+from clintopics.tasks.workspace.digests import digest, file_digest
 
 RESULTS = {
     ("CLEAN", "8d47682c"): "9fd905451977a064",
@@ -34,6 +34,7 @@ AWKWARD_NOTES = [
     "Denies chest pain, SOB or fever. Possible left lower lobe pneumonia; r/o PE.\n"
     "FAMILY HISTORY: Mother had breast cancer.\nPMH: h/o MI, s/p CABG, type 2 diabetes.",
     "MEDICATIONS:,1. Lasix 40 mg p.o. b.i.d.,2. metformin 1,000 mg,ALLERGIES: penicillin",
+    "Seen 15Mar04 for diarhea. Return if worse. Rash (-). On Tobradex.",
     "Thoracic outlet syndrome (TOS) was ruled out. TOS is unlikely, but oedema of both ankles "
     "persists. No change in the 2.5-cm café-au-lait spot. CT of the abdomen was negative for "
     "appendicitis.",
@@ -50,6 +51,8 @@ def content(file):
     """Of a data file, without its comments and blank lines."""
     if file.suffix == ".toml":
         return json.dumps(tomllib.loads(file.read_text("utf-8")))
+    if file.suffix == ".safetensors":
+        return file_digest(file)
     data = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
     return "\n".join(line for line in data.decode().splitlines() if line and line[0] != "#")
 

@@ -155,6 +155,10 @@ class AmbiguousAbbreviations:
                 cues = [f" {term_key(cue)} " for cue in listed if term_key(cue)]
                 self._senses[abbreviation].append(_Sense(concept, cues, "*" in listed))
 
+        for abbreviation in split_list(rules["any_case"]):
+            for spelling in (abbreviation.lower(), f"{abbreviation}s"):
+                self._senses[spelling] = self._senses[abbreviation]
+
     def __contains__(self, token: str) -> bool:
         """Tells whether the token, as written, is an ambiguous abbreviation."""
         return token in self._senses

@@ -121,7 +121,7 @@ class ContextMarker:
         for segment in note.segments:
             start, end = segment
             if of_list and _is_item(note, segment, bullet):
-                bullet = _has_bullet(note, start)
+                bullet = bullet or _has_bullet(note, start)
             else:
                 of_list = []
             heads_list = words[end - 1] == ":"

@@ -106,6 +106,9 @@ class NoteMaker:
 
         Hyphens inside words are left out, so "chest-pain" has the same tokens as "chest pain".
         """
+        if run[0] == "-" and run[1:2].isalpha():  # a bullet or a minus, which spaCy would keep on
+            rest = self._tokens_of(run[1:])
+            return [("-", "", 0, 1), *((token, key, a + 1, z + 1) for token, key, a, z in rest)]
         tokens = []
         for found in self._tokenizer(run):
             token = found.text

@@ -175,7 +175,7 @@ def _read_medtagger(path: Path) -> Iterator[Entry]:
             )
         tokens, _, concept_id, labels = fields[:4]
         term = " ".join(tokens.split())
-        is_name = concept_id and not re.search(r"\d{3}", concept_id)
+        is_name = concept_id and not re.search(r"\d{3}|^\d+$", concept_id)
         name = concept_id.replace("_", " ") if is_name else term
         group = group_of(re.split(r"[;:,_]+", labels)) or "other"
         yield term, Concept(name.lower(), concept_id or None, group)

@@ -50,7 +50,7 @@ def test_it_loads_into_omops_table(tagged, tmp_path, suffix):
         (8, "11", "gout", "Y", "past"),
         (8, str(TEXTS[1].index("codeine")), "codeine", "N", "present"),
     ]
-    (snippet,) = database.sql("SELECT snippet FROM note_nlp WHERE note_nlp_id = 1").fetchone()
+    [(snippet,)] = database.sql("SELECT snippet FROM note_nlp WHERE note_nlp_id = 1").fetchall()
     assert snippet == ("'" if suffix == "csv" else "") + TEXTS[0]
 
 

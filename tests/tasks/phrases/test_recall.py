@@ -32,7 +32,7 @@ def test_wording(phrases, text, expected):
 def test_the_tagger_fills_gaps_and_leaves_headings_names_and_generic_words(
     mention_finder, mentions
 ):
-    text = "Started on Cefzil and Tobradex."
+    text = "Started on Keflex and Tobradex."
     assert [(one["text"], one["group"]) for one in mentions(text)][-1] == ("Tobradex", "drug")
     assert "Tobradex" not in [one["text"] for one in mention_finder(tagger=False)(text)]
     text = "Hospital Stay: the patient's symptoms and treatment were reviewed with Ann Zyxwell."
@@ -66,7 +66,6 @@ def test_a_date_is_no_word():
 def test_a_hypothetical_mention_is_not_modelled(stages, write_csv):
     rows = [{"text": f"Wheezing on day {n}. Return if jaundice."} for n in range(40)]
     settings = {"input.paths": write_csv(rows), "corpus.drop_templates": False}
-    settings |= {"corpus.max_share": 1.0}
     labels = stages(settings, until="corpus").scan("vocabulary").collect()["label"]
     assert ("wheezing" in labels, "jaundice" in labels) == (True, False)
 
