@@ -63,7 +63,7 @@ def test_the_next_night_is_promoted_and_the_one_after_is_warm(name, stages, tmp_
     run = stages(settings)
 
     assert run.status == "promoted"
-    assert run.manifest["drift"]["changed_notes"] == 0
+    assert run.notes["text"].head(len(earlier.notes)).equals(earlier.notes["text"])
     for model in ("tpm", "metrnn"):
         before, now = (set(one.topics.filter(model=model)["topic_id"]) for one in (earlier, run))
         assert len(before & now) >= 0.7 * len(before)
