@@ -163,6 +163,33 @@ def score_negation(half: str, extractor: Extractor) -> None:
     print(f"{'':24} over {covered / examples:.1%} of {examples} rows")
 
 
+def meets(mention: Mention, expectation: str, value: Any) -> bool:
+    """Tells whether a mention is as a sentence expects it."""
+    if expectation == "phrase_contains":
+        return value in mention["phrase"]
+    if expectation == "phrase_lacks":
+        return value not in mention["phrase"]
+    return bool(value if expectation == "found" else mention[expectation] == value)
+
+
+def score_sentences(extractor: Extractor) -> None:
+    """Counts the hard sentences in which one word is read as expected. None is held out."""
+    path = Path(os.environ["CLINTOPICS_DATA"], "../cases/sentences.jsonl")
+    passed = []
+    for case in map(json.loads, path.read_text(encoding="utf-8").splitlines()):
+        text, expected = case["text"], case["expect"].items()
+        start = text.index(case["word"])
+        word = (start, start + len(case["word"]))
+        mentions = extractor.extract(text, text).mentions
+        found = [one for one in mentions if overlap(span_of(one), word)]
+        if found:
+            passed.append(any(all(meets(one, *item) for item in expected) for one in found))
+        else:
+            absent = [("found", False), ("present", False)]
+            passed.append(all(item in absent or item[0] == "phrase_lacks" for item in expected))
+    print(f"{'Hard sentences':24} {sum(passed)} of {len(passed)}")
+
+
 def main(half: str, assignments: list[str]) -> None:
     """Prints all scores of one half."""
     pairs = (assignment.split("=", maxsplit=1) for assignment in assignments)
@@ -172,6 +199,7 @@ def main(half: str, assignments: list[str]) -> None:
     score_maccrobat(half, extractor)
     score_bc5cdr(half, extractor)
     score_negation(half, extractor)
+    score_sentences(extractor)
 
 
 if __name__ == "__main__":

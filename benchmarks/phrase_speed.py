@@ -41,12 +41,11 @@ def sample_notes() -> list[str]:
     return [text for text in distinct.sample(NOTES, seed=0) if text.strip()]
 
 
-def time_clintopics(texts: list[str]) -> Timing:
+def time_clintopics(texts: list[str], *, tagger: bool) -> Timing:
     """Times our extractor, with the loading of the lexicon as part of its setup."""
+    load_lexicon.cache_clear()
     started = time.perf_counter()
-    lexicon = load_lexicon(())
-    print(f"lexicon of {len(lexicon.terms):,} terms: {time.perf_counter() - started:.2f} s")
-    extractor = Extractor(PhrasesSettings())
+    extractor = Extractor(PhrasesSettings(tagger=tagger))
     placeholders = Placeholders()
     ready = time.perf_counter()
     mentions = 0
@@ -71,14 +70,18 @@ def main(python: str) -> None:
     """Prints both speeds and their ratio. `python` is an interpreter that has medspaCy."""
     texts = sample_notes()
     words = sum(len(text.split()) for text in texts)
-    ours = time_clintopics(texts)
-    theirs = time_medspacy(texts, python)
-    for name, timing in {"clintopics": ours, "medspaCy": theirs}.items():
+    timings = {
+        "clintopics": time_clintopics(texts, tagger=True),
+        "no tagger": time_clintopics(texts, tagger=False),
+        "medspaCy": time_medspacy(texts, python),
+    }
+    print(f"{words:,} words, and a lexicon of {len(load_lexicon(()).terms):,} terms")
+    for name, timing in timings.items():
         print(
             f"{name:11} ready in {timing.setup_seconds:5.1f} s; "
-            f"{words / timing.seconds:7,.0f} words/s; {timing.mentions:,} found"
+            f"{words / timing.seconds:7,.0f} words/s; {timing.mentions:,} found; "
+            f"{timings['medspaCy'].seconds / timing.seconds:.1f} times medspaCy"
         )
-    print(f"ratio {theirs.seconds / ours.seconds:.1f} over {words:,} words")
 
 
 if __name__ == "__main__":

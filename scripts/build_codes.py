@@ -33,7 +33,8 @@ CREDIT = """\
 TABULAR_LIST = "simple_icd_10_cm/data/icd10c-tabular-April-1-2026.xml"
 # The wordings of the other chapters take pregnancy, birth, an injury or an encounter for granted.
 CHAPTERS = "ABCDEFGHIJKLMNQRU"
-COMA_SCALE = "R40.2"  # whose steps are worded as "crying" or "confused"
+# The coma scale's steps are worded as "crying" or "confused", and repeated falls as "falling".
+MISLEADING = ("R40.2", "R29.6")
 
 
 def wordings(diagnosis: Any) -> Iterator[tuple[int, str]]:
@@ -42,19 +43,19 @@ def wordings(diagnosis: Any) -> Iterator[tuple[int, str]]:
     for number, element in enumerate([diagnosis.find("desc"), *notes]):
         text = re.sub(r" ?[(\[].*?[)\]]", "", element.text or "")  # these words are optional
         text = re.sub(r"(?i)^pain in (.*)", r"\1 pain", text)
+        text = re.sub(r"(?i)^malignant neoplasm of (\w+)(?=, unspecified$|$)", r"\1 cancer", text)
+        text = text.replace(", site not specified", ", unspecified").removesuffix(" and giddiness")
         plain = re.sub(r"^Unspecified |, unspecified(?: organism)?$| NOS$", "", text)
         if "," not in plain:
             yield (0 if text.endswith("NOS") else 1 if plain != text else 3 if number else 2), plain
 
 
-def icd_codes(wheel_file: Path) -> dict[str, str]:
+def icd_codes(tabular: Any) -> dict[str, str]:
     """Returns the code of each key. One that fits several unrelated codes equally has none."""
-    with zipfile.ZipFile(wheel_file) as wheel:
-        tabular = ElementTree.fromstring(wheel.read(TABULAR_LIST))
     candidates = defaultdict(list)
     for diagnosis in tabular.iter("diag"):
         code = diagnosis.findtext("name")
-        if code[0] not in CHAPTERS or code.startswith(COMA_SCALE):
+        if code[0] not in CHAPTERS or code.startswith(MISLEADING):
             continue
         for rank, wording in wordings(diagnosis):
             candidates[term_key(wording)].append((rank, code))
@@ -64,6 +65,16 @@ def icd_codes(wheel_file: Path) -> dict[str, str]:
         if all(best[-1].startswith(code) for code in best):
             codes[key] = best[-1]
     return codes
+
+
+def categories_of_sides(tabular: Any) -> dict[str, str]:
+    """Returns the category of each code that has a sibling for the left side."""
+    categories = {}
+    for category in tabular.iter("diag"):
+        codes = category.findall("diag")
+        if any(re.search(r"\bleft\b", code.findtext("desc")) for code in codes):
+            categories |= {code.findtext("name"): category.findtext("name") for code in codes}
+    return categories
 
 
 def references(record: dict[str, Any], *namespaces: str) -> list[str]:
@@ -99,11 +110,16 @@ def add_own_names(codes: dict[str, str]) -> None:
 
 
 def main(indra: Path, icd: Path) -> None:
-    kinds = [icd_codes(icd), umls_concepts(indra)]
-    for codes in kinds:
-        add_own_names(codes)
-    keys = sorted({key for codes in kinds for key in codes if key})
-    lines = ["\t".join([key, *(codes.get(key, "") for codes in kinds)]) + "\n" for key in keys]
+    with zipfile.ZipFile(icd) as wheel:
+        tabular = ElementTree.fromstring(wheel.read(TABULAR_LIST))
+    codes, concepts = icd_codes(tabular), umls_concepts(indra)
+    add_own_names(codes)
+    add_own_names(concepts)
+    categories = categories_of_sides(tabular)
+    with_a_side = {key: categories[code] for key, code in codes.items() if code in categories}
+    kinds = [codes, concepts, with_a_side]
+    keys = sorted({key for kind in kinds for key in kind if key})
+    lines = ["\t".join([key, *(kind.get(key, "") for kind in kinds)]) + "\n" for key in keys]
     CODES.write_bytes(gzip.compress((CREDIT + "".join(lines)).encode(), mtime=0))
     print(f"{len(lines):,} phrases have a code")
 

@@ -125,9 +125,12 @@ class Network(nn.Module):
         flat = rows.flatten(0, 1)
         kept = (torch.rand(flat.shape) > DROPOUT / 2).float()
         kept[:, :2] = (torch.rand(len(flat), 1) > WORD_DROPOUT).float()
+        if not self.training:
+            kept.fill_(1 - DROPOUT / 2)
         state = self.embeddings(flat, per_sample_weights=kept).unflatten(0, rows.shape[:2])
         for layer in self.layers:
-            padded = nn.functional.pad(nn.functional.dropout(state, DROPOUT), (0, 0, 1, 1))
+            thinned = nn.functional.dropout(state, DROPOUT, self.training)
+            padded = nn.functional.pad(thinned, (0, 0, 1, 1))
             window = torch.cat([padded[:, :-2], padded[:, 1:-1], padded[:, 2:]], dim=2)
             state = state + layer(window).relu()
         scores: Tensor = self.output(state)
@@ -149,9 +152,10 @@ def labels_of(groups: tuple[str, ...], places: tuple[int, ...]) -> NDArray[np.bo
     """Returns which labels these groups have at a phrase's first (0) or further (1) tokens."""
     labels = np.zeros(LABELS, bool)
     for group in groups:
-        labels[[0] if group == OUTSIDE else [1 + 2 * GROUPS.index(group) + n for n in places]] = (
-            True
-        )
+        if group == OUTSIDE:
+            labels[0] = True
+        else:
+            labels[[1 + 2 * GROUPS.index(group) + place for place in places]] = True
     return labels
 
 
@@ -178,9 +182,9 @@ def read(corpus: Corpus) -> tuple[Tensor, Tensor]:
                     labels[start] = labels_of(groups, (0,))
             rows += map(rows_of, note.tokens)
             allowed.append(labels)
-    return torch.tensor(rows).repeat(corpus.repeats, 1), torch.tensor(
-        np.concatenate(allowed * corpus.repeats)
-    )
+    all_rows = torch.tensor(rows * corpus.repeats)
+    all_allowed = torch.tensor(np.concatenate(allowed * corpus.repeats))
+    return all_rows, all_allowed
 
 
 def main() -> None:

@@ -73,7 +73,11 @@ def _rows(mentions: pl.DataFrame, run: RunFolder, first: int) -> pl.DataFrame:
     exists = ~pl.any_horizontal(*others, is_allergen)
 
     described = ["phrase", "group", "section", "concept_id", "icd10", "cui"]
-    pairs = [pl.format(f"{name}={{}}", name) for name in described if name in mentions.columns]
+    pairs = [
+        pl.format(f"{name}={{}}", pl.col(name).cast(pl.String).str.replace_all("[,=]", ""))
+        for name in described
+        if name in mentions.columns
+    ]
     pairs += [pl.format(f"{flag.meta.output_name()}={{}}", flag) for flag in flags]
     start = (pl.col("start") - _AROUND).clip(lower_bound=0)
     snippet = pl.col("note").str.slice(start, pl.col("end") + _AROUND - start)

@@ -27,10 +27,10 @@ RESULTS = {
     ("PHRASES", "7155d008"): "a6208f8a038a051e",
     ("LEXICON", "717683db"): "fa056472ab9a215c",
     ("CORPUS", "a8a2ccc5"): "bd2f787266943b50",
-    ("PHRASES", "2"): "42b64d2e8ec60190",
     ("CORPUS", "7e3ee2e1"): "2b6f1db9fd433adb",
     ("CLEAN", "2"): "411b0752babd8a9f",
-    ("LEXICON", "2"): "df145bf4f0c39814",
+    ("PHRASES", "2"): "03b18b57dc598529",
+    ("LEXICON", "2"): "503c900a3b794c79",
 }
 TASKS = Path(files("clintopics.tasks"))
 AWKWARD_NOTES = [

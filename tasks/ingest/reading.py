@@ -157,7 +157,7 @@ class Reading:
         # A column of nulls takes memory too, so those of roles that no table has are added last.
         unused = [role for role in _RARE_ROLES if not any(s[role] for s in self.layout.selections)]
         blanks = {role: pl.lit("1" if role == "line" else None, pl.String) for role in unused}
-        kept = []
+        kept: list[pl.DataFrame] = []
         count = 0
         with one_behind() as start:
             for batch in _combined(read_records(self.layout, self._settings, cache)):

@@ -20,12 +20,16 @@ def codes_of(phrase: str, group: str) -> Codes:
     if group not in ("disorder", "finding"):
         return None, None
     table = _read_codes()
-    found = table.get(term_key(phrase)) or table.get(term_key(_SIDE.sub("", phrase)))
-    return found or (None, None)
+    if whole := table.get(term_key(phrase)):
+        icd10, cui, _ = whole
+        return icd10 or None, cui or None
+    # "Lung cancer" is C34.90, of an unspecified lung. "Left lung cancer" gets the category C34.9.
+    icd10, cui, category = table.get(term_key(_SIDE.sub("", phrase)), ("", "", ""))
+    return category or icd10 or None, cui or None
 
 
 @cache
-def _read_codes() -> dict[str, Codes]:
+def _read_codes() -> dict[str, list[str]]:
     with gzip.open(CODES, "rt", encoding="utf-8") as file:
         rows = (line.rstrip("\n").split("\t") for line in file if not line.startswith("#"))
-        return {key: (icd10 or None, cui or None) for key, icd10, cui in rows}
+        return {key: codes for key, *codes in rows}

@@ -11,48 +11,39 @@ too many tokens away from the cue, or from the last mention in the scope. One th
 at a colon goes on over the list below it. The marks of forms (marks.py) overrule the cues.
 """
 
-from collections import defaultdict
-from dataclasses import dataclass
-from functools import cache
+from itertools import pairwise
 
 from spacy.language import Language
 from spacy.tokens import Doc
 
-from clintopics.schemas.settings import CONTEXTS
 from clintopics.schemas.tables import GROUPS
+from clintopics.tasks.phrases.cues import (
+    ALL_CONTEXTS,
+    ALLERGEN,
+    BACKWARD_ACTIONS,
+    FORWARD_ACTIONS,
+    MARK,
+    RESULTS,
+    Cue,
+    as_word,
+    lengths_by_first_word,
+    read_cues,
+)
 from clintopics.tasks.phrases.marks import find_marks
 from clintopics.tasks.phrases.note import Mention, Note, Span, note_of
 from clintopics.tasks.phrases.rules import read_rules, split_list
-from clintopics.tasks.phrases.terms import token_key
 
-ALLERGEN = "allergen"  # a context that has no column of its own, and only clears `present`
-_CONTEXTS = (*CONTEXTS, ALLERGEN)
-
-# What a cue can do. The head of data/context.toml explains each action.
-_FORWARD_ACTIONS = ("forward", "next", "prefix")
-_BACKWARD_ACTIONS = ("backward", "previous", "suffix")
-_ACTIONS = (*_FORWARD_ACTIONS, *_BACKWARD_ACTIONS, "stop", "ignore")
 _LIST_ACTIONS = ("forward", "backward")  # the scope of any other action ends at its first mention
 # In tokens. The reach of "forward" is set for each context in data/context.toml.
 _REACH_OF_ACTION = {"next": 1, "prefix": 0, "backward": 4, "previous": 4, "suffix": 0}
-_RESULTS = ("negative", "neg", "ve")  # said of a test, these do not deny that it was done
+_LONGEST_CLAUSE = 12  # tokens
 _LONGEST_BARE_ITEM = 6  # tokens of a list's item that has no bullet
-_MARK = "<mark>"  # the word that stands in for a mark's tokens, and stops every scope
-
-
-@dataclass(frozen=True, slots=True)
-class _Cue:
-    """What some words do to one context. The same words may be cues of several contexts."""
-
-    context: str
-    action: str
-    is_result: bool = False
 
 
 # A mention, or the cues of some words, with the start and end positions.
-_Landmark = tuple[int, int, Mention | list[_Cue]]
+_Landmark = tuple[int, int, Mention | list[Cue]]
 
-_Scopes = dict[str, tuple[int, _Cue]]  # by context: where its open scope ends so far, and its cue
+_Scopes = dict[str, tuple[int, Cue]]  # by context: where its open scope ends so far, and its cue
 
 
 class ContextMarker:
@@ -62,23 +53,25 @@ class ContextMarker:
 
     def __init__(self, nlp: Language, name: str) -> None:
         rules = read_rules("context")
-        self._cues = _read_cues()
-        self._cue_lengths = _lengths_by_first_word(list(self._cues))
-        self._forward_reach = {context: rules[context]["reach"] for context in _CONTEXTS}
+        self._cues = read_cues()
+        self._cue_lengths = lengths_by_first_word(list(self._cues))
+        self._forward_reach = {context: rules[context]["reach"] for context in ALL_CONTEXTS}
         self._context_of_section = {
             section: context
-            for context in _CONTEXTS
+            for context in ALL_CONTEXTS
             for section in split_list(rules[context]["sections"])
         }
         self._groups = {
             context: set(split_list(rules[context].get("groups", "")) or GROUPS)
-            for context in _CONTEXTS
+            for context in ALL_CONTEXTS
         }
         self._hypothetical_endings = tuple(f" {word}" for word in split_list(rules["looked_for"]))
         self._prepositions = set(split_list(rules["places"]))
-        self._determiners = {_as_word(word) for word in split_list(rules["determiners"])}
-        self._definite_determiners = {_as_word(word) for word in split_list(rules["definite"])}
-        self._states = {_as_word(word) for word in split_list(rules["states"])}
+        self._determiners = {as_word(word) for word in split_list(rules["determiners"])}
+        self._definite_determiners = {as_word(word) for word in split_list(rules["definite"])}
+        self._not_of_allergens = {as_word(word) for word in split_list(rules["treatment"])}
+        self._list_heads = {as_word(word) for word in split_list(rules["list_heads"])}
+        self._states = {as_word(word) for word in split_list(rules["states"])}
 
     def __call__(self, doc: Doc) -> Doc:
         """Marks the mentions by the cues around them, by their wording and by their section."""
@@ -88,15 +81,15 @@ class ContextMarker:
         marks = list(find_marks(note))
         for mark in marks:
             for position in mark.positions:
-                words[position] = _MARK
+                words[position] = MARK
         self._mark_by_cues(note, words)
         self._affirm_sites(note, words)
         _affirm_events(note)
+        _affirm_listed_problems(note, words)
 
         for mention, denies, positions in marks:
-            is_normal_test = mention.group == "procedure" and any(
-                note.keys[position] in _RESULTS for position in positions
-            )
+            is_result = any(note.keys[position] in RESULTS for position in positions)
+            is_normal_test = is_result and mention.group == "procedure"
             mention.contexts.discard("negated")
             if denies and not is_normal_test:
                 mention.contexts.add("negated")
@@ -106,9 +99,16 @@ class ContextMarker:
                 mention.contexts.add("negated")
             if mention.phrase.endswith(self._hypothetical_endings):
                 self._add(mention, "hypothetical")
-            if section in self._context_of_section:
-                self._add(mention, self._context_of_section[section])
+            context = self._context_of_section.get(section or "")
+            if context and not (context == ALLERGEN and self._is_stopped(note, words, mention)):
+                self._add(mention, context)
         return doc
+
+    def _is_stopped(self, note: Note, words: list[str], mention: Mention) -> bool:
+        """Tells whether a word such as "given" shows that a drug under "Allergies" is none."""
+        start, _ = note.segment_of(mention.start) or (mention.start, mention.end)
+        before = words[max(start, mention.start - _LONGEST_CLAUSE) : mention.start]
+        return not self._not_of_allergens.isdisjoint(before)
 
     def _add(self, mention: Mention, context: str) -> None:
         if mention.group in self._groups[context]:
@@ -116,12 +116,12 @@ class ContextMarker:
 
     def _mark_by_cues(self, note: Note, words: list[str]) -> None:
         mention_starting_at = {mention.start: mention for mention in note.mentions}
-        of_list: list[_Cue] = []  # the cues that were open at the colon above a list
+        of_list: list[Cue] = []  # the cues that were open at the colon above a list
         bullet: bool | None = None  # whether that list has bullets, once its first item is known
         for segment in note.segments:
             start, end = segment
             if of_list and _is_item(note, segment, bullet):
-                bullet = bullet or _has_bullet(note, start)
+                bullet = bullet or note.starts_item(start)
             else:
                 of_list = []
             heads_list = words[end - 1] == ":"
@@ -131,17 +131,23 @@ class ContextMarker:
                     continue
 
             landmarks = self._find_landmarks(words, segment, mention_starting_at)
-            scopes = self._apply_scopes([(start, start, of_list), *landmarks], _FORWARD_ACTIONS)
+            scopes = self._apply_scopes([(start, start, of_list), *landmarks], FORWARD_ACTIONS)
             # A backward scope is a forward scope in the segment's mirror image.
             mirrored = [(-end, -start, found) for start, end, found in reversed(landmarks)]
-            self._apply_scopes(mirrored, _BACKWARD_ACTIONS)
+            self._apply_scopes(mirrored, BACKWARD_ACTIONS)
 
             if heads_list:
-                in_reach = [cue for last, cue in scopes.values() if end - last <= self._reach(cue)]
-                of_list = [cue for cue in in_reach if cue.action == "forward"]
+                open_scopes = scopes.values()
+                of_list = [cue for last, cue in open_scopes if self._heads(cue, words[last:end])]
                 bullet = None
             elif not bullet:  # a line such as "Reports cough" ends a list without bullets
                 of_list = [cue for cue in of_list if cue.context in scopes]
+
+    def _heads(self, cue: Cue, up_to_colon: list[str]) -> bool:
+        """Tells whether a cue goes on over a list: "Denies these:", but not "No acute issues:"."""
+        if cue.action != "forward" or len(up_to_colon) > self._reach(cue):
+            return False
+        return cue.context != "negated" or self._list_heads.issuperset(up_to_colon[:-1])
 
     def _find_landmarks(
         self, words: list[str], segment: Span, mention_starting_at: dict[int, Mention]
@@ -200,7 +206,8 @@ class ContextMarker:
                         continue
                     if not (cue.is_result and found.group == "procedure"):
                         self._add(found, context)
-                    if cue.action in _LIST_ACTIONS:
+                    # "CT without IV contrast shows a hernia" denies the contrast alone.
+                    if cue.action in _LIST_ACTIONS and not found.phrase.endswith("contrast"):
                         scopes[context] = (end, cue)
             else:
                 # Stops come first, as the same words may close one scope and open the next.
@@ -212,7 +219,7 @@ class ContextMarker:
                         scopes[cue.context] = (end, cue)
         return scopes
 
-    def _reach(self, cue: _Cue) -> int:
+    def _reach(self, cue: Cue) -> int:
         return _REACH_OF_ACTION.get(cue.action, self._forward_reach[cue.context])
 
     def _affirm_sites(self, note: Note, words: list[str]) -> None:
@@ -265,87 +272,39 @@ def _affirm_events(note: Note) -> None:
                 mention.contexts.remove("negated")
 
 
+def _affirm_listed_problems(note: Note, words: list[str]) -> None:
+    """Takes the negation off the last two of "cirrhosis w/o ascites, COPD, CHF".
+
+    A list that is denied whole has an "or", as in "cirrhosis without ascites, varices or coma".
+    """
+    mentions = note.mentions
+    for number, (problem, absent) in enumerate(pairwise(mentions), start=1):
+        if problem.group != "disorder" or "negated" in problem.contexts:
+            continue
+        if words[problem.end : absent.start] not in (["without"], ["w", "/", "o"]):
+            continue
+        last = number
+        while last + 1 < len(mentions):
+            between = words[mentions[last].end : mentions[last + 1].start]
+            if between not in ([","], [",", "and"]):
+                break
+            last += 1
+        if {"or", "nor"}.isdisjoint(words[mentions[last].end : mentions[last].end + 2]):
+            for listed in mentions[number + 1 : last + 1]:
+                if listed.group == "disorder":
+                    listed.contexts.discard("negated")
+
+
 def _is_item(note: Note, segment: Span, bullet: bool | None) -> bool:
     """Tells whether a segment goes on with a list. `bullet` is None for the list's first item."""
     start, end = segment
     is_number = end - start <= 2 and note.tokens[start][0].isdigit()  # "1." is a segment of its own
-    follows_bullet = bool(bullet) and _has_bullet(note, start - 1) and note.starts_line(start - 1)
+    follows_bullet = bool(bullet) and note.starts_item(start - 1) and note.starts_line(start - 1)
     follows_number = bool(bullet) and start > 1 and note.tokens[start - 2].isdigit()
     if not note.starts_line(start):
         return follows_bullet or (follows_number and note.starts_line(start - 2))
-    if is_number or _has_bullet(note, start):
+    if is_number or note.starts_item(start):
         return bullet is not False
     follows_empty_line = bullet is not None and note.gap_before(start).count("\n") > 1
     is_bare = end - start <= _LONGEST_BARE_ITEM and ":" not in note.tokens[start:end]
     return is_bare and not bullet and not follows_empty_line
-
-
-def _has_bullet(note: Note, start: int) -> bool:
-    if not note.keys[start]:
-        return True
-    token = note.tokens[start]
-    following = note.tokens[start + 1 : start + 2]
-    return token[0].isdigit() and (token[-1] == "." or following in (["."], [")"]))
-
-
-def cue_words() -> set[str]:
-    """Returns the keys of the cues of one word that open a scope, such as "denies"."""
-    opening = (
-        words for words, cues in _read_cues().items() if any(c.action == "forward" for c in cues)
-    )
-    return {words[0] for words in opening if len(words) == 1}
-
-
-@cache
-def _read_cues() -> dict[tuple[str, ...], list[_Cue]]:
-    """Reads the cues of all contexts, by their words.
-
-    The longest cue at a place hides those inside it. So for the contexts that do not list it, it
-    takes on their meaning: "no family history" still negates.
-    """
-    of_context = {context: _cues_of(context) for context in _CONTEXTS}
-    cues: dict[tuple[str, ...], list[_Cue]] = defaultdict(list)
-    for words in {words for listed in of_context.values() for words in listed}:
-        for listed in of_context.values():
-            cues[words] += listed.get(words) or _last_cue_inside(words, listed)
-    return dict(cues)
-
-
-def _cues_of(context: str) -> dict[tuple[str, ...], list[_Cue]]:
-    rules = read_rules("context")
-    cues = defaultdict(list)
-    for action in _ACTIONS:
-        wordings = split_list(rules[context].get(action, ""))
-        if action == "stop":
-            wordings += [*split_list(rules["stop"]), _MARK]  # these stop every context
-        for wording in wordings:
-            tokens = wording.replace("<comma>", ",").split()
-            words = tuple(token if token == _MARK else _as_word(token) for token in tokens)
-            is_result = action != "forward" and any(word in _RESULTS for word in words)
-            cues[words].append(_Cue(context, action, is_result))
-    return cues
-
-
-def _last_cue_inside(
-    words: tuple[str, ...], listed: dict[tuple[str, ...], list[_Cue]]
-) -> list[_Cue]:
-    found: list[_Cue] = []
-    start = 0
-    while start < len(words):
-        ends = [end for end in range(len(words), start, -1) if words[start:end] in listed]
-        if ends:
-            found = listed[words[start : ends[0]]]
-        start = ends[0] if ends else start + 1
-    return [cue for cue in found if cue.action in ("forward", "stop")]
-
-
-def _lengths_by_first_word(cues: list[tuple[str, ...]]) -> dict[str, list[int]]:
-    """Lists, for each word that starts a cue, the lengths of those cues, the longest first."""
-    lengths = defaultdict(set)
-    for words in cues:
-        lengths[words[0]].add(len(words))
-    return {word: sorted(found, reverse=True) for word, found in lengths.items()}
-
-
-def _as_word(token: str) -> str:
-    return token_key(token) or token

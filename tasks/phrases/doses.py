@@ -38,7 +38,6 @@ def add_doses(note: Note, mentions: list[Mention], segment: Span) -> None:
     A dose is looked for only in the tokens between the drug and the mentions beside it.
     """
     segment_start, segment_end = segment
-    _join_brands(note, mentions)
     for number, mention in enumerate(mentions):
         if mention.core.concept.group != "drug":
             continue
@@ -53,7 +52,7 @@ def add_doses(note: Note, mentions: list[Mention], segment: Span) -> None:
             _add_dose(note, mention, (start, segment_end), drug_follows=False)
 
 
-def _join_brands(note: Note, mentions: list[Mention]) -> None:
+def join_brands(note: Note, mentions: list[Mention]) -> None:
     """Makes one mention of "furosemide (Lasix)" if a dose follows, which is that of both."""
     for number in range(len(mentions) - 1, 0, -1):
         drug, brand = mentions[number - 1 : number + 1]

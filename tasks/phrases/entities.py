@@ -7,7 +7,7 @@ were one entity, the cue inside it would be lost, and the illness would become t
 from functools import cache
 from pathlib import Path
 
-from clintopics.tasks.phrases.context import cue_words
+from clintopics.tasks.phrases.cues import cue_words
 from clintopics.tasks.phrases.note import Match, Note
 from clintopics.tasks.phrases.rules import read_rules, site_adjectives, split_list
 from clintopics.tasks.phrases.spelling import english_words

@@ -25,7 +25,7 @@ from clintopics.schemas.settings import CONTEXTS, PhrasesSettings
 from clintopics.tasks.phrases.abbreviations import DefinitionFinder
 from clintopics.tasks.phrases.codes import codes_of
 from clintopics.tasks.phrases.context import ContextMarker
-from clintopics.tasks.phrases.grammar import PhraseBuilder
+from clintopics.tasks.phrases.grammar import PhraseBuilder, add_silent_words
 from clintopics.tasks.phrases.matcher import ConceptMatcher
 from clintopics.tasks.phrases.note import Mention, Note, attach_note
 from clintopics.tasks.phrases.segments import Segmenter
@@ -83,6 +83,7 @@ class Extractor:
         doc = Doc(self._nlp.vocab)
         attach_note(doc, note)
         self._nlp(doc)
+        add_silent_words(note)
         mentions = [
             _mention_row(text, note, mention, section)
             for mention, section in zip(note.mentions, note.mention_sections(), strict=True)

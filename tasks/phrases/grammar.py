@@ -20,7 +20,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from clintopics.schemas.tables import BLANK
-from clintopics.tasks.phrases.doses import add_doses
+from clintopics.tasks.phrases.doses import add_doses, join_brands
 from clintopics.tasks.phrases.entities import generic_words
 from clintopics.tasks.phrases.lexicon import load_lexicon
 from clintopics.tasks.phrases.note import Match, Mention, Note, Span, note_of
@@ -39,6 +39,11 @@ _DETERMINERS = {"the", "his", "her", "my", "their", "both"}
 _SHARED_HEADS = set(split_list(read_rules("grammar")["shared_heads"]))
 _SITES_OF_COMPLAINTS = set(split_list(read_rules("grammar")["shared_sites"]))
 _PLACES = set(split_list(read_rules("context")["places"]))  # "rash on the arm and back pain"
+_SILENT_WORDS = {
+    **dict.fromkeys(["disorder", "finding"], term_keys(read_rules("grammar")["silent"])),
+    "drug": term_keys(read_rules("grammar")["silent_before_drugs"]),
+    "procedure": term_keys(read_rules("grammar")["silent_before_procedures"]),
+}
 # Text that ends with an L or R that is no side: "4 L", "B/L", "R>L".
 _NOT_A_SIDE = re.compile(r"(?:(?<![\w/.:-])1?\d(?:\.\d+)? ?L|\b[BLR] ?[/<>] ?[LR])\Z")
 
@@ -71,11 +76,6 @@ class PhraseBuilder:
             for word in split_list(listing)
             if builtin
         }
-        self._silent_words = {
-            **dict.fromkeys(["disorder", "finding"], term_keys(rules["silent"])),
-            "drug": term_keys(rules["silent_before_drugs"]),
-            "procedure": term_keys(rules["silent_before_procedures"]),
-        }
         self._adjective_endings = tuple(split_list(rules["adjective_endings"]))
         self._groups_allowed_before = {
             group: set(split_list(listing)) for group, listing in rules["compounds"].items()
@@ -98,8 +98,8 @@ class PhraseBuilder:
             mentions = _join_sites(note, mentions)
             _share_heads(note, mentions)
             add_stages(note, mentions, segment)
+            join_brands(note, mentions)
             add_doses(note, mentions, segment)
-            self._add_silent_words(note, mentions, segment)
             note.mentions += mentions
         return doc
 
@@ -132,17 +132,6 @@ class PhraseBuilder:
                 read_from = mention.start
         mentions.reverse()
         return mentions
-
-    def _add_silent_words(self, note: Note, mentions: list[Mention], segment: Span) -> None:
-        """Extends each mention over words such as "slight", which its wording leaves out."""
-        limit = segment[0]
-        for mention in mentions:
-            silent = self._silent_words.get(mention.group, ())
-            while mention.start > limit and note.keys[mention.start - 1] in silent:
-                if note.follows_placeholder(mention.start):
-                    break
-                mention.start -= 1
-            limit = mention.end
 
     def _grow(
         self,
@@ -237,6 +226,21 @@ class PhraseBuilder:
 
 
 Language.factory(PhraseBuilder.FACTORY, func=PhraseBuilder)
+
+
+def add_silent_words(note: Note) -> None:
+    """Extends each mention over words such as "slight", which its wording leaves out.
+
+    Call it after the context is read, since these words are part of cues: "no fever, mild cough".
+    """
+    previous_end = 0
+    for mention in note.mentions:
+        silent = _SILENT_WORDS.get(mention.group, ())
+        while mention.start > previous_end and note.keys[mention.start - 1] in silent:
+            if not note.is_unbroken(mention.start - 1, mention.start + 1):
+                break
+            mention.start -= 1
+        previous_end = mention.end
 
 
 def _by_key(words: list[str]) -> dict[str, str]:

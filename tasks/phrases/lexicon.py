@@ -13,7 +13,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from clintopics.tasks.phrases.entities import function_words, generic_words
+from clintopics.tasks.phrases.cues import covers_cue
+from clintopics.tasks.phrases.entities import generic_words
 from clintopics.tasks.phrases.rules import DATA, read_rules, split_list
 from clintopics.tasks.phrases.spelling import english_words
 from clintopics.tasks.phrases.terms import NO_CONCEPT, Concept, stem, term_key, term_keys
@@ -86,11 +87,15 @@ def load_lexicon(user_lexicons: tuple[str, ...], *, builtin: bool = True) -> Lex
 
 
 def _is_specific(term: str) -> bool:
-    """Tells whether a term of a large vocabulary is no generic word, and covers no cue."""
-    words = term_key(term).split()
-    if not words or words[0] in function_words():
-        return False
-    return len(words) > 1 or words[0] not in generic_words()
+    """Tells whether a term of a large vocabulary is more than generic words, and covers no cue.
+
+    A term of several words that we list too is one, such as "graft versus host disease".
+    """
+    key = term_key(term)
+    words = key.split()
+    if not generic_words().issuperset(words) and not covers_cue(words):
+        return True
+    return len(words) > 1 and key in load_lexicon((), builtin=True).terms
 
 
 def _add_dictionary(lexicon: Lexicon, entries: list[Entry]) -> None:
@@ -99,26 +104,23 @@ def _add_dictionary(lexicon: Lexicon, entries: list[Entry]) -> None:
     All terms of a code get one wording, which is ours if we list any of them. Our own terms keep
     their meaning, since nothing marks the dictionary's "mri" or "cold" as one sense among several.
     """
-    ours: dict[str | None, Counter[Concept]] = defaultdict(Counter)
-    first_names: dict[str | None, str] = {}
-    for term, concept in entries:
-        first_names.setdefault(concept.concept_id, concept.name)
-        known = lexicon.terms.get(term_key(term))
-        if known and known.group in _SAME_KIND.get(concept.group, [concept.group]):
-            ours[concept.concept_id][known] += 1
+    our_concepts = _our_concepts(lexicon, entries)
+    first_names = {concept.concept_id: concept.name for _, concept in reversed(entries)}
 
     added: dict[str, Concept] = {}
     for term, concept in entries:
         key = term_key(term)
         known = lexicon.terms.get(key) or lexicon.capitals.get(term.upper())
+        namesakes = our_concepts[concept.concept_id]
         if concept.name == term.lower():  # the dictionary gives it no name
-            namesake = known or next(iter(ours[concept.concept_id].most_common(1)), [None])[0]
-            name = namesake.name if namesake else first_names[concept.concept_id]
-            concept = Concept(
-                name, concept.concept_id, namesake.group if namesake else concept.group
-            )
+            namesake = known or max(namesakes, key=namesakes.__getitem__, default=None)
+            if namesake:
+                concept = Concept(namesake.name, concept.concept_id, namesake.group)
+            else:
+                first_name = first_names[concept.concept_id]
+                concept = Concept(first_name, concept.concept_id, concept.group)
         if known:
-            if key in lexicon.terms and known in ours[concept.concept_id]:
+            if key in lexicon.terms and known in namesakes:
                 added.setdefault(key, concept)
         elif " " in key and _is_specific(term):
             added.setdefault(key, concept)
@@ -130,6 +132,16 @@ def _add_dictionary(lexicon: Lexicon, entries: list[Entry]) -> None:
                 lexicon.capitals[term.upper()] = concept
     for key, concept in added.items():
         lexicon.add_key(key, concept)
+
+
+def _our_concepts(lexicon: Lexicon, entries: list[Entry]) -> dict[str | None, Counter[Concept]]:
+    """Counts, for each code of a dictionary, the concepts under which we list its terms."""
+    counts: dict[str | None, Counter[Concept]] = defaultdict(Counter)
+    for term, concept in entries:
+        known = lexicon.terms.get(term_key(term))
+        if known and known.group in _SAME_KIND.get(concept.group, [concept.group]):
+            counts[concept.concept_id][known] += 1
+    return counts
 
 
 def _add_vocabularies(lexicon: Lexicon) -> None:

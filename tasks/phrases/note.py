@@ -93,6 +93,21 @@ class Note:
         """Tells whether a placeholder, such as [**Name**], stood just before this token."""
         return BLANK in self.gap_before(position)
 
+    def is_unbroken(self, start: int, end: int) -> bool:
+        """Tells whether these tokens are all of one segment, with no placeholder among them."""
+        segment = self.segment_of(start)
+        if segment is None or end > segment[1]:
+            return False
+        return not any(map(self.follows_placeholder, range(start + 1, end)))
+
+    def starts_item(self, position: int) -> bool:
+        """Tells whether this first token of a line is a bullet, or a number such as "1."."""
+        if not self.keys[position]:
+            return True
+        token = self.tokens[position]
+        following = self.tokens[position + 1 : position + 2]
+        return token[0].isdigit() and (token[-1] == "." or following in (["."], [")"]))
+
     def mention_sections(self) -> list[str | None]:
         """Returns each mention's section, which is None before the first heading."""
         names = []

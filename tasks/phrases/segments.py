@@ -106,7 +106,7 @@ class Segmenter:
             return is_wide and follows_word and note.tokens[position].istitle()
         if note.tokens[position - 1] == ":":
             return True
-        if _starts_list_item(note, position):
+        if note.starts_item(position):
             return True
         if note.tokens[position - 1].lower() in self._joining_words:
             return False
@@ -201,15 +201,6 @@ def _is_leading_query(note: Note, position: int) -> bool:
         return False
     touches_word = position > 0 and not note.gap_before(position) and bool(note.keys[position - 1])
     return not touches_word
-
-
-def _starts_list_item(note: Note, position: int) -> bool:
-    """Tells whether this first token of a line is a bullet, or a number such as "1." or "2)"."""
-    if not note.keys[position]:
-        return True
-    token = note.tokens[position]
-    following = note.tokens[position + 1 : position + 2]
-    return token[0].isdigit() and (token[-1] == "." or following in (["."], [")"]))
 
 
 def _continues_wrapped_line(note: Note, position: int) -> bool:

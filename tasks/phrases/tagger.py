@@ -5,6 +5,7 @@ on NumPy, which is several times as fast for a network of this size. scripts/tra
 it, and docs/tagger.md is its model card.
 """
 
+import math
 import re
 import zlib
 from functools import cache, lru_cache
@@ -33,6 +34,7 @@ _SURE_OF_RARE_WORDS = 0.7
 _SURE_OF_EVERYDAY_WORDS = 0.9
 _WORD_OR_MARKER = re.compile(r"[^\W\d_]+\d{0,2}|\d")  # p53 or TTF-1, but no lot number
 _NO_NOUN = re.compile(r"(?:ally|ely|[^e]ed|ous|[^i]ive|[aeiu]ble|ical|[^n]ic|ular|ial|eal)$")
+_NO_VOWEL = re.compile(r"[b-df-hj-np-tv-xz]+")
 _THRESHOLD = 0.5  # the least probability that a token is in a phrase
 _CACHE_SIZE = 200_000  # distinct tokens
 
@@ -130,6 +132,8 @@ def _is_plausible(note: Note, guess: Match) -> bool:
         return False
     if not all(map(_WORD_OR_MARKER.fullmatch, tokens)) or _NO_NOUN.search(tokens[-1].lower()):
         return False
+    if any(map(_NO_VOWEL.fullmatch, tokens)):
+        return False
     segment = note.segment_of(guess.start)
     starts_sentence = segment is not None and segment[0] == guess.start
     is_name = all(map(str.istitle, tokens)) and (len(tokens) > 1 or not starts_sentence)
@@ -145,4 +149,4 @@ def _needed(note: Note, guess: Match) -> float:
         return _SURE_OF_EVERYDAY_WORDS
     if any(english.get(key, _RARE) >= _RARE and key not in generic_words() for key in keys):
         return _SURE_OF_RARE_WORDS
-    return _SURE_OF_EVERYDAY_WORDS if len(keys) > 1 else 1
+    return _SURE_OF_EVERYDAY_WORDS if len(keys) > 1 else math.inf  # never one such word alone

@@ -1,8 +1,9 @@
 """Reads the lexicons that `phrases.lexicons` names. A file's suffix tells its format.
 
     .csv, .tsv    a table with the column `term`, and optionally `name`, `concept_id` and `group`
+                  or OMOP's CONCEPT.csv, with CONCEPT_SYNONYM.csv beside it
     .jsonl        a knowledge base of scispaCy
-    .rrf          MRCONSO.RRF of the UMLS, with MRSTY.RRF beside it
+    .rrf          MRCONSO.RRF of the UMLS, with MRSTY.RRF beside it, or RxNorm's RXNCONSO.RRF
     any other     a dictionary of MedTagger
 
 The encoding, and a table's separator, are told by the same readers that ingest uses for notes.

@@ -27,6 +27,7 @@ class VaccineFinder:
         }
         self._before = term_keys(rules["before"])
         self._after = term_keys(rules["after"])
+        self._of_illness = term_keys(rules["illness_before"])
 
     def __call__(self, doc: Doc) -> Doc:
         """Reads the matches forwards and backwards, since a list's sign may be at either end."""
@@ -40,7 +41,7 @@ class VaccineFinder:
             vaccine = self._vaccine_of.get(match.concept.name)
             neighbours = matches[max(0, number - 1) : number + 2]
             if vaccine and (
-                self._has_sign(note, match) or _is_among_vaccines(note, match, neighbours)
+                self._has_sign(note, match) or self._is_among_vaccines(note, match, neighbours)
             ):
                 match.concept = vaccine
         for number in reversed(candidates):  # "varicella" and "vaccine" are one match
@@ -52,26 +53,37 @@ class VaccineFinder:
         return doc
 
     def _has_sign(self, note: Note, match: Match) -> bool:
-        before = [
-            key for key in note.keys[max(0, match.start - 3) : match.start] if key not in _FILLERS
-        ]
-        follows_sign = not self._before.isdisjoint([" ".join(before[-1:]), " ".join(before[-2:])])
-        return follows_sign or self._is_before_sign(note, match)
+        return self._follows_sign(note, match) or self._is_before_sign(note, match)
+
+    def _follows_sign(self, note: Note, match: Match) -> bool:
+        """Tells whether this is "received the 2nd hep B", and not "received a flu diagnosis"."""
+        segment_start, _ = note.segment_of(match.start) or (match.start, match.end)
+        earliest = max(segment_start, match.start - 3)
+        before = [key for key in note.keys[earliest : match.start] if key not in _FILLERS]
+        if before == ["given"] and earliest == segment_start:  # "Given hepatitis B, we avoid it"
+            return False
+        if not self._of_illness.isdisjoint(note.keys[match.end : match.end + 1]):
+            return False
+        return not self._before.isdisjoint([" ".join(before[-1:]), " ".join(before[-2:])])
 
     def _is_before_sign(self, note: Note, match: Match) -> bool:
-        return not self._after.isdisjoint(note.keys[match.end : match.end + 1])
+        is_sign = not self._after.isdisjoint(note.keys[match.end : match.end + 1])
+        return is_sign and note.is_unbroken(match.start, match.end + 1)
+
+    def _is_among_vaccines(self, note: Note, match: Match, neighbours: list[Match]) -> bool:
+        """Tells whether this is "DTaP, hep B", and not "after the flu vaccine, shingles"."""
+        if not self._of_illness.isdisjoint(note.keys[match.end : match.end + 1]):
+            return False
+        for other in neighbours:
+            start, end = min(match.end, other.end), max(match.start, other.start)
+            between = note.keys[start:end]
+            if not other.concept.name.endswith(" vaccine") or not 0 < len(between) <= _NEAREST:
+                continue
+            ends_clause = note.keys[start - 1] in self._after and note.tokens[start:end] == [","]
+            is_listed = _BETWEEN_ITEMS.issuperset(between) and not ends_clause
+            if is_listed and note.is_unbroken(start - 1, end + 1):
+                return True
+        return False
 
 
 Language.factory(VaccineFinder.FACTORY, func=VaccineFinder)
-
-
-def _is_among_vaccines(note: Note, match: Match, neighbours: list[Match]) -> bool:
-    for other in neighbours:
-        if other.concept.name.endswith(" vaccine"):
-            between = slice(min(match.end, other.end), max(match.start, other.start))
-            is_listed = (
-                _BETWEEN_ITEMS.issuperset(note.keys[between]) and "." not in note.tokens[between]
-            )
-            if is_listed and 0 < len(note.keys[between]) <= _NEAREST:
-                return True
-    return False

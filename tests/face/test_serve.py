@@ -38,7 +38,7 @@ def run_serve(tmp_path, monkeypatch, ports):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "clintopics.toml").write_text('[input]\npaths = ["notes.csv"]\n')
     monkeypatch.setattr("clintopics.tasks.checks.check_quickly", mock.Mock())
-    monkeypatch.setattr(serve, "_check_mlflow_store", mock.Mock())
+    monkeypatch.setattr(serve, "_prepare_mlflow", mock.Mock())
     monkeypatch.setattr(serve, "_runs_link", lambda _: "a link")
     monkeypatch.setattr(OwnServer, "clear_dead_runs", mock.Mock())
     monkeypatch.setattr(OwnServer, "has_work_pool", mock.Mock())

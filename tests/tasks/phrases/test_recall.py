@@ -1,9 +1,14 @@
 """Misspellings, senses, stages, plain words, the tagger and codes."""
 
+import runpy
+from pathlib import Path
+
 import polars as pl
 import pytest
+import torch
 
 from clintopics.schemas.settings import CleanSettings
+from clintopics.tasks.phrases import tagger
 from clintopics.tasks.phrases.tagger import WEIGHTS
 from clintopics.tasks.text.words import WordFinder
 
@@ -21,6 +26,15 @@ from clintopics.tasks.text.words import WordFinder
         ("Trouble chewing, poor coordination", ["difficulty chewing", "decreased coordination"]),
         ("Received varicella and MMR", ["varicella vaccine", "mmr vaccine"]),
         ("Varicella two weeks after MMR", ["chickenpox", "mmr vaccine"]),
+        ("After the flu vaccine, shingles developed", ["influenza vaccine", "shingles"]),
+        ("Had shingles\nInjection site", ["shingles", "injection site"]),
+        ("Given hepatitis B, we wait", ["hepatitis b"]),
+        ("Received COVID-19 diagnosis", ["covid-19"]),
+        ("influenza ___ vaccine", ["influenza", "vaccine"]),
+        ("Urine grew GBS", ["urine", "group b streptococcus"]),
+        ("Nausea grade 1 vomiting grade 2", ["grade 1 nausea", "grade 2 vomiting"]),
+        ("HTN stage 3 CKD", ["hypertension", "stage 3 chronic kidney disease"]),
+        ("She began to sob", []),
         ("We met Dr. Foley face to face", []),
         ("Liver mets", ["liver metastasis"]),
     ],
@@ -52,6 +66,23 @@ def test_the_tagger_fills_gaps_and_leaves_headings_names_and_generic_words(
 )
 def test_a_code_stands_for_exactly_the_phrase(mentions, text, icd10, cui):
     assert (mentions(text)[-1]["icd10"], mentions(text)[-1]["cui"]) == (icd10, cui)
+
+
+def test_a_code_says_no_more_than_the_phrase(mentions):
+    found = mentions("Lung cancer. Left lung cancer. Left knee pain. UTI. She fell.")
+    assert [one["icd10"] for one in found] == ["C34.90", "C34.9", "M25.562", "N39.0", None]
+
+
+def test_the_tagger_computes_what_was_trained(monkeypatch):
+    script = runpy.run_path(Path(__file__).parents[3] / "scripts/train_tagger.py")
+    torch.manual_seed(0)
+    network = script["Network"]().eval()
+    weights = {name: array.astype("float32") for name, array in network.arrays().items()}
+    monkeypatch.setattr(tagger, "_load_weights", lambda: weights)
+    tokens = ["Started", "on", "Tobradex", "for", "a", "stye", "."]
+    rows = torch.tensor([[tagger.features(token) for token in tokens]])
+    expected = network(rows)[0].softmax(dim=1).detach().numpy()
+    assert tagger.Tagger(None, "")._probabilities(tokens) == pytest.approx(expected, abs=1e-4)
 
 
 def test_myopericarditis_has_an_id(mentions):

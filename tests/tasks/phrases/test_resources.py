@@ -266,3 +266,16 @@ def test_an_installed_pipeline_is_found_by_its_name(mention_finder, tmp_path, mo
     spacy.blank("en").to_disk(tmp_path / "en_flurb/en_flurb-1.0")
     monkeypatch.syspath_prepend(tmp_path)
     assert len(mention_finder(model="en-flurb")("asthma")) == 1
+
+
+def test_a_vocabulary_keeps_terms_that_only_start_like_a_cue(mention_finder, tmp_path):
+    kept = ["Allergic rhinitis", "Status epilepticus", "Down syndrome", "Graft versus host disease"]
+    terms = [*kept, "Asthma ruled out", "Fever absent", "Maternal history of gout", "Patient"]
+    rows = [
+        {"concept_id": f"C{n}", "canonical_name": term, "aliases": [], "types": ["T047"]}
+        for n, term in enumerate(terms)
+    ]
+    path = tmp_path / "terms.jsonl"
+    path.write_text("\n".join(map(json.dumps, rows)))
+    find = mention_finder(lexicons=[str(path)], builtin=False, tagger=False)
+    assert [one["text"] for one in find(". ".join(terms))] == kept
