@@ -53,7 +53,7 @@ FAULTS: dict[str, tuple[Fault, str]] = {
     "all texts are cut to 255": (_in_all(text=_TEXT.str.head(255)), "another text"),
     "new texts are run together": (_in_new(text=pl.concat_str([_TEXT] * 40)), "more than"),
     "new texts are garbled": (_in_new(text=_TEXT.str.replace(" ", "Â\xa0")), "garbled"),
-    "new texts are HTML": (_in_new(text=pl.format("<p>{}</p>", _TEXT)), "HTML"),
+    "new texts are HTML in HTML": (_in_new(text=pl.format("<p>{}&lt;br&gt;</p>", _TEXT)), "HTML"),
     "all texts swap ids": (_in_all(text=_TEXT.reverse()), "another note had"),
     "a few old texts swap ids": (_few_swapped, "another note had"),
     "all ids change": (_in_all(note_id="X" + pl.col("note_id")), "another id"),
