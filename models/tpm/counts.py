@@ -16,14 +16,14 @@ a, b and c, the phrase "a b c" gives:
 words of a phrase, so the dish of a phrase's last word identifies the whole phrase.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals
+from clintopics.models.notes import Ids, Ints, Mask, Notes, Phrase, Reals
 
 # Contexts of more words than this share the last depth's discount and concentration.
 MAX_DEPTH = 3
@@ -169,20 +169,24 @@ class PhraseCorpus:
     dishes: Ids  # [phrases]
     note_starts: Ints  # [notes + 1]: into `dishes`
     word_count: int
+    anchored: Mask  # [dishes]: the phrases that keep the topic that they start in
 
     @classmethod
-    def from_phrases(cls, notes: Notes) -> Self:
+    def from_phrases(cls, notes: Notes, anchors: Iterable[Phrase] = ()) -> Self:
         """Numbers the notes' phrases."""
         phrases, phrase_ids = notes.distinct_phrases()
         ngrams = Ngrams(phrases, notes.vocabulary_size)
         dishes = np.array([ngrams.dishes[phrase] for phrase in phrases], np.int32)
-        return cls(ngrams, dishes[phrase_ids], notes.note_starts, len(notes.words))
+        anchored = np.zeros(len(ngrams.dishes), bool)
+        anchored[[ngrams.dishes[phrase] for phrase in anchors if phrase in ngrams.dishes]] = True
+        return cls(ngrams, dishes[phrase_ids], notes.note_starts, len(notes.words), anchored)
 
     @classmethod
     def from_words(cls, notes: Notes) -> Self:
         """Makes each word a phrase of its own, as LDA on words needs."""
         ngrams = Ngrams([], notes.vocabulary_size)
-        return cls(ngrams, notes.words, notes.word_starts, len(notes.words))
+        anchored = np.zeros(notes.vocabulary_size, bool)
+        return cls(ngrams, notes.words, notes.word_starts, len(notes.words), anchored)
 
     def log_normaliser(self, priors: Priors) -> float:
         """Sums log(C_d + Σ α) over all phrases, where C_d counts the note's other phrases.

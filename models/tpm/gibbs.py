@@ -9,6 +9,8 @@ For each phrase in turn:
 For a lone word that is a Gibbs step. The words of a longer phrase also affect each other, since
 the first is already seated when the second arrives, and the weights of step 2 ignore this. So the
 draw is a proposal, and a Metropolis-Hastings test makes the step exact.
+
+An anchored phrase skips step 2, and only its seats change.
 """
 
 from typing import NamedTuple
@@ -16,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clintopics.models.compiled import RandomState, inlined, kernel, uniform
-from clintopics.models.notes import Ids, Ints
+from clintopics.models.notes import Ids, Ints, Mask
 from clintopics.models.tpm.restaurants import (
     Root,
     Seating,
@@ -53,6 +55,7 @@ class Assignments(NamedTuple):
     dishes: Ids  # [phrases]
     topics: Ids  # [phrases]: z
     note_starts: Ints  # [notes + 1]: into both
+    anchored: Mask  # [dishes]: the phrases that never change their topic
 
 
 @kernel
@@ -102,7 +105,9 @@ def sweep(
             dish = assignments.dishes[i]
             old = topics[i]
             prefetch_word(root, to_prefetch, topics, i)
-            if dish < vocabulary_size:
+            if assignments.anchored[dish]:
+                weight = _reseat(seating, ratios, dish, old, scratch, state)
+            elif dish < vocabulary_size:
                 topics[i], weight = _resample_word(root, ratios, dish, old, scratch, state)
             else:
                 topics[i], weight = _resample_phrase(seating, ratios, dish, old, scratch, state)
@@ -111,6 +116,27 @@ def sweep(
                 log_weight += np.log(product)
                 product = 1.0
     return float(log_weight + np.log(product))
+
+
+@kernel
+def _reseat(
+    seating: Seating,
+    ratios: StirlingRatios,
+    dish: int,
+    topic: int,
+    scratch: Scratch,
+    state: RandomState,
+) -> float:
+    """Seats each word of an anchored phrase again in its own topic, and returns its weight."""
+    weight = scratch.note_counts[topic] - 1 + scratch.alpha[topic]
+    while dish >= 0:
+        closed = remove_customer(seating, ratios, dish, topic, state)
+        update_totals(seating, dish, topic, closed, -1)
+        weight *= probability(seating, dish, topic)
+        opened = add_customer(seating, dish, topic, state)
+        update_totals(seating, dish, topic, opened, 1)
+        dish = seating.tree.previous[dish]
+    return float(weight)
 
 
 @inlined

@@ -141,6 +141,7 @@ class ParallelSweep:
             dishes=assignments.dishes[self._order],
             topics=assignments.topics[self._order],
             note_starts=starts_of(sizes[note_order]),
+            anchored=assignments.anchored,
         )
         self._group_starts = starts_of(np.bincount(groups, minlength=len(sizes) * groups_per_note))
         self._mixed_starts = self._group_starts[self._threads :: groups_per_note].copy()  # [notes]
@@ -351,6 +352,8 @@ def _draw_mixed(
             old = topics[i]
             length = trace_phrase(seating.tree, assignments.dishes[i], scratch.path)
             new, weight = _draw_while_seated(seating, ratios, length, old, scratch, state)
+            if assignments.anchored[assignments.dishes[i]]:
+                new = old
             if new != old:
                 topics[i] = new
                 count_in_note(scratch, old, -1)

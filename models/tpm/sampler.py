@@ -68,7 +68,9 @@ class NumbaSampler:
         `counts` is the seating that goes with those topics. Without it, a seating is drawn.
         """
         self._corpus = corpus
-        self._assignments = gibbs.Assignments(corpus.dishes, topics, corpus.note_starts)
+        self._assignments = gibbs.Assignments(
+            corpus.dishes, topics, corpus.note_starts, corpus.anchored
+        )
         self._state = new_random_state(generator)
 
         ngrams = corpus.ngrams

@@ -69,6 +69,7 @@ class TorchSampler:
         note_sizes = self._long(np.diff(corpus.note_starts))
         self._dishes = self._long(corpus.dishes)  # [phrases]
         self._topics = self._long(topics)  # [phrases]
+        self._anchored = self._long(corpus.anchored[corpus.dishes]).bool()  # [phrases]
         self._notes = torch.repeat_interleave(note_sizes)  # [phrases]
 
         self._dish_counts = self._dense(counts, len(tree.word))  # [2, dishes, K]
@@ -171,6 +172,7 @@ class TorchSampler:
         targets = torch.rand(totals.shape, generator=self._random, device=self._device) * totals
         new = torch.searchsorted(running_sums, targets, right=True)[:, 0]
         new = new.clamp_max(self._topic_count - 1)
+        new = torch.where(self._anchored[batch.positions], old, new)
         normaliser_in_batch = self._note_counts.sum(dim=1)[batch.notes] + self._alpha.sum()
 
         # 3. The phrases are seated in them.
