@@ -27,6 +27,8 @@ def write_note_nlp(run: RunFolder, file: Path) -> int:
         raise SettingsError(f"The output {file} must end in .csv or .parquet.")
     if not run.has("mentions"):
         raise SettingsError(f"The run {run.run_id} has no mentions. Make a whole run first.")
+    if file.exists() and not _is_earlier_export(file):
+        raise SettingsError(f"{file} exists, and is no table NOTE_NLP. Choose another name.")
     count = 0
     with atomic_write(file) as unfinished, unfinished.open("wb") as stream:
         unfinished.chmod(0o600)  # it holds patients' text
@@ -43,6 +45,14 @@ def write_note_nlp(run: RunFolder, file: Path) -> int:
         if writer:
             writer.close()
     return count
+
+
+def _is_earlier_export(file: Path) -> bool:
+    scan = pl.scan_csv if file.suffix.lower() == ".csv" else pl.scan_parquet
+    try:
+        return "note_nlp_id" in scan(file, glob=False).collect_schema()
+    except (OSError, pl.exceptions.PolarsError):
+        return False
 
 
 def _parts(run: RunFolder) -> Iterator[pl.DataFrame]:

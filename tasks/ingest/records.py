@@ -87,6 +87,8 @@ def _with_roles(cells: pl.DataFrame, table: NoteTable, settings: InputSettings) 
         days = single_spaced(date).cast(pl.Float64, strict=False).cast(pl.Int32, strict=False)
         counted = pl.lit(table.day_zero) + pl.duration(days=pl.when(days.abs() < 1e6).then(days))
         date = pl.coalesce(counted.cast(pl.String) + TYPED, date)
+    # A FHIR resource has a `document` only if it has a version.
+    is_versioned = pl.col("document").is_not_null() | ("document" not in table.export.extras)
     return cells.with_columns(
         keys(pl.col("^key .*$")).name.keep(),
         fault=pl.coalesce(faults),
@@ -96,7 +98,7 @@ def _with_roles(cells: pl.DataFrame, table: NoteTable, settings: InputSettings) 
         date=date,
         split=split,
         line=pl.col("line") if roles["line"] else pl.lit("1"),
-        is_part=bool(roles["line"] or roles["version"]),
+        is_part=pl.lit(bool(roles["line"] or roles["version"])) & is_versioned,
     )
 
 

@@ -100,15 +100,21 @@ class ContextMarker:
             if mention.phrase.endswith(self._hypothetical_endings):
                 self._add(mention, "hypothetical")
             context = self._context_of_section.get(section or "")
-            if context and not (context == ALLERGEN and self._is_stopped(note, words, mention)):
+            if context == ALLERGEN:
+                self._mark_under_allergies(note, words, mention)
+            elif context:
                 self._add(mention, context)
         return doc
 
-    def _is_stopped(self, note: Note, words: list[str], mention: Mention) -> bool:
-        """Tells whether a word such as "given" shows that a drug under "Allergies" is none."""
+    def _mark_under_allergies(self, note: Note, words: list[str], mention: Mention) -> None:
+        """Marks a substance as an allergen, and a reaction as past, unless it is a treatment's."""
         start, _ = note.segment_of(mention.start) or (mention.start, mention.end)
         before = words[max(start, mention.start - _LONGEST_CLAUSE) : mention.start]
-        return not self._not_of_allergens.isdisjoint(before)
+        if not self._not_of_allergens.isdisjoint(before):
+            return
+        self._add(mention, ALLERGEN)
+        if mention.group in ("disorder", "finding") and "allerg" not in mention.phrase:
+            self._add(mention, "historical")
 
     def _add(self, mention: Mention, context: str) -> None:
         if mention.group in self._groups[context]:

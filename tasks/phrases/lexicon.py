@@ -82,8 +82,31 @@ def load_lexicon(user_lexicons: tuple[str, ...], *, builtin: bool = True) -> Lex
         elif is_own_table(path):
             lexicon.add_terms(read_lexicon(path))
         else:
-            lexicon.add_terms(entry for entry in read_lexicon(path) if _is_specific(entry[0]))
+            _add_vocabulary(lexicon, read_lexicon(path))
     return lexicon
+
+
+def _add_vocabulary(lexicon: Lexicon, entries: list[Entry]) -> None:
+    """Adds a large vocabulary. If we list a concept's name, our synonyms become that concept too.
+
+    A drug that we list keeps our wording, which is its ingredient without a salt.
+    """
+    kept = []
+    replacements: dict[Concept, Concept] = {}
+    for term, concept in entries:
+        if not _is_specific(term):
+            continue
+        ours = lexicon.terms.get(term_key(concept.name))
+        if ours and ours.group in _SAME_KIND.get(concept.group, [concept.group]):
+            is_brand = ours.group == "drug" and ours.name != concept.name
+            if is_brand:
+                concept = Concept(ours.name, concept.concept_id, concept.group)
+            else:
+                replacements.setdefault(ours, concept)
+        kept.append((term, concept))
+    for table in (lexicon.terms, lexicon.capitals):
+        table.update({key: replacements[old] for key, old in table.items() if old in replacements})
+    lexicon.add_terms(kept)
 
 
 def _is_specific(term: str) -> bool:
@@ -104,23 +127,27 @@ def _add_dictionary(lexicon: Lexicon, entries: list[Entry]) -> None:
     All terms of a code get one wording, which is ours if we list any of them. Our own terms keep
     their meaning, since nothing marks the dictionary's "mri" or "cold" as one sense among several.
     """
-    our_concepts = _our_concepts(lexicon, entries)
-    first_names = {concept.concept_id: concept.name for _, concept in reversed(entries)}
+    ours = load_lexicon((), builtin=True)
+    our_concepts = _our_concepts(ours, entries)
+    plainest = {
+        concept.concept_id: concept.name
+        for _, concept in sorted(entries, key=lambda entry: _oddness(entry[0]), reverse=True)
+    }
 
     added: dict[str, Concept] = {}
     for term, concept in entries:
         key = term_key(term)
-        known = lexicon.terms.get(key) or lexicon.capitals.get(term.upper())
-        namesakes = our_concepts[concept.concept_id]
+        code = concept.concept_id
+        known = ours.terms.get(key) or ours.capitals.get(term.upper())
         if concept.name == term.lower():  # the dictionary gives it no name
-            namesake = known or max(namesakes, key=namesakes.__getitem__, default=None)
+            namesakes = sorted(our_concepts[code], key=lambda namesake: _oddness(namesake.name))
+            namesake = known or max(namesakes, key=our_concepts[code].__getitem__, default=None)
             if namesake:
-                concept = Concept(namesake.name, concept.concept_id, namesake.group)
+                concept = Concept(namesake.name, code, namesake.group)
             else:
-                first_name = first_names[concept.concept_id]
-                concept = Concept(first_name, concept.concept_id, concept.group)
+                concept = Concept(plainest[code], code, concept.group)
         if known:
-            if key in lexicon.terms and known in namesakes:
+            if key in ours.terms and known in our_concepts[code]:
                 added.setdefault(key, concept)
         elif " " in key and _is_specific(term):
             added.setdefault(key, concept)
@@ -132,6 +159,14 @@ def _add_dictionary(lexicon: Lexicon, entries: list[Entry]) -> None:
                 lexicon.capitals[term.upper()] = concept
     for key, concept in added.items():
         lexicon.add_key(key, concept)
+
+
+def _oddness(term: str) -> tuple[bool, int]:
+    """Sorts synonyms: first those that end in a noun such as "pain", and then by common words."""
+    words = term.lower().split()
+    last = load_lexicon((), builtin=True).terms.get(term_key(words[-1])) if words else None
+    ends_in_site = last is None or last.group == "anatomy"
+    return ends_in_site, sum(english_words().get(word, 5 * _RARE) for word in words)
 
 
 def _our_concepts(lexicon: Lexicon, entries: list[Entry]) -> dict[str | None, Counter[Concept]]:

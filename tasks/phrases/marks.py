@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from clintopics.tasks.phrases.note import Mention, Note
 
-_NO = r"no|n|none|never|nil|neg|negative|denies(?: any)?|denied|absent|not present|false"
+_NO = r"no|n|none|never|nil|neg|negative|denies(?: any)?|denied|absent|not present|false|resolved"
 _YES = r"yes|y|pos|positive|present|true"
 # An answer ends its line or its cell, or the next question follows: "Diabetes: N  Asthma: Y".
 _END = r"(?=[ \t]*(?:[\r\n|;,]|\.(?! ?\d)|$)|\t|  | (?:[A-Za-z]+ ){0,2}[A-Za-z]+[:?])"

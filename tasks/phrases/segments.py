@@ -120,6 +120,9 @@ class Segmenter:
         label_start = _label_start(note, start, colon)
 
         heading = self._find_heading(note, label_start, colon)
+        if colon - start <= _LONGEST_LABEL:  # "Allergies, adverse reactions, alerts:"
+            section = self._section_named(list(filter(None, note.keys[start:colon])))
+            heading = (start, section) if section and not heading else heading
         if heading:
             heading_start, _ = heading
             _add_segment(note, start, heading_start)

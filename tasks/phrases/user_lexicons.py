@@ -233,9 +233,12 @@ def _read_rxnorm(path: Path) -> Iterator[Entry]:
         elif kind == "SBDC" and (parts := re.fullmatch(r"(.+?) [\d.]+ .*\[(.+)\]", term)):
             ingredient_of_brand[parts[2].lower()].add("" if " / " in term else parts[1].lower())
     english = english_words()
+    salts = term_keys(read_rules("grammar")["salts"])
     for rxcui, (term, *_) in names.items():
         ingredients = ingredient_of_brand.get(term.lower(), set())
         name = next(iter(ingredients)) if len(ingredients) == 1 else ""
+        ingredient, _, last_word = name.rpartition(" ")
+        name = ingredient if ingredient and term_key(last_word) in salts else name
         is_everyday_word = english.get(term.lower(), len(english)) < _COMMON_WORDS  # "Today"
         if _is_as_written(term) and not is_everyday_word:
             yield term, Concept(name or term.lower(), f"RXNORM:{rxcui}", "drug")

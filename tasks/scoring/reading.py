@@ -7,6 +7,7 @@ import pyarrow as pa
 from clintopics.schemas.errors import InputError
 from clintopics.schemas.settings import InputSettings, Settings
 from clintopics.tasks.bundle import Bundle
+from clintopics.tasks.execution.progress import log
 from clintopics.tasks.ingest.layout import find_layout, open_notes
 from clintopics.tasks.ingest.reading import Reading
 
@@ -56,6 +57,12 @@ def open_new_notes(bundle: Bundle, settings: Settings, frame: pa.Table | None) -
             if roles["text"] == _NO_COLUMN:  # raises, and says why the text cannot be found
                 check(with_columns(roles | {"text": wanted["text"]}, []))
         fields = [name for name in kinds if is_readable(roles, [name])]
+    if len(base.text_columns) > 1 and roles["text"] != wanted["text"]:
+        log.warning(
+            "Warning: the run read the text columns %s, and these notes lack some. Only one column "
+            "is read. Name those that they have with --set input.text=...",
+            ", ".join(base.text_columns),
+        )
     return Reading(with_columns(roles, fields), settings.workspace, batch=True, frame=frame)
 
 

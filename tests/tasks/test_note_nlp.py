@@ -68,3 +68,13 @@ def test_the_command(cli, small_run, tmp_path):
     printed = json.loads(cli("export", "note_nlp", *arguments).stdout)
     assert printed["rows"] == len(small_run.mentions) > 0
     assert (tmp_path / "n.parquet").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("name", ["n.csv", "n.parquet"])
+def test_it_replaces_only_an_earlier_export(tagged, tmp_path, name):
+    run = tagged(["7", "8"])
+    assert write_note_nlp(run, tmp_path / name) == write_note_nlp(run, tmp_path / name)
+    (tmp_path / name).write_text("id,text\n1,mine\n")
+    with pytest.raises(SettingsError, match="Choose another name"):
+        write_note_nlp(run, tmp_path / name)
+    assert "mine" in (tmp_path / name).read_text()

@@ -97,6 +97,7 @@ def _record(resource: Json, binaries: Mapping[str, Json]) -> Record:
         "replaces": "\n".join(str(_target(link.get("target"))) for link in links) or None,
         "draft": any(status in _DRAFTS for status in statuses) or None,
         TEXT: None,
+        **_version(resource),
     }
     attachments = [
         found if found.get("data") else binaries.get(str(_target({"reference": found.get("url")})))
@@ -109,6 +110,16 @@ def _record(resource: Json, binaries: Mapping[str, Json]) -> Record:
             return cells | {TEXT: resource["conclusion"]}, None
         has_only_results = resource["resourceType"] == "DiagnosticReport" and not attachments
         return cells, _NO_NOTE if has_only_results else error.reason
+
+
+def _version(resource: Json) -> Json:
+    """Returns the cells by which the latest of a resource's versions is found."""
+    number = str(_at(resource, "meta", "versionId"))
+    revision = number if number.isdecimal() else _at(resource, "meta", "lastUpdated")
+    if not revision or not resource.get("id"):
+        return {"revision": None, "document": None}
+    is_report = resource["resourceType"] == "DiagnosticReport"  # each type has its own ids
+    return {"revision": revision, "document": f"{resource['id']}{' report' * is_report}"}
 
 
 def _attachments(resource: Json) -> list[Json]:

@@ -21,6 +21,7 @@ COLUMNS = ["note_id", "patient_id", "date", "type", "sent", "document", "replace
 
 _FRAMING = "\x0b\x1c\ufeff\r\n"  # around messages, as they came over a socket
 _USED_SEGMENTS = ("MSH", "PID", "TXA", "OBR", "OBX")
+_ADDENDA = ("T05", "T06")  # events
 _TEXT_TYPES = ("TX", "FT", "ST")
 _WITHDRAWN_RESULTS = ("D", "W")  # OBX-11: deleted, or of the wrong patient
 _DRAFTS = ("DI", "DO", "IP", "IN", "PA", "P", "R")  # of TXA-17 and OBR-25
@@ -108,6 +109,8 @@ def _record(message: Any, report: _Report, number: int) -> Record:
     status = _part(txa, 17) or _part(obr, 25)
     times = [_part(txa, 4), _part(txa, 6), _part(txa, 7), _part(obr, 7), _part(obr, 22)]
     note_id = _part(txa, 12) or _part(txa, 12, 3) or _order(obr) or _part(msh, 10)
+    if event in _ADDENDA and _part(txa, 13) in ("", note_id):  # or it would replace its note
+        note_id += " addendum"
     patient = _patient(report.pid)
     sent = re.sub(r"\D.*", "", _part(msh, 7)).ljust(14, "0")
     cells = {

@@ -39,7 +39,8 @@ _BLOCK_TAG = re.compile(r"(?i)<(?:p|div|li|tr|d[dt]|h[1-6]|html|body)\b")
 _TAG_NAME = "|".join([*sorted(defs.tags), r"\w+[:-][\w-]+"])  # the last as in Word's <o:p>
 _NOT_A_TAG = re.compile(rf"(?i)<(?!/?(?:{_TAG_NAME})(?:\s[^<>]*)?/?>|[!?])")
 _LINE_END_OUTSIDE_TAGS = re.compile(r"(?i)(<br[^<>]*>\s*?\n|<[^<>]*>)|\n")
-_HIDDEN = etree.XPath("//*[contains(translate(@style, ' ', ''), 'display:none')]")
+_HIDING_STYLE = re.compile(r"(?i)display\s*:\s*none|visibility\s*:\s*hidden|line-through")
+_CONDITIONAL_RULES = re.compile(r"@[^{}]{0,200}\{(?:[^{}]*\{[^{}]*\})*")
 _STRUCK_OUT_RTF = re.compile(r"\\(strike|deleted|v)\b[^{}]{0,5000}?(?:\\\1[0]|(?=\}|\\plain))")
 _PARSER = html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
 _FONT = re.compile(r"\\f(\d{1,9})[^;{}]{0,60}?\\fcharset(\d{1,3})")
@@ -78,8 +79,10 @@ def text_of_html(markup: str) -> str:
         element.text = element.text and _printable(element.text)
         element.tail = element.tail and _printable(element.tail)
 
-    for hidden in _HIDDEN(tree):
+    for hidden in _hidden_elements(tree):
         hidden.clear(keep_tail=True)
+    for box in tree.xpath("//input[@type='checkbox' or @type='radio']"):
+        box.tail = f" {'☒' if 'checked' in box.attrib else '☐'} {box.tail or ''}"
     for power in tree.iter("sup"):
         power.text = re.sub(r"^(?=-?\d)", "^", power.text or "")
     etree.strip_elements(tree, *_UNSEEN_TAGS, with_tail=False)
@@ -97,6 +100,24 @@ def text_of_html(markup: str) -> str:
         for cell in row[:-1]:
             cell.tail = " | "
     return str(html_text.etree_to_text(tree))
+
+
+def _hidden_elements(tree: html.HtmlElement) -> list[html.HtmlElement]:
+    """Returns the elements that their own style, or that of their class, hides or strikes out."""
+    classes = set()
+    for style in tree.iter("style"):
+        # The rules inside @media and the like hold only on some screens.
+        for rule in _CONDITIONAL_RULES.sub("", style.text or "").split("}"):
+            selectors, _, declarations = rule.partition("{")
+            if _HIDING_STYLE.search(declarations):
+                classes.update(re.findall(r"(?:^|,)\s*\w*\.([\w-]+)\s*(?=,|$)", selectors))
+    return [
+        element
+        for element in tree.xpath("//*[@style or @class or @hidden]")
+        if "hidden" in element.attrib
+        or _HIDING_STYLE.search(element.get("style", ""))
+        or not classes.isdisjoint(element.get("class", "").split())
+    ]
 
 
 def _printable(text: str) -> str:

@@ -360,3 +360,33 @@ def test_an_attachment_without_an_address_gets_no_other_notes_binary(read):
 def test_rtf_may_be_cut_over_several_segments(read):
     pieces = [obx(f"^text^rtf^Base64^{b64(piece)}", "ED") for piece in (RTF[:52], RTF[52:])]
     assert lines(read(message(*pieces), "m.hl7")[1][0]) == LINES
+
+
+def test_the_latest_version_of_a_fhir_resource_counts(read):
+    content = ndjson(
+        resource("a", {"data": b64("Nodule.")}, meta={"versionId": "9"}),
+        resource("a", {"data": b64("No nodule.")}, meta={"versionId": "10"}),
+        resource("b", {"data": b64("Plain.")}),
+    )
+    _, notes, rejected = read(content, "r.ndjson")
+    assert [note.text for note in notes] == ["No nodule.", "Plain."]
+    assert rejected == [(1, "older_version")]
+
+
+def test_an_addendum_does_not_replace_its_note(read):
+    content = message(obx("Whole note.")) + message(obx("More."), kind="MDM^T06", sent="20240207")
+    assert [note.text for note in read(content, "m.hl7")[1]] == ["Whole note.", "More."]
+
+
+def test_html_is_read_as_a_browser_shows_it(read):
+    style = ".gone, span.out {display: none} @media print {.screen {display: none}}"
+    body = '<p class="screen">Cough <span class="x out">and sepsis</span></p>'
+    body += '<p><input type="checkbox">Nausea <input type="checkbox" checked>Rash</p>'
+    (note,) = read(f"<html><style>{style}</style>{body}</html>", "a.html")[1]
+    assert lines(note) == ["Cough", "☐ Nausea ☒ Rash"]
+
+
+def test_what_stands_under_a_standard_heading_of_allergies_is_not_present():
+    found = context("Problems:\nGout\n\nALLERGIES, ADVERSE REACTIONS, ALERTS:\nCodeine | Nausea")
+    assert [name for name, mention in found.items() if mention.present] == ["gout"]
+    assert found["codeine"].section == "allergies"

@@ -47,6 +47,18 @@ def test_a_real_medtagger_dictionary(mention_finder, mentions, real_data):
     find = mention_finder(lexicons=[str(real_data / "documents/medtagger-PASC.lookup.dict.gz")])
     assert [one["phrase"] for one in find(TEXT)] == [one["phrase"] for one in mentions(TEXT)]
     assert find("Ringing in both ears")[0]["phrase"] == "tinnitus"
+    found = find("Pain in the chest. Pain in knee.")
+    assert [one["phrase"] for one in found] == ["chest pain", "knee pain"]
+    path = str(real_data / "documents/medtagger-PASC.lookup.dict.gz")
+    alone = mention_finder(lexicons=[path], builtin=False, tagger=False)("Fever, cough and SOB")
+    assert [one["phrase"] for one in alone][:2] == ["fever", "cough"]
+
+
+def test_our_synonyms_take_a_vocabularys_concept(mention_finder, tmp_path):
+    header = "concept_id,concept_name,domain_id,concept_class_id,standard_concept,invalid_reason"
+    (tmp_path / "CONCEPT.csv").write_text(f"{header}\n11,Dyspnea,Condition,Disorder,S,")
+    found = mention_finder(lexicons=[str(tmp_path / "CONCEPT.csv")])("SOB, shortness of breath")
+    assert summary(found) == [("dyspnea", "disorder", "OMOP:11", False)] * 2
 
 
 @pytest.mark.parametrize("separator", ["\t", ","])
@@ -72,9 +84,16 @@ def test_omops_concepts_with_their_synonyms(mention_finder, tmp_path, separator)
 
 
 def test_rxnorms_brands_take_the_name_of_their_ingredient(mention_finder, tmp_path):
-    terms = [(1, "IN", "zorbamide"), (2, "BN", "Zorbex"), (3, "SBDC", "zorbamide 5 MG [Zorbex]")]
-    terms += [(4, "BN", "Today")]
+    terms = [
+        (1, "IN", "zorbamide"),
+        (2, "BN", "Zorbex"),
+        (3, "SBDC", "zorbamide hydrochloride 5 MG [Zorbex]"),
+    ]
+    terms += [(4, "BN", "Today"), (5, "BN", "Tylenol")]
     lines = [f"{n}|ENG||||||1|1|1||RXNORM|{kind}|1|{term}||N||" for n, kind, term in terms]
     (tmp_path / "RXNCONSO.RRF").write_text("\n".join(lines))
-    found = mention_finder(lexicons=[str(tmp_path / "RXNCONSO.RRF")])("Zorbex 5 mg today")
-    assert summary(found) == [("zorbamide 5 mg", "drug", "RXNORM:2", False)]
+    found = mention_finder(lexicons=[str(tmp_path / "RXNCONSO.RRF")])("Zorbex 5 mg today, Tylenol")
+    assert summary(found) == [
+        ("zorbamide 5 mg", "drug", "RXNORM:2", False),
+        ("acetaminophen", "drug", "RXNORM:5", False),
+    ]
