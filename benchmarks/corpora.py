@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from clintopics.models.notes import Notes
-from clintopics.schemas.settings import CorpusSettings
+from clintopics.schemas.settings import CleanSettings, CorpusSettings
 from clintopics.tasks import stages
 from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
 
@@ -46,13 +47,15 @@ def mtsamples(folder: Path) -> RunFolder:
 
 def splits(run: RunFolder) -> Splits:
     train, valid, test = map(Corpus(run).split, ("train", "valid", "test"))
-    return replace(train, min_patients=CorpusSettings().min_patients), valid, test
+    groups = Concepts(run, CleanSettings()).groups
+    return replace(train, min_patients=CorpusSettings().min_patients, groups=groups), valid, test
 
 
 def r52() -> Splits:
-    """The files as they are. The test file's odd lines are validation, and its even lines test."""
+    """The files as they are. The test file's first half is validation, and its second half test."""
     train, rest = _labelled("r52", "train"), _labelled("r52", "test")
-    return _as_splits(train, rest[::2], rest[1::2])
+    half = len(rest) // 2
+    return _as_splits(train, rest[:half], rest[half:])
 
 
 def newsgroups() -> Splits:

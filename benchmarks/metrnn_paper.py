@@ -2,7 +2,8 @@
 
     CLINTOPICS_DATA=... python benchmarks/metrnn_paper.py FOLDER [PART...]
 
-The parts are table, default, additions, 20ng and mtsamples; by default all. They take hours.
+The parts are table, longer, default, additions, 20ng and mtsamples; by default all.
+They take hours.
 """
 
 import os
@@ -48,14 +49,6 @@ TABLE = {
     method: PAPER | {"name": name, "cell": cell} | ({"features": features} if features else {})
     for method, name, cell, features in PUBLISHED
 }
-# The profile's rate is the paper's for 20NG. These are its rates for R52 and for MADE.
-RATES = {
-    f"{name}, rate {rate}": TABLE[name] | {"learning_rate": rate}
-    for rate in (0.01, 0.15)
-    for name in ("LSTM", "MeTLSTM")
-}
-# Under the plain bound TopicRNN's θ collapses, so it also gets MeTRNN's weight of the KL term.
-LOW_BETA = {"TopicLSTM, β 0.01": TABLE["TopicLSTM"] | {"beta": 0.01}}
 # The default model with one of our additions taken away.
 WITHOUT: dict[str, Case] = {
     "Nothing": {},
@@ -75,10 +68,12 @@ FULL_SIZE: dict[str, Case] = {
     "No dropout": WITHOUT["Dropout"],
     "Untied embeddings": WITHOUT["Tied embeddings"],
 }
-MAIN_METHODS = {"LSTM": TABLE["LSTM"], "MeTLSTM": TABLE["MeTLSTM"], "Default": {}}
+TWO_METHODS = {"LSTM": TABLE["LSTM"], "MeTLSTM": TABLE["MeTLSTM"]}
+MAIN_METHODS = TWO_METHODS | {"Default": {}}
 # A corpus, what its cases share, and the cases. Topics number as the labels do, as in the paper.
 PARTS: dict[str, tuple[str, Case, dict[str, Case]]] = {
-    "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE | LOW_BETA | RATES),
+    "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE),
+    "longer": ("r52", {"topics": 52, "hidden": 64, "epochs": 15}, TWO_METHODS),
     "default": ("r52", {"topics": 52}, FULL_SIZE),
     "additions": ("r52", {"topics": 52, "hidden": 128, "epochs": 5}, WITHOUT),
     "20ng": ("20ng", {"topics": 20, "hidden": 128, "epochs": 2}, MAIN_METHODS),

@@ -22,7 +22,7 @@ from clintopics.models.notes import Notes
 from clintopics.models.tpm.counts import PhraseCorpus
 from clintopics.models.tpm.priors import pitman_yor_priors, resample_pitman_yor
 from clintopics.models.tpm.sampler import NumbaSampler
-from clintopics.models.tpm.training import word_lda
+from clintopics.models.tpm.word_lda import word_lda
 from clintopics.tasks.workspace.arrays import Corpus
 
 BURN_IN = 100

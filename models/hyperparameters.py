@@ -59,15 +59,15 @@ class Hyperparameters:
         """Tells whether the model is given the notes' metadata."""
         return False
 
-    def topic_count(self, words: int) -> int:
-        """Returns the number of topics for a corpus with this many training words.
+    def topic_count(self, words: int, notes: int = 0) -> int:
+        """Returns the number of topics for a corpus with this many training words and notes.
 
-        Unless `topics` is set, it grows with the square root of the corpus's size, in steps of 5,
-        from 2 to 100. Half a million words get 50 topics.
+        Unless `topics` is set, it grows with the square root of the words, in steps of 5, from 2 to
+        100. Half a million words get 50 topics. Many short notes get a topic for every 250.
         """
         if self.topics:
             return self.topics
-        suited = 5 * round(math.sqrt(words) / 70)
+        suited = 5 * max(round(math.sqrt(words) / 70), notes // 1250)
         return min(100, max(2, suited))
 
 
@@ -103,7 +103,35 @@ class TpmHyperparameters(GibbsHyperparameters):
     name = "tpm"
     adjustable = ("warm_iterations", "backend")
 
+    iterations: int = _option(
+        60, "Maximum number of Gibbs sweeps; `tolerance` may end training sooner", ge=1
+    )
+    start_iterations: int = _option(
+        40, "Passes of the NMF, or the paper's LDA, that gives the first topics; 0 is random", ge=0
+    )
+    candidates: float = _option(
+        1.0,
+        "Above 1, start from an LDA with this many times `topics` topics, and keep the most "
+        "coherent; it implies the profile `paper`",
+        ge=1,
+    )
     warm_iterations: int = _option(50, "Number of Gibbs sweeps after a warm start", ge=1)
+    profile: Literal["default", "paper"] = _option(
+        "default", "Ours, or the paper's plain model: started from LDA, with up to 1,000 sweeps"
+    )
+    seeds: dict[str, list[str]] = field(
+        default_factory=dict,
+        hash=False,
+        metadata={"description": "Topics of your own: each name with a list of its terms"},
+    )
+
+    @classmethod
+    def with_profile(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Returns the given settings, completed with the paper's if they ask for its profile."""
+        has_candidates = given.get("candidates", 1) != 1
+        if given.get("profile", "paper" if has_candidates else "default") != "paper":
+            return given
+        return {"profile": "paper", "iterations": 1000, "start_iterations": 300} | given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,7 +245,7 @@ class MetrnnHyperparameters(Hyperparameters):
         1.0, "Weight of a bag-of-words loss that keeps the topics readable; 0 is off", ge=0
     )
     start_iterations: int = _option(
-        200, "Sweeps of the LDA on words that gives the first topics; 0 starts at random", ge=0
+        60, "Sweeps of the TPM that gives the first topics; 0 starts at random", ge=0
     )
     samples: int = _option(
         512, "About how many words the sampled softmax draws in training; 0 uses all words", ge=0
@@ -249,11 +277,11 @@ class MetrnnHyperparameters(Hyperparameters):
         """Tells whether the model is given the notes' metadata."""
         return self.wiring().metadata
 
-    def topic_count(self, words: int) -> int:
+    def topic_count(self, words: int, notes: int = 0) -> int:
         """Returns the number of topics, which is 0 for a model without topic proportions."""
         if self.wiring().theta is None:
             return 0
-        return super().topic_count(words)
+        return super().topic_count(words, notes)
 
 
 @dataclass(frozen=True, kw_only=True)

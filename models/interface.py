@@ -219,6 +219,15 @@ class WarmModel(Protocol):
         """Trains a new model that starts from this one and has the same number of topics."""
 
 
+@runtime_checkable
+class SeededModel(Protocol):
+    """A model that can also have topics that users define."""
+
+    @property
+    def seeded(self) -> dict[str, int]:
+        """The number of each such topic, by its name."""
+
+
 def model_class(name: str) -> type[Model]:
     """Imports and returns the class of the model with this name, such as "tpm"."""
     module_name, _, class_name = _CLASSES[name].rpartition(".")

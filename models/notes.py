@@ -1,7 +1,7 @@
 """Notes as arrays of word ids, which is what every model reads."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -13,6 +13,8 @@ Ids = NDArray[np.int32]
 Reals = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Phrase = tuple[int, ...]  # the ids of its words
+
+CONDITIONS = ("disorder", "finding")  # the groups of mentions that say what a patient has
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Notes:
     patients: Ints | None = None
     # A model that finds its own phrases may keep only those that this many patients have.
     min_patients: int = 1
+    # The group of each phrase that is an affirmed mention, such as "drug". Only training reads it.
+    groups: Mapping[Phrase, str] = field(default_factory=dict)
+    # The terms of each topic that a user has seeded, by its name. Only TPM's training reads it.
+    seeds: Mapping[str, Sequence[Phrase]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.note_starts) - 1

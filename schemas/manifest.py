@@ -32,6 +32,7 @@ class ModelSummary(BaseModel):
     warm_starts: int = 0  # since then
     topic_ids: list[int] = []  # of the saved model's topics, in its order
     next_topic_id: int = 0
+    seeded: dict[str, int] = {}  # the id of each topic of `tpm.seeds`, by its name
 
 
 class TrainingStatus(BaseModel):

@@ -26,3 +26,5 @@ class State(BaseModel):
 
     next_topic_ids: dict[str, int] = {}  # by model
     topic_names: dict[str, dict[int, str]] = {}  # by model and topic id
+    hidden_topics: dict[str, set[int]] = {}  # by model
+    merged_topics: dict[str, dict[int, int]] = {}  # by model and topic id: what it is merged into

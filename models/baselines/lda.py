@@ -15,7 +15,7 @@ from clintopics.models.analysis.ranking import phrase_weights_from_logits
 from clintopics.models.hyperparameters import LdaHyperparameters
 from clintopics.models.interface import History, PhraseWeights, Runtime
 from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals, spans, starts_of
-from clintopics.models.tpm.counts import Counts, Ngrams, Priors
+from clintopics.models.tpm.counts import Counts, Extras, Ngrams, Priors
 from clintopics.models.tpm.inference import Predictions
 from clintopics.models.tpm.model import Tpm
 from clintopics.models.tpm.priors import DIRICHLET
@@ -32,13 +32,14 @@ class Lda(Tpm):
         ngrams: Ngrams,
         counts: Counts,
         priors: Priors,
+        extras: Extras | None = None,
         *,
         phrase_words: Ids,
         phrase_starts: Ints,
     ) -> None:
         """Builds the model from the counts of its units, and its whole phrases end to end."""
         super().__init__(
-            ngrams, counts, priors, phrase_words=phrase_words, phrase_starts=phrase_starts
+            ngrams, counts, priors, extras, phrase_words=phrase_words, phrase_starts=phrase_starts
         )
         words = phrase_words.tolist()
         self._phrases = [tuple(words[start:end]) for start, end in pairwise(phrase_starts)]
@@ -71,7 +72,8 @@ class Lda(Tpm):
             phrase_starts=starts_of(np.array([len(phrase) for phrase in phrases], np.int64)),
         )
         # The default number of topics and the speed both go by words, not by units.
-        hyperparameters = replace(hyperparameters, topics=hyperparameters.topic_count(word_count))
+        topic_count = hyperparameters.topic_count(word_count, len(train))
+        hyperparameters = replace(hyperparameters, topics=topic_count)
         trainer = Trainer(build_model, DIRICHLET, as_units, valid, hyperparameters, runtime)
         model, history = trainer.fit_cold()
         history.words_per_second *= word_count / len(tokens)

@@ -178,7 +178,7 @@ def train_autoencoder(
     torch.manual_seed(runtime.seed)
     generator = np.random.default_rng(runtime.seed)
     device = choose_device(runtime.device, runtime.group.rank)
-    topics = hyper.topic_count(len(train.words))
+    topics = hyper.topic_count(len(train.words), len(train))
 
     network = Autoencoder(train.vocabulary_size, topics).to(device)
     folded = Autoencoder(train.vocabulary_size, topics).to(device)

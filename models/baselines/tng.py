@@ -42,6 +42,7 @@ from clintopics.models.interface import (
     write_description,
 )
 from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals, spans, starts_of
+from clintopics.models.tpm.chains import Plan, run_chain
 from clintopics.models.tpm.inference import infer_proportions
 from clintopics.models.tpm.priors import (
     INITIAL_ALPHA_SUM,
@@ -49,7 +50,6 @@ from clintopics.models.tpm.priors import (
     fit_dirichlet_concentration,
     resample_alpha,
 )
-from clintopics.models.tpm.training import Plan, run_chain
 
 
 class _PairPredictions(NamedTuple):
@@ -76,7 +76,7 @@ class Tng:
         train: Notes, valid: Notes, hyperparameters: TngHyperparameters, runtime: Runtime
     ) -> tuple["Tng", History]:
         """Trains a model from random topics and switches, on one thread."""
-        topic_count = hyperparameters.topic_count(len(train.words))
+        topic_count = hyperparameters.topic_count(len(train.words), len(train))
         switch_prior = [hyperparameters.unigram_prior, hyperparameters.bigram_prior]
         priors = TngPriors(
             alpha=np.full(topic_count, INITIAL_ALPHA_SUM / topic_count),

@@ -14,7 +14,7 @@ from clintopics.models.baselines.topmine_phrases import FrequentNgrams, join_phr
 from clintopics.models.hyperparameters import TopmineHyperparameters
 from clintopics.models.interface import History, Runtime
 from clintopics.models.notes import Notes
-from clintopics.models.tpm.counts import Counts, Ngrams, Priors
+from clintopics.models.tpm.counts import Counts, Extras, Ngrams, Priors
 from clintopics.models.tpm.model import Tpm
 from clintopics.models.tpm.priors import DIRICHLET
 from clintopics.models.tpm.training import Trainer
@@ -30,9 +30,14 @@ class Topmine(Tpm):
     name = "topmine"
 
     def __init__(
-        self, ngrams: Ngrams, counts: Counts, priors: Priors, **mined: NDArray[Any]
+        self,
+        ngrams: Ngrams,
+        counts: Counts,
+        priors: Priors,
+        extras: Extras | None = None,
+        **mined: NDArray[Any],
     ) -> None:
-        super().__init__(ngrams, counts, priors, **mined)
+        super().__init__(ngrams, counts, priors, extras, **mined)
         if mined:  # other rules cut other phrases, so their perplexities do not compare
             support, significance, longest = mined["rules"]
             self.protocol = f"completion-of-phrases-mined-{support:g}-{significance:g}-{longest:g}"

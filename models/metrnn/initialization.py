@@ -1,11 +1,13 @@
 """Makes the network that training starts from.
 
-    new_network        for a cold start: random weights, with the topics of an LDA
+    new_network        for a cold start: random weights, with the topics of a TPM
     grown_network      for a warm start: an earlier network, fitted to the new words and metadata
     admit_new_theme    for a warm start: gives a topic to a theme that only the new notes have
 
 The letters in shapes are explained in `model.py`.
 """
+
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,7 +15,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from clintopics.models.baselines.prodlda import train_autoencoder
-from clintopics.models.hyperparameters import MetrnnHyperparameters, ProdldaHyperparameters
+from clintopics.models.hyperparameters import (
+    MetrnnHyperparameters,
+    ProdldaHyperparameters,
+    TpmHyperparameters,
+)
 from clintopics.models.interface import Runtime, VocabularyMap
 from clintopics.models.metrnn.model import (
     GENERATION_TABLES,
@@ -22,9 +28,8 @@ from clintopics.models.metrnn.model import (
     Network,
 )
 from clintopics.models.notes import Ints, Mask, Notes, Reals
-from clintopics.models.themes import bursting, cheapest_merge
-from clintopics.models.tpm.sampler import sampling_device
-from clintopics.models.tpm.training import word_lda
+from clintopics.models.themes import are_coherent, bursting, cheapest_merge
+from clintopics.models.tpm.model import Tpm
 
 _UNKNOWN_WORD = 0  # the id of <unk>
 _MIN_LIFT = 0.02  # a topic starts with at least this share of each word's usual frequency
@@ -38,13 +43,13 @@ _TEACHING_RATE = 0.01
 
 def new_network(train: Notes, hyperparameters: MetrnnHyperparameters, runtime: Runtime) -> Network:
     """Returns a network for a cold start."""
-    topics = hyperparameters.topic_count(len(train.words))
+    topics = hyperparameters.topic_count(len(train.words), len(train))
     network = _random_network(train, topics, hyperparameters, runtime)
     runtime = runtime.during(0, 0)  # only the epochs count as progress
     if network.wiring.theta == "prodlda":
         _start_from_prodlda(network, train, runtime)
     elif network.wiring.theta == "learned" and hyperparameters.start_iterations:
-        _start_from_lda(network, train, runtime)
+        _start_from_tpm(network, train, runtime)
     return network
 
 
@@ -71,14 +76,14 @@ def _start_from_prodlda(network: Network, train: Notes, runtime: Runtime) -> Non
 
 
 @torch.no_grad()
-def _start_from_lda(network: Network, train: Notes, runtime: Runtime) -> None:
-    """Trains an LDA, and gives the network its topics.
+def _start_from_tpm(network: Network, train: Notes, runtime: Runtime) -> None:
+    """Trains a TPM, and gives the network its topics.
 
     From random weights, a few topics would take all the notes and the rest would never recover.
     """
     assert network.recognition is not None
     topics = len(network.prevalence)
-    word_topics = torch.from_numpy(_lda_counts(train, topics, network.hyper, runtime))  # [V, K]
+    word_topics = torch.from_numpy(_tpm_counts(train, topics, network.hyper, runtime))  # [V, K]
     for topic in range(topics):
         _set_topic(network, topic, word_topics[:, topic])
     # Each topic gets a random direction in the recognition network's first layer, and each word
@@ -88,15 +93,15 @@ def _start_from_lda(network: Network, train: Notes, runtime: Runtime) -> None:
     network.recognition.words.copy_(topic_shares @ directions * 3)
 
 
-def _lda_counts(
+def _tpm_counts(
     train: Notes, topics: int, hyperparameters: MetrnnHyperparameters, runtime: Runtime
 ) -> NDArray[np.float32]:
-    """Returns how often an LDA puts each word into each topic: [V, K]."""
-    device = sampling_device("auto", runtime.device, len(train.words))
-    counts = word_lda(train, topics, hyperparameters.start_iterations, runtime, device).counts
-    word_topics = np.zeros((train.vocabulary_size + 1, topics), np.float32)
-    word_topics[counts.node, counts.topic] = counts.customers
-    return word_topics
+    """Returns how often a TPM puts each word into each topic: [V, K]."""
+    settings = TpmHyperparameters(topics=topics, iterations=hyperparameters.start_iterations)
+    few_notes = train.chosen(np.flatnonzero(np.diff(train.note_starts))[:10])  # for its curves
+    model, _ = Tpm.fit(train, few_notes, settings, replace(runtime, show_curves=lambda _: None))
+    counts = model.word_weights().T * len(train.words)
+    return np.pad(counts, ((0, 1), (0, 0))).astype(np.float32)  # the end token has none
 
 
 @torch.no_grad()
@@ -184,7 +189,7 @@ def admit_new_theme(network: Network, word_weights: Reals, train: Notes, fresh: 
     old_topics = word_weights * (1 - taken_by_theme).clip(0)
     is_theme = np.arange(topics + 1) == topics
     _, replaced = cheapest_merge(np.vstack([old_topics, theme]), is_theme)
-    if is_theme[replaced]:
+    if is_theme[replaced] or not are_coherent(theme[None], train)[0]:
         return
 
     _set_topic(network, replaced, torch.from_numpy(np.append(theme, 0)))  # 0 for the end token

@@ -17,7 +17,7 @@ words of a phrase, so the dish of a phrase's last word identifies the whole phra
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -131,6 +131,19 @@ class Counts:
         return cls(arrays["node"], arrays["topic"], arrays["customers"], arrays["tables"])
 
 
+def pool(samples: Sequence[Counts]) -> Counts:
+    """Adds up several seatings."""
+    columns = [sample.to_arrays() for sample in samples]
+    rows = {name: np.concatenate([sample[name] for sample in columns]) for name in columns[0]}
+    node, topic, pairs = distinct_pairs(rows["node"], rows["topic"])
+    return Counts(
+        node=node.astype(np.int32),
+        topic=topic.astype(np.int32),
+        customers=np.bincount(pairs, rows["customers"], len(node)).astype(np.int32),
+        tables=np.bincount(pairs, rows["tables"], len(node)).astype(np.int32),
+    )
+
+
 NO_COUNTS = Counts(*np.zeros((4, 0), np.int32))
 
 
@@ -159,6 +172,16 @@ class Priors:
             discount=np.asarray(arrays["discount"]),
             concentration=np.asarray(arrays["concentration"]),
         )
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What we add to the paper's model. With the defaults, nothing is added."""
+
+    samples: int = 1  # the counts are the sum of this many seatings, and Eq. 3 takes their mean
+    alpha_factor: float = 1.0  # on α when θ is inferred, since CVB0 makes θ too sparse
+    anchors: dict[Phrase, int] = field(default_factory=dict)  # see anchors.py
+    seeded: dict[str, int] = field(default_factory=dict)  # the topics that users named
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ Read `gibbs.py` next, which is the sweep.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -99,11 +99,13 @@ from clintopics.models.interface import (
     write_description,
 )
 from clintopics.models.notes import Ids, Ints, Notes, Phrase, Reals, spans, starts_of
-from clintopics.models.tpm.counts import MAX_DEPTH, Counts, Ngrams, Priors
+from clintopics.models.tpm.anchors import anchor_topics
+from clintopics.models.tpm.chains import TpmState
+from clintopics.models.tpm.counts import MAX_DEPTH, Counts, Extras, Ngrams, Priors
 from clintopics.models.tpm.inference import Predictions, draw_topics, infer_proportions, predict
 from clintopics.models.tpm.priors import PITMAN_YOR
 from clintopics.models.tpm.restaurants import new_seating
-from clintopics.models.tpm.training import TpmState, Trainer
+from clintopics.models.tpm.training import Trainer
 
 
 @dataclass
@@ -157,7 +159,7 @@ def topic_weights(
 
 
 class Tpm:
-    """A trained TPM: the seating of the last sweep, and the priors.
+    """A trained TPM: the seating, the priors, and our `Extras`.
 
     The baselines LDA and ToPMine are subclasses, which have other priors and other phrases.
     """
@@ -166,14 +168,28 @@ class Tpm:
     protocol = "completion-of-phrases"
 
     def __init__(
-        self, ngrams: Ngrams, counts: Counts, priors: Priors, **extra_arrays: NDArray[Any]
+        self,
+        ngrams: Ngrams,
+        counts: Counts,
+        priors: Priors,
+        extras: Extras | None = None,
+        **extra_arrays: NDArray[Any],
     ) -> None:
         """Builds the model from a seating. A subclass's `extra_arrays` are saved with it."""
         self.ngrams = ngrams
         self.counts = counts
         self.priors = priors
+        self.extras = extras or Extras()
         self.extra_arrays = extra_arrays
-        self._seating = new_seating(ngrams.tree, counts, priors)
+        # Eq. 3 of the mean of n seatings is that of their sum, with n times the concentration.
+        scaled = replace(priors, concentration=priors.concentration * self.extras.samples)
+        self._seating = new_seating(ngrams.tree, counts, scaled)
+        self._alpha = priors.alpha * self.extras.alpha_factor
+
+    @property
+    def seeded(self) -> dict[str, int]:
+        """The number of each topic that a user has seeded, by its name."""
+        return self.extras.seeded
 
     @classmethod
     def fit(
@@ -210,7 +226,12 @@ class Tpm:
             return TpmState(topics, self.priors)
 
         trainer = Trainer(type(self), PITMAN_YOR, train, valid, hyperparameters, runtime)
-        return trainer.fit_warm(draw_start, vocabulary_map.fresh, hyperparameters.warm_iterations)
+        new_ids = {earlier: word for word, earlier in enumerate(vocabulary_map.words.tolist())}
+        anchors = {
+            tuple(new_ids.get(word, -1) for word in phrase): topic
+            for phrase, topic in self.extras.anchors.items()
+        }
+        return trainer.fit_warm(draw_start, vocabulary_map.fresh, anchors, self.seeded)
 
     def segment(self, notes: Notes) -> Notes:
         """Cuts notes into the phrases that take one topic each. TPM takes them as they come."""
@@ -225,10 +246,10 @@ class Tpm:
         """Infers θ [notes, K] from the whole of each note."""
         notes = self.segment(notes)
         phrases, phrase_ids = notes.distinct_phrases()
-        log_likelihoods = self._predict_segments(phrases).phrase_log_probabilities()
+        log_likelihoods = self._log_likelihoods(phrases, self._predict_segments(phrases))
         starts = notes.note_starts[:-1]
         ends = notes.note_starts[1:]
-        return infer_proportions(log_likelihoods, phrase_ids, starts, ends, self.priors.alpha)
+        return infer_proportions(log_likelihoods, phrase_ids, starts, ends, self._alpha)
 
     def log_probabilities(self, notes: Notes) -> Scored:
         """Scores the second half of each note's phrases, under the θ of the first half."""
@@ -239,8 +260,8 @@ class Tpm:
         phrases, phrase_ids = halves.distinct_phrases()
         predictions = self._predict_segments(phrases)
 
-        log_likelihoods = predictions.phrase_log_probabilities()  # [distinct phrases, K]
-        theta = infer_proportions(log_likelihoods, phrase_ids, starts, middles, self.priors.alpha)
+        log_likelihoods = self._log_likelihoods(phrases, predictions)
+        theta = infer_proportions(log_likelihoods, phrase_ids, starts, middles, self._alpha)
 
         positions = spans(halves.phrase_starts[middles], halves.phrase_starts[ends])  # of words
         scores = predictions.score_words(theta, phrase_ids, middles, ends, len(positions))
@@ -265,6 +286,7 @@ class Tpm:
         tree = self.ngrams.tree
         reaching = self._word_customers()  # [dishes, K]
         ending = (reaching - _sum_into(reaching, tree.previous)).tocsr()
+        ending.data = ending.data.round(6)  # or thirds would leave crumbs
         totals = ending[tree.vocabulary_size :].sum(axis=1)
         dishes = tree.vocabulary_size + np.flatnonzero(totals)
         ngrams = list(self.ngrams.dishes)
@@ -280,17 +302,20 @@ class Tpm:
         for context in self.ngrams.restaurants:
             seating[context] = Restaurant(customers=np.zeros(shape), tables=np.zeros(shape))
         ngrams = list(self.ngrams.dishes)
+        customers = self.counts.customers / self.extras.samples
+        tables = self.counts.tables / self.extras.samples
         for row, topic in enumerate(self.counts.topic):
             ngram = ngrams[self.counts.node[row]]
             restaurant = seating[ngram[:-1]]
-            restaurant.customers[ngram[-1], topic] = self.counts.customers[row]
-            restaurant.tables[ngram[-1], topic] = self.counts.tables[row]
+            restaurant.customers[ngram[-1], topic] = customers[row]
+            restaurant.tables[ngram[-1], topic] = tables[row]
         return seating
 
     def save(self, folder: Path) -> None:
         """Writes the priors to model.json, and the n-grams and counts to weights.safetensors."""
         priors = {name: values.tolist() for name, values in self.priors.to_arrays().items()}
-        write_description(folder, {"model": self.name, **priors})
+        extras = vars(self.extras) | {"anchors": list(self.extras.anchors.items())}
+        write_description(folder, {"model": self.name, **priors, "extras": extras})
         arrays = {
             "previous": self.ngrams.tree.previous,
             "word": self.ngrams.tree.word,
@@ -302,12 +327,23 @@ class Tpm:
     @classmethod
     def load(cls, folder: Path, runtime: Runtime) -> Self:
         """Reads a model that `save` wrote."""
-        priors = Priors.from_arrays(read_description(folder))
+        description = read_description(folder)
+        priors = Priors.from_arrays(description)
+        saved = description.get("extras", {})  # which the first release did not have
+        anchors = {tuple(phrase): topic for phrase, topic in saved.get("anchors", [])}
+        extras = Extras(**saved | {"anchors": anchors})
         arrays = load_file(folder / "weights.safetensors")
         ngrams = Ngrams.from_links(arrays.pop("previous"), arrays.pop("word"))
         counts = Counts.from_arrays(arrays)
         extra_arrays = {name: arrays[name] for name in arrays if name not in counts.to_arrays()}
-        return cls(ngrams, counts, priors, **extra_arrays)
+        return cls(ngrams, counts, priors, extras, **extra_arrays)
+
+    def _log_likelihoods(self, phrases: Sequence[Phrase], predictions: Predictions) -> Reals:
+        """Returns [phrases, K] for inferring θ, in which an anchor counts for its topic alone."""
+        log_likelihoods = predictions.phrase_log_probabilities()
+        topics = anchor_topics(self.extras.anchors, phrases)[:, None]
+        is_ruled_out = (topics >= 0) & (topics != np.arange(self.priors.topic_count))
+        return np.where(is_ruled_out, -np.inf, log_likelihoods)
 
     def _predict(self, phrases: Sequence[Phrase]) -> Predictions:
         """Computes the probability of each word of the phrases, in every topic."""
@@ -322,8 +358,8 @@ class Tpm:
         counts = self.counts
         shape = (len(self.ngrams.dishes), self.priors.topic_count)
         indices = (counts.node, counts.topic)
-        customers = sparse.coo_array((counts.customers.astype(np.float64), indices), shape)
-        tables = sparse.coo_array((counts.tables.astype(np.float64), indices), shape)
+        customers = sparse.coo_array((counts.customers / self.extras.samples, indices), shape)
+        tables = sparse.coo_array((counts.tables / self.extras.samples, indices), shape)
         return (customers - _sum_into(tables, self.ngrams.tree.parent)).tocoo()
 
 

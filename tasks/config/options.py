@@ -11,10 +11,10 @@ from clintopics.models.hyperparameters import Hyperparameters
 from clintopics.schemas.roles import Affects, Role
 from clintopics.schemas.settings import Section, Settings
 
-# Its keys are column names, which may hold dots.
-_KINDS = "input.kinds"
+# Their keys are names of columns and of topics, which may hold dots.
+_BY_NAME = ("input.kinds", "tpm.seeds")
 # Their values are tables, which are not taken apart into dotted keys.
-_TABLE_VALUED = (_KINDS, "input.joins")
+_TABLE_VALUED = (*_BY_NAME, "input.joins")
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,9 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
     """Turns nested tables into dotted keys: {"tpm": {"topics": 5}} gives {"tpm.topics": 5}."""
     flat: dict[str, Any] = {}
     for key, value in _leaves(tree, prefix=""):
-        if key.startswith(f"{_KINDS}."):
-            column = key.removeprefix(f"{_KINDS}.")
-            flat[_KINDS] = {**flat.get(_KINDS, {}), column: value}
+        table = next((table for table in _BY_NAME if key.startswith(f"{table}.")), None)
+        if table:
+            flat[table] = {**flat.get(table, {}), key.removeprefix(f"{table}."): value}
         else:
             flat[key] = value
     return flat

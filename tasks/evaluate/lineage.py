@@ -8,8 +8,9 @@ import polars as pl
 
 from clintopics.models.analysis import coherence
 from clintopics.models.analysis.matching import match_topics, similarities
-from clintopics.models.interface import Model
+from clintopics.models.interface import Model, SeededModel
 from clintopics.models.notes import Reals
+from clintopics.schemas.settings import Settings
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.evaluate.terms import Topic
 from clintopics.tasks.execution.runtime import load_model, model_runtime
@@ -49,7 +50,8 @@ def trace_lineage(context: RunContext, name: str, model: Model, topics: list[Top
     next_id = max(next_id, earlier.next_topic_id)
     earlier_model = load_model(parent, name, model_runtime(context.settings))
     similarity = _similarity(context.run, model, parent, earlier_model)  # [topics, earlier topics]
-    matched = match_topics(similarity, context.settings.nightly.same_topic)
+    seeded_before = {name: earlier.topic_ids.index(id_) for name, id_ in earlier.seeded.items()}
+    matched = _match(similarity, seeded_topics(model), seeded_before, context.settings)
     earlier_terms = parent.read("topic_terms", name)
 
     rows = []
@@ -71,6 +73,22 @@ def trace_lineage(context: RunContext, name: str, model: Model, topics: list[Top
             nearest = similarity[:, k].max(initial=0)
             rows.append(LineageRow(topic_id, "retired", earlier_labels[topic_id], nearest))
     return Lineage(ids, next_id, [row._replace(previous_run_id=parent.run_id) for row in rows])
+
+
+def seeded_topics(model: Model) -> dict[str, int]:
+    """Returns the number of each of the model's seeded topics, by its name."""
+    return model.seeded if isinstance(model, SeededModel) else {}
+
+
+def _match(
+    similarity: Reals, seeded: dict[str, int], seeded_before: dict[str, int], settings: Settings
+) -> dict[int, int]:
+    """Pairs the seeded topics by their names, and the rest by their similarity."""
+    by_name = {seeded[name]: seeded_before[name] for name in seeded.keys() & seeded_before.keys()}
+    rest = similarity.copy()
+    rest[list(by_name), :] = -1
+    rest[:, list(by_name.values())] = -1
+    return match_topics(rest, settings.nightly.same_topic) | by_name
 
 
 def _shared_words(topic: Topic, earlier_terms: pl.DataFrame) -> int:

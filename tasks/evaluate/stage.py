@@ -14,10 +14,12 @@ from clintopics.schemas.errors import DivergedError
 from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
 from clintopics.schemas.settings import ModelName
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.evaluate.coherence import Coherence, measure_coherence
-from clintopics.tasks.evaluate.lineage import trace_lineage
+from clintopics.tasks.evaluate.lineage import seeded_topics, trace_lineage
+from clintopics.tasks.evaluate.metadata_terms import metadata_terms
 from clintopics.tasks.evaluate.notes import HeldOut, write_note_scores
-from clintopics.tasks.evaluate.terms import Topic, metadata_terms, topic_terms, topic_words
+from clintopics.tasks.evaluate.terms import Topic, topic_terms, topic_words
 from clintopics.tasks.execution.progress import log
 from clintopics.tasks.execution.runtime import load_model, model_runtime
 from clintopics.tasks.execution.workers import run_distributed
@@ -54,8 +56,11 @@ def _evaluate(context: RunContext, name: ModelName, summary: ModelSummary) -> Mo
     corpus = Corpus(run)
     model = load_model(run, name, model_runtime(settings))
 
-    topics = topic_terms(corpus, run.scan("phrases").collect(), model, settings.evaluate.terms)
+    phrases = run.scan("phrases").collect()
+    concepts = Concepts(run, settings.clean)
+    topics = topic_terms(corpus, phrases, model, concepts, settings.evaluate.terms)
     lineage = trace_lineage(context, name, model, topics)
+    seeded = {title: lineage.ids[topic] for title, topic in seeded_topics(model).items()}
     held_out, prevalence = write_note_scores(run, corpus, name, model, lineage.ids)
     coherence = measure_coherence(run, corpus, topics, settings)
     metrics = _metrics(held_out, coherence) | summary.metrics
@@ -69,10 +74,12 @@ def _evaluate(context: RunContext, name: ModelName, summary: ModelSummary) -> Mo
     }
 
     tables: dict[str, Iterable[dict[str, Any]]] = {
-        "topics": _topic_rows(lineage.ids, topics, prevalence, coherence),
+        "topics": _topic_rows(lineage.ids, topics, prevalence, coherence, seeded),
         "topic_lineage": [row._asdict() for row in lineage.rows],
         "topic_terms": _term_rows(lineage.ids, topics),
-        "metadata_terms": metadata_terms(corpus, model, settings.evaluate.terms),
+        "metadata_terms": metadata_terms(
+            corpus, model, settings.evaluate.terms, settings.corpus.min_patients
+        ),
         "metrics": [
             {"metric": metric, "value": value, "comparison_key": comparison_keys.get(metric)}
             for metric, value in metrics.items()
@@ -87,6 +94,7 @@ def _evaluate(context: RunContext, name: ModelName, summary: ModelSummary) -> Mo
             "comparison_keys": comparison_keys,
             "topic_ids": lineage.ids,
             "next_topic_id": lineage.next_id,
+            "seeded": seeded,
         }
     )
 
@@ -110,16 +118,26 @@ def _metrics(held_out: dict[str, HeldOut], coherence: Coherence) -> dict[str, fl
 
 
 def _topic_rows(
-    ids: list[int], topics: list[Topic], prevalence: Iterable[float], coherence: Coherence
+    ids: list[int],
+    topics: list[Topic],
+    prevalence: Iterable[float],
+    coherence: Coherence,
+    seeded: dict[str, int],
 ) -> Iterator[dict[str, Any]]:
+    names = {topic_id: name for name, topic_id in seeded.items()}
     columns = zip(ids, topics, prevalence, coherence.by_topic["npmi"], strict=True)
     for topic_id, topic, share, npmi in columns:
         yield {
             "topic_id": topic_id,
             "label": topic.label,
-            "name": None,  # publishing fills in the names that users gave
+            "name": names.get(topic_id),
             "prevalence": share,
             "npmi": npmi,
+            "seeded": topic_id in names,
+            "style": topic.is_style and topic_id not in names,
+            # Publishing fills in what users have chosen, and their names.
+            "hidden": False,
+            "merged_into": None,
         }
 
 

@@ -99,13 +99,17 @@ def _check_topics(context: RunContext, parent: RunFolder) -> Iterator[Finding]:
     if earlier.settings["evaluate"]["reference"] == settings.evaluate.reference:
         limits["npmi"] = settings.gate.npmi
 
+    # The first release chose its topics by their NPMI, so its scores are no measure for ours.
+    is_upgrade = "profile" not in earlier.settings["tpm"]
+
     for name in sorted(models.keys() & earlier.models.keys()):
         now = _topic_scores(context.run, name, models[name])
         before = _topic_scores(parent, name, earlier.models[name])
         for score, limit in limits.items():
             if score in now and score in before and now[score] < before[score] - limit:
                 change = f"fell from {before[score]:.3f} to {now[score]:.3f}"
-                yield _objection(f"{name}'s {_SCORE_NAMES[score]} {change} (gate.{score}).")
+                text = f"{name}'s {_SCORE_NAMES[score]} {change} (gate.{score})."
+                yield Finding(text, is_objection=not is_upgrade)
         if models[name].topics and "npmi" in before and "npmi" not in now:
             yield _objection(f"All of {name}'s topics are dead.")
 

@@ -20,10 +20,15 @@ def check_corpus(context: RunContext) -> None:
 
     most = min(notes, words // _WORDS_PER_TOPIC)
     for model in settings.models:
-        topics = settings.hyperparameters(model).topic_count(words)
+        topics = settings.hyperparameters(model).topic_count(words, notes)
         if topics > most:
             remedy = f"Set {model}.topics to {most} or fewer, or add notes" if most else "Add notes"
             raise InputError(f"{size}: enough for {most} topic(s), not {topics}. {remedy}.")
+        if model == "tpm" and len(settings.tpm.seeds) >= topics:
+            raise InputError(
+                f"tpm.seeds names {len(settings.tpm.seeds)} topics, and TPM has only {topics}. "
+                "Set tpm.topics higher."
+            )
 
     if run.scan("vocabulary").select(pl.col("shown").sum()).collect().item() < 2:
         raise InputError(

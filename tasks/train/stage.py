@@ -19,6 +19,7 @@ from clintopics.schemas.roles import Affects
 from clintopics.schemas.settings import ModelName
 from clintopics.tasks.config.options import json_affecting
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.execution.progress import log, progress
 from clintopics.tasks.execution.runtime import (
     load_model,
@@ -28,6 +29,7 @@ from clintopics.tasks.execution.runtime import (
 )
 from clintopics.tasks.execution.workers import run_distributed
 from clintopics.tasks.train.reporter import Reporter
+from clintopics.tasks.train.seeds import Seeds, find_seeds
 from clintopics.tasks.train.warm import map_vocabulary, reason_for_cold
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.checksums import CHECKSUMS_FILE, damaged_files, write_checksums
@@ -45,17 +47,20 @@ class _Job(NamedTuple):
     group: Group
     folder: Path  # in `checkpoints`
     warm_from: RunFolder | None
+    seeds: Seeds
 
 
 def train(context: RunContext, name: ModelName) -> None:
     """Trains the model: warm from the parent run's if it can, and else cold."""
     run = context.run
-    warm_from = _choose_start(context, name)
+    seeds = find_seeds(context) if name == "tpm" else {}
+    warm_from = _choose_start(context, name, seeds)
     folder = _checkpoint_folder(context, name, warm_from)
     if not _holds_finished_model(folder):
         size = training_processes(context.settings, name)
         meeting = f"file://{run.work.path / name}.meeting"
-        jobs = [_Job(name, Group(rank, size, meeting), folder, warm_from) for rank in range(size)]
+        groups = [Group(rank, size, meeting) for rank in range(size)]
+        jobs = [_Job(name, group, folder, warm_from, seeds) for group in groups]
         run_distributed(f"train {name}", _fit_and_save, context, jobs)
 
     shutil.rmtree(run.models / name, ignore_errors=True)
@@ -75,13 +80,13 @@ def _holds_finished_model(folder: Path) -> bool:
     return True
 
 
-def _choose_start(context: RunContext, name: ModelName) -> RunFolder | None:
+def _choose_start(context: RunContext, name: ModelName, seeds: Seeds) -> RunFolder | None:
     """Returns the run to start warm from, or None for a cold start, and logs the choice."""
     words = f"{context.run.draft_manifest().counts['train_words']:,}"
     if context.parent is None:
         log.info("train %s: %s words; cold", name, words)
         return None
-    reason = reason_for_cold(context, context.parent, name)
+    reason = reason_for_cold(context, context.parent, name, set(seeds))
     if reason:
         log.info("train %s: %s words; cold, since %s", name, words, reason)
         return None
@@ -143,11 +148,16 @@ def _fit(context: RunContext, job: _Job, runtime: Runtime) -> tuple[Model, Histo
     settings = context.settings
     hyperparameters = settings.hyperparameters(job.name)
     corpus = Corpus(context.run)
-    training = replace(corpus.split("train"), min_patients=settings.corpus.min_patients)
+    training = replace(
+        corpus.split("train"),
+        min_patients=settings.corpus.min_patients,
+        groups=Concepts(context.run, settings.clean).groups,
+        seeds=job.seeds,
+    )
     validation = corpus.split("valid")
 
     if job.warm_from is None:
-        topics = hyperparameters.topic_count(len(training.words))
+        topics = hyperparameters.topic_count(len(training.words), len(training))
         summary = ModelSummary(topics=topics, device="", cold_since=datetime.now(UTC))
         model, history = model_class(job.name).fit(training, validation, hyperparameters, runtime)
         return model, history, summary

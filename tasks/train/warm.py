@@ -16,8 +16,13 @@ from clintopics.tasks.workspace.run_folder import RunFolder
 _MOST_NEW = 0.5  # of the training notes
 
 
-def reason_for_cold(context: RunContext, parent: RunFolder, name: ModelName) -> str | None:
-    """Returns why the model must be trained from scratch, or None if it can start warm."""
+def reason_for_cold(
+    context: RunContext, parent: RunFolder, name: ModelName, seeded: set[str]
+) -> str | None:
+    """Returns why the model must be trained from scratch, or None if it can start warm.
+
+    `seeded` are the names of the topics that can be seeded tonight.
+    """
     settings = context.settings
     hyperparameters = settings.hyperparameters(name)
     now = context.run.draft_manifest()
@@ -33,6 +38,8 @@ def reason_for_cold(context: RunContext, parent: RunFolder, name: ModelName) -> 
         return "its settings changed"
     if before.recipes != now.recipes:  # the keys of the text stages
         return "cleaning or the lexicon changed"
+    if seeded != before.models[name].seeded.keys():
+        return "its seeded topics changed"
     if before.metadata != now.metadata and hyperparameters.sees_metadata():
         return "the metadata fields changed"
     days = settings.nightly.cold_days

@@ -14,7 +14,7 @@ import pytest
 from mlflow import MlflowClient
 
 import clintopics
-from clintopics.models.tpm.training import SWEEPS_PER_ROUND
+from clintopics.models.tpm.chains import SWEEPS_PER_ROUND
 from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.monitoring.health import check_health
 from clintopics.tasks.tracking import live
