@@ -49,6 +49,8 @@ MADE_AGAIN = [
     "runs/OLD/manifest.json",
     "runs/OLD/checksums.json",
     "runs/OLD/notes/*",
+    "cache/input/*.arrow",
+    "cache/input/*.json",
     *(f"cache/clean-*/{name}" for name in ("places/*", "words/*", "blanked/*", "checksums.json")),
     *(f"cache/phrases-*/{name}" for name in ("places/*", "mentions/*", "sections/*")),
     *(f"checkpoints/*/{name}" for name in ("summary.json", "checksums.json")),

@@ -80,12 +80,12 @@ def test_a_model_setting_does_not_repeat_extraction_and_a_lexicon_does(
 
 
 def test_the_same_notes_in_another_order_and_file_change_nothing(night, rows, write_csv):
-    first = night(rows[:150])
+    first = night(rows[:150], UNGATED)  # the NPMI of so small a model varies from night to night
     moved = {"input.paths": [write_csv(rows[:150][::-1], "moved.csv")], "nightly.keep_runs": 9}
-    again = night(rows[:150], moved)
+    again = night(rows[:150], moved | UNGATED)
     assert (again.status, again.run_id) == ("unchanged", first.run_id)
-    assert night(rows[:150], cold=True).status == "promoted"
-    assert night([rows[0] | {"age": "99"}, *rows[1:150]]).status == "promoted"
+    assert night(rows[:150], UNGATED, cold=True).status == "promoted"
+    assert night([rows[0] | {"age": "99"}, *rows[1:150]], UNGATED).status == "promoted"
 
 
 def test_a_deleted_note_leaves_the_run_and_the_caches_and_a_purge_the_older_runs(
@@ -329,7 +329,8 @@ def test_neither_a_truncated_export_nor_a_trial_empties_the_cache(night, rows, t
     tagged.clear()
     assert night(rows[:152], UNGATED).status == "promoted"
     assert len(tagged) == 2
-    assert len(list(tmp_path.glob("workspace/cache/*"))) == 2
+    caches = sorted(path.name.partition("-")[0] for path in tmp_path.glob("workspace/cache/*"))
+    assert caches == ["clean", "input", "phrases"]
 
 
 def test_held_back_runs_do_not_displace_the_run_to_roll_back_to(night, rows):
