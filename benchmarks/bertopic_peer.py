@@ -1,7 +1,7 @@
 """Runs BERTopic for topic_quality.py, in an environment of its own.
 
-It has its default UMAP. k-means takes the place of HDBSCAN, as its manual advises for a fixed number
-of topics without outliers. A note's topics are its `approximate_distribution`.
+It has its default UMAP. k-means takes the place of HDBSCAN, as its manual advises for a fixed
+number of topics without outliers. A note's topics are its `approximate_distribution`.
 """
 
 import hashlib

@@ -14,9 +14,9 @@ import numpy as np
 from clintopics.models.notes import Notes
 from clintopics.schemas.settings import CleanSettings, CorpusSettings
 from clintopics.tasks import stages
+from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.context import RunContext
-from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
 

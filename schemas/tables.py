@@ -274,7 +274,7 @@ AUDIT = _table(
     note_id=_NOTE_ID,
     model=_MODEL,
     field=_FIELD,
-    recorded=_Column(_STRING, "The value that the note has."),
+    recorded=_Column(_STRING, "The value that the note has. Labels are joined by `; `."),
     alternative=_Column(_STRING, "The likeliest of the other values."),
     log_ratio=_Column(
         _FLOAT, "The note's log-likelihood under `alternative`, minus that under `recorded`."

@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from clintopics.tasks.topic_choices import as_shown, read_topics
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 _TERMS_OF_A_TOPIC = 10
@@ -15,7 +16,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&#!~@:]")
 def list_topics(run: RunFolder, model: str) -> str:
     """Returns a model's topics with their top words and phrases, the most prevalent first."""
     terms = run.read("topic_terms", model).filter(pl.col("rank") <= _TERMS_OF_A_TOPIC)
-    topics = run.read("topics", model).sort("prevalence", descending=True)
+    topics = as_shown(read_topics(run, model))
     lines = []
     for topic in topics.iter_rows(named=True):
         title = topic["name"] or topic["label"]
@@ -40,7 +41,7 @@ def describe_run(run: RunFolder) -> str:
 
 def describe_model(run: RunFolder, model: str) -> str:
     """Returns Markdown: the model's most prevalent topics."""
-    topics = run.read("topics", model).sort("prevalence", descending=True)
+    topics = as_shown(read_topics(run, model))
     if topics.is_empty():
         return f"{model} has no topics."
     lines = [f"The commonest of {model}'s {len(topics)} topics:", ""]

@@ -116,7 +116,7 @@ class Trainer(Generic[TrainedModel]):
     def _fit_from_lda(
         self, free_count: int, seeded: dict[str, int]
     ) -> tuple[TrainedModel, History]:
-        """Starts each phrase in the topic that LDA gave one of its words, which it seldom leaves."""
+        """Starts each phrase in the topic that LDA gave one of its words."""
         train = self.train
         settings = self.hyperparameters
         start_cost = _LDA_SWEEP_COST * settings.start_iterations

@@ -69,7 +69,7 @@ class _Support:
         _, self._patients = np.unique(notes.patients, return_inverse=True)
 
     def among(self, chosen: Mask) -> tuple[Ints, Ints, Mask]:
-        """Returns, for each word: its notes, its patients, and whether those notes are in excess."""
+        """Returns, for each word: its notes, its patients, and whether they are in excess."""
         rows = np.flatnonzero(chosen)
         entries = (np.ones(len(rows), np.int32), (self._patients[rows], rows))
         by_patient = sparse.csr_array(entries, (len(chosen),) * 2) @ self._has_word

@@ -13,8 +13,8 @@ import polars as pl
 from clintopics.schemas.errors import DivergedError
 from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
 from clintopics.schemas.settings import ModelName
-from clintopics.tasks.context import RunContext
 from clintopics.tasks.concepts import Concepts
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.evaluate.coherence import Coherence, measure_coherence
 from clintopics.tasks.evaluate.lineage import seeded_topics, trace_lineage
 from clintopics.tasks.evaluate.metadata_terms import metadata_terms

@@ -26,9 +26,10 @@ def move_into_runs(context: RunContext, status: Status) -> RunFolder:
     shutil.rmtree(run.work.path)
     for left_by_a_dead_worker in list(run.path.glob("*/*.unfinished")):
         left_by_a_dead_worker.unlink()
-    # Promoting rewrites the manifest, and naming a topic rewrites `topics`. A model.json of a later
-    # format must be reported as that, and not as damage.
-    changing = [run.manifest_file, *run.path.glob("topics/*"), *run.models.glob("*/model.json")]
+    # Promoting rewrites the manifest, and naming a topic rewrites `topics` and the report. A
+    # model.json of a later format must be reported as that, and not as damage.
+    changing = [run.manifest_file, run.report_file, *run.path.glob("topics/*")]
+    changing += run.models.glob("*/model.json")
     write_checksums(run.path, changing=changing)
     runs = context.workspace.private_folder("runs")
     _set_permissions(context)

@@ -8,7 +8,7 @@ from clintopics.schemas.settings import Settings
 from clintopics.tasks.note_cache import promote_caches
 from clintopics.tasks.publish.pruning import prune
 from clintopics.tasks.publish.purge import PurgeError, purge
-from clintopics.tasks.publish.topic_names import write_names
+from clintopics.tasks.topic_choices import write_choices
 from clintopics.tasks.workspace.files import remove
 from clintopics.tasks.workspace.run_folder import RunFolder
 from clintopics.tasks.workspace.workspace import Workspace
@@ -93,7 +93,7 @@ def make_current(workspace: Workspace, run: RunFolder) -> None:
     remove(link)
     link.symlink_to(Path(workspace.runs.name, run.run_id))
     with workspace.changing_state() as state:
-        write_names(run, state.topic_names)
+        write_choices(run, state)
         if workspace.latest.is_dir() and not workspace.latest.is_symlink():
             _remove_copied_run(workspace.latest)
         link.replace(workspace.latest)

@@ -4,7 +4,7 @@ from clintopics.schemas.manifest import Status
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.publish.folder import move_into_runs
 from clintopics.tasks.publish.promotion import finish_publishing
-from clintopics.tasks.publish.topic_names import write_names
+from clintopics.tasks.topic_choices import write_choices
 
 
 def publish(context: RunContext) -> RunContext:
@@ -20,7 +20,7 @@ def publish(context: RunContext) -> RunContext:
 
     with context.workspace.changing_state() as state:
         state.publishing = context.run.run_id
-        write_names(context.run, state.topic_names)
+        write_choices(context.run, state)
     published = move_into_runs(context, status)
     finish_publishing(context.workspace, context.settings.nightly.keep_runs)
     return context.replace(run=published, status=status)

@@ -18,9 +18,11 @@ index into `labels`, `topic` one into a model's `topics`, `value` one into its `
       periods     [first day, status, notes]
       values      [field, value's name, notes]
       effects     [topic, value, effect, low, high]
-      topics      for each topic:
+      topics      for each topic, in the order of the list:
         id, label, npmi   as in the table `topics`
         name              the one that a user gave it, or null
+        style             whether it is of mere reporting style
+        merged            the ids of the topics that a user merged into it
         share             its prevalence, from 0 to 1
         new               whether it is new while other topics were kept from the previous run
         place             [x, y] on the map
@@ -59,7 +61,7 @@ class ModelTopics:
     """What the report needs of one model's topics, beyond the run's tables."""
 
     name: str  # the model's
-    names: dict[int, str]  # that users gave to topics, by topic id
+    topics: pl.DataFrame  # as `as_shown` gives them
     listing: Listing
     places: Reals  # [topics, 2], on the map
 
@@ -106,11 +108,12 @@ def _terms_to_keep(terms: Terms, model_data: list[dict[str, Any]], detail: Detai
 
 def _model_data(run: RunFolder, model: ModelTopics, detail: Detail) -> dict[str, Any]:
     """Builds one item of `models`. Its terms still have the numbers of `Terms`."""
-    topics = run.read("topics", model.name)
+    topics = model.topics
     statuses = dict(run.read("topic_lineage", model.name, ["topic_id", "status"]).iter_rows())
     any_topic_kept = "kept" in statuses.values()
 
     trends = run.read("topic_trends", model.name)
+    trends = _with_merges(trends, topics, ["period"], ["prevalence", "low", "high"])
     periods = trends.unique("period", maintain_order=True).tail(detail.periods)
     trends = trends.join(periods, on="period", how="semi", nulls_equal=True, maintain_order="left")
 
@@ -123,7 +126,9 @@ def _model_data(run: RunFolder, model: ModelTopics, detail: Detail) -> dict[str,
             {
                 "id": topic_id,
                 "label": topic["label"],
-                "name": model.names.get(topic_id),
+                "name": topic["name"],
+                "style": topic["style"],
+                "merged": topic["merged"],
                 "share": round(topic["prevalence"], 5),
                 "npmi": None if topic["npmi"] is None else round(topic["npmi"], 2),
                 "new": any_topic_kept and statuses[topic_id] == "new",
@@ -137,6 +142,7 @@ def _model_data(run: RunFolder, model: ModelTopics, detail: Detail) -> dict[str,
 
     topic_indexes = topics.select("topic_id").with_row_index("topic")
     effects = run.read("topic_effects", model.name)
+    effects = _with_merges(effects, topics, ["field", "value"], ["effect", "low", "high"])
     effects = effects.join(topic_indexes, on="topic_id", maintain_order="left")
     values = effects.select("field", "value", "notes").unique(maintain_order=True)
     return {
@@ -148,6 +154,25 @@ def _model_data(run: RunFolder, model: ModelTopics, detail: Detail) -> dict[str,
         "values": values.rows(),
         "effects": _strongest_effects(effects, values, detail.effects),
     }
+
+
+def _with_merges(
+    rows: pl.DataFrame, topics: pl.DataFrame, keys: list[str], amounts: list[str]
+) -> pl.DataFrame:
+    """Adds to each topic's amounts those of the topics merged into it.
+
+    Shares and effects add up exactly. The sum of the intervals is wider than the sum's own would
+    be. Whether a topic rises, and an effect's q-value, stay those of the topic that was kept.
+    """
+    targets = {
+        part: whole for whole, parts in topics["topic_id", "merged"].rows() for part in parts
+    }
+    if not targets:
+        return rows
+    whole = pl.col("topic_id").replace(targets)
+    sums = [pl.col(name).sum().over(whole, *keys) for name in amounts]
+    known = [pl.when(pl.col(name).is_not_null()) for name in amounts]
+    return rows.with_columns(when.then(total) for when, total in zip(known, sums, strict=True))
 
 
 def _strongest_effects(effects: pl.DataFrame, values: pl.DataFrame, count: int) -> list[Any]:

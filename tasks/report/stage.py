@@ -7,9 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import polars as pl
 from markupsafe import Markup
 
+from clintopics.models.notes import Reals
+from clintopics.schemas.manifest import ManifestUpdate
+from clintopics.schemas.settings import Settings
+from clintopics.schemas.state import State
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.runtime import load_model, model_runtime
 from clintopics.tasks.report.aliases import written_forms
@@ -17,6 +22,10 @@ from clintopics.tasks.report.content import Detail, ModelTopics, page_data
 from clintopics.tasks.report.groups import term_groups
 from clintopics.tasks.report.placing import place_topics
 from clintopics.tasks.report.terms import Listing, Terms
+from clintopics.tasks.topic_choices import as_shown, chosen_topics
+from clintopics.tasks.workspace.files import atomic_write
+from clintopics.tasks.workspace.preprocessing import load_preprocessing
+from clintopics.tasks.workspace.run_folder import RunFolder
 
 _DATA = Path(__file__).parent / "data"
 _SCRIPTS = ("elements.js", "charts.js", "topics.js", "metadata.js", "page.js")
@@ -31,10 +40,29 @@ _DETAILS = (
 
 
 def write_report(context: RunContext) -> None:
-    """Fills the page's template."""
+    """Writes the report of the run in progress."""
     run = context.run
-    min_patients = context.settings.corpus.min_patients
-    data, detail = _fitting_data(context)
+    _write(run, run.draft_manifest(), context.settings, context.workspace.state())
+
+
+def rebuild_report(run: RunFolder, state: State) -> None:
+    """Writes a published run's report again, with the state's choices about topics."""
+    manifest = run.manifest()
+    settings = load_preprocessing(run)
+    settings = settings.model_copy(
+        update={
+            "models": list(manifest.models),
+            "device": "cpu",
+            "input": settings.input.model_copy(update={"synthetic": manifest.synthetic}),
+        }
+    )
+    _write(run, manifest, settings, state)
+
+
+def _write(run: RunFolder, manifest: ManifestUpdate, settings: Settings, state: State) -> None:
+    """Fills the page's template."""
+    min_patients = settings.corpus.min_patients
+    data, detail = _fitting_data(run, manifest, settings, state)
     script = "\n".join((_DATA / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     changed_topics = run.scan("topic_lineage").filter(pl.col("status") != "kept").collect()
 
@@ -48,8 +76,8 @@ def write_report(context: RunContext) -> None:
     page = templates.get_template("report.html").render(
         run_id=run.run_id,
         started=run.started,
-        manifest=run.draft_manifest(),
-        settings=context.settings,
+        manifest=manifest,
+        settings=settings,
         moved=changed_topics.to_dicts(),
         abridged=detail != _DETAILS[0],
         data=Markup(data),
@@ -57,24 +85,26 @@ def write_report(context: RunContext) -> None:
         # The page's security policy lets only the script with this hash run.
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    run.report_file.write_text(page, encoding="utf-8")
+    with atomic_write(run.report_file) as file:
+        file.write_text(page, encoding="utf-8")
 
 
-def _fitting_data(context: RunContext) -> tuple[str, Detail]:
+def _fitting_data(
+    run: RunFolder, manifest: ManifestUpdate, settings: Settings, state: State
+) -> tuple[str, Detail]:
     """Returns the page's data as JSON, with as much detail as fits, and that level of detail."""
-    run = context.run
-    settings = context.settings
-    summaries = run.draft_manifest().models
-    topic_names = context.workspace.state().topic_names
+    summaries = manifest.models
     terms = Terms(run, term_groups(run, settings), written_forms(run, settings))
 
     models = []
     for name in settings.models:
-        if summaries[name].topics:
-            uses = terms.uses(load_model(run, name, model_runtime(settings)))
-            places = place_topics(uses[:, : terms.word_count])
-            listing = Listing(terms, uses, settings.corpus.min_patients)
-            models.append(ModelTopics(name, topic_names.get(name, {}), listing, places))
+        topics = as_shown(chosen_topics(run, name, state))
+        if len(topics):
+            own_uses = terms.uses(load_model(run, name, model_runtime(settings)))
+            uses = _uses_as_shown(own_uses, summaries[name].topic_ids, topics)
+            places = place_topics(uses[: len(topics), : terms.word_count])
+            listing = Listing(terms, uses, settings.corpus.min_patients, len(topics))
+            models.append(ModelTopics(name, topics, listing, places))
     curves = {name: summaries[name].curves["valid_perplexity"] for name in settings.models}
 
     for detail in _DETAILS:
@@ -82,6 +112,13 @@ def _fitting_data(context: RunContext) -> tuple[str, Detail]:
         if len(data) <= _MOST_BYTES:
             break
     return data, detail
+
+
+def _uses_as_shown(uses: Reals, topic_ids: list[int], shown: pl.DataFrame) -> Reals:
+    """Returns a row of uses for each shown topic, and then one for each hidden topic."""
+    wholes = [[topic_id, *merged] for topic_id, merged in shown["topic_id", "merged"].iter_rows()]
+    wholes += [[topic_id] for topic_id in sorted(set(topic_ids).difference(*wholes))]
+    return np.array([uses[list(map(topic_ids.index, whole))].sum(axis=0) for whole in wholes])
 
 
 def _script_safe_json(value: Any) -> str:

@@ -85,6 +85,7 @@ class Listing:
     terms: Terms
     uses: Reals  # [topics, terms]
     least_uses: int
+    shown: int  # the number of topics that the page has; the later rows of `uses` are hidden
 
     @cached_property
     def _total_uses(self) -> Reals:
@@ -120,7 +121,7 @@ class Listing:
         """Returns each term's *homes*: the topics that use it most, with their share of its uses.
 
         A term's list is flat, to keep the page small: [7, 80, 2, 15] means 80% in topic 7 and 15%
-        in topic 2. The main topic is always given, unless no topic uses the term at all.
+        in topic 2. The main topic is always given, unless it is hidden or no topic uses the term.
         """
         best_topics = np.argsort(-self.uses, axis=0, kind="stable")[:_MOST_HOMES]
         all_homes = []
@@ -129,7 +130,7 @@ class Listing:
             threshold = max(self.least_uses, _LEAST_HOME_SHARE * total)
             homes = []
             for rank, topic in enumerate(topics):
-                if total and (rank == 0 or uses[topic] >= threshold):
+                if total and topic < self.shown and (rank == 0 or uses[topic] >= threshold):
                     homes += [topic, round(100 * uses[topic] / total)]
             all_homes.append(homes)
         return all_homes

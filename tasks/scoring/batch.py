@@ -58,7 +58,7 @@ class Batch:
             bundle: The run to score with.
             settings: `input` says where the notes are, and how to read them.
             frame: The notes, in place of `input.paths`.
-            audit: A categorical field whose recorded values to check.
+            audit: A categorical or multi-label field whose recorded values to check.
             scratch_workspace: Where a large batch is spilled. By default it is the system's
                 temporary folder.
         """
@@ -73,7 +73,7 @@ class Batch:
 
     def table_parts(self) -> Iterator[TablePart]:
         """Scores the notes. Yields the parts of SCORE_TABLES, and of `audit` if asked for."""
-        for number, transformed in enumerate(self._transformed_shards()):
+        for number, (transformed, texts) in enumerate(self._transformed_shards()):
             part = part_name(number)
             self._count_unknown_labels(transformed.rows)
             yield self._table_part("mentions", part, transformed.mentions)
@@ -81,7 +81,8 @@ class Batch:
                 yield self._table_part("note_scores", f"{name}-{part}", scored.scores)
                 yield self._table_part("note_topics", f"{name}-{part}", scored.topics)
             if self._auditor:
-                yield self._table_part("audit", part, self._auditor.audit(transformed.rows))
+                notes = transformed.rows.with_columns(text=texts)
+                yield self._table_part("audit", part, self._auditor.audit(notes))
 
         if not self.counts()["notes"]:
             empty = ["mentions", "note_scores", "note_topics"]
@@ -100,18 +101,20 @@ class Batch:
         """Returns `note_id` and `rejected` of each note and rejection, in the order given."""
         return self._reading.outcomes()
 
-    def _transformed_shards(self) -> Iterator[Transformed]:
+    def _transformed_shards(self) -> Iterator[tuple[Transformed, pl.Series]]:
+        """Yields each shard as the models read it, and its texts."""
         shards = read_shards(self._reading, self._settings.shard_characters)
         first_two = list(islice(shards, 2))
         if len(first_two) == 1:
-            yield self._bundle.transform(self._notes_frame(first_two[0]))
+            notes = self._notes_frame(first_two[0])
+            yield self._bundle.transform(notes), notes["text"]
         elif first_two:
             with scratch_folder(self._scratch_workspace) as scratch:
                 yield from self._transform_on_disk(chain(first_two, shards), RunFolder(scratch))
 
     def _transform_on_disk(
         self, shards: Iterable[Shard], scratch: RunFolder
-    ) -> Iterator[Transformed]:
+    ) -> Iterator[tuple[Transformed, pl.Series]]:
         work = scratch.work
         indexes = {}
         for number, shard in enumerate(shards):
@@ -122,7 +125,8 @@ class Batch:
         jobs = [(self._bundle, part) for part in indexes]
         map_shards("phrases", _transform_shard, RunContext(self._settings, scratch), jobs)
         for part in with_progress("score", list(indexes)):
-            yield Transformed(work.read("rows", part), work.read("mentions", part))
+            transformed = Transformed(work.read("rows", part), work.read("mentions", part))
+            yield transformed, work.read("notes", part, ["text"])["text"]
 
     def _find_copies(self, work: Parts, indexes: dict[str, pl.DataFrame]) -> None:
         """Finds the text that a patient's notes copy from each other, across all shards."""

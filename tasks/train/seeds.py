@@ -2,8 +2,8 @@
 
 from clintopics.models.notes import Phrase
 from clintopics.models.tpm.anchors import holds
-from clintopics.tasks.context import RunContext
 from clintopics.tasks.concepts import Concepts
+from clintopics.tasks.context import RunContext
 from clintopics.tasks.phrases.stage import load_extractor
 from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus
 
@@ -36,8 +36,8 @@ def find_seeds(context: RunContext) -> Seeds:
             is_modelled = ids and UNKNOWN_ID not in ids and any(holds(one, ids) for one in phrases)
             if not is_modelled:
                 context.warn(
-                    f"The seed {term!r} of the topic {name!r} is left out, as the training notes of "
-                    f"fewer than {settings.corpus.min_patients} patients have it. Check its "
+                    f"The seed {term!r} of the topic {name!r} is left out, as the training notes "
+                    f"of fewer than {settings.corpus.min_patients} patients have it. Check its "
                     "spelling with `clintopics phrases`."
                 )
             elif ids not in taken:

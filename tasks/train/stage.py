@@ -17,9 +17,9 @@ from clintopics.schemas.errors import DivergedError
 from clintopics.schemas.manifest import ManifestUpdate, ModelSummary
 from clintopics.schemas.roles import Affects
 from clintopics.schemas.settings import ModelName
+from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.config.options import json_affecting
 from clintopics.tasks.context import RunContext
-from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.execution.progress import log, progress
 from clintopics.tasks.execution.runtime import (
     load_model,

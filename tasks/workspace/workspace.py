@@ -206,9 +206,14 @@ class Workspace:
                 state.next_topic_ids[name] = next_id
         current = self.current()
         if current and not current.damaged_files():
-            named = current.scan("topics").select("model", "topic_id", "name").drop_nulls()
-            for model, topic_id, name in named.collect().iter_rows():
-                state.topic_names.setdefault(model, {})[topic_id] = name
+            for topic in current.scan("topics").collect().iter_rows(named=True):
+                model, topic_id = topic["model"], topic["topic_id"]
+                if topic["name"]:
+                    state.topic_names.setdefault(model, {})[topic_id] = topic["name"]
+                if topic.get("hidden"):
+                    state.hidden_topics.setdefault(model, set()).add(topic_id)
+                if topic.get("merged_into") is not None:
+                    state.merged_topics.setdefault(model, {})[topic_id] = topic["merged_into"]
         return state
 
     def run_folders(self) -> list[RunFolder]:

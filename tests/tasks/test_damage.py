@@ -15,7 +15,7 @@ from clintopics.schemas.tables import TABLES
 from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.evaluate import stage as evaluation
 from clintopics.tasks.monitoring.health import check_health
-from clintopics.tasks.publish.topic_names import name_topic
+from clintopics.tasks.topic_choices import name_topic
 from clintopics.tasks.workspace.workspace import Workspace
 
 pytestmark = pytest.mark.slow

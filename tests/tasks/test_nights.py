@@ -16,8 +16,8 @@ from clintopics.tasks.execution.redaction import save_traceback
 from clintopics.tasks.monitoring.health import check_health
 from clintopics.tasks.phrases.extractor import Extractor
 from clintopics.tasks.publish.promotion import end_rollback
-from clintopics.tasks.publish.topic_names import name_topic
 from clintopics.tasks.stages import Runner
+from clintopics.tasks.topic_choices import name_topic
 from clintopics.tasks.train.warm import map_vocabulary
 from clintopics.tasks.workspace.run_folder import RunFolder
 from clintopics.tasks.workspace.workspace import Workspace

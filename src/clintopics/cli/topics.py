@@ -1,8 +1,9 @@
-"""The command `topics`: prints a run's topics or a topic's typical notes, and names a topic."""
+"""The command `topics`: prints a run's topics or typical notes, and names, hides or merges one."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from clintopics.results import Run
+    from clintopics.tasks.workspace.workspace import Workspace
 
 _TERMS_ABOVE_EXAMPLES = 10
 
@@ -47,6 +49,15 @@ def topics(
     name: Annotated[
         str | None, typer.Option(help='Give --topic a name that stays with it; "" removes it.')
     ] = None,
+    hide: Annotated[
+        bool, typer.Option("--hide", help="Leave --topic out of the list and the report.")
+    ] = False,
+    show: Annotated[
+        bool, typer.Option("--show", help="Undo --hide or --merge-into for --topic.")
+    ] = False,
+    merge_into: Annotated[
+        int | None, typer.Option(metavar="TOPIC", help="Show --topic as part of this one.")
+    ] = None,
     config: Config = None,
     assignments: Assignments = None,
     workspace: WorkspaceFolder = None,
@@ -54,17 +65,31 @@ def topics(
 ) -> None:
     """Print the current topics."""
     from clintopics.results import Run, topic_model
-    from clintopics.tasks.publish.topic_names import name_topic
+    from clintopics.tasks import topic_choices
     from clintopics.tasks.workspace.workspace import Workspace
 
     settings = load_command_settings(config, assignments, workspace)
-    folder = Workspace(settings.workspace).run(run_id)
+    home = Workspace(settings.workspace)
+    folder = home.run(run_id)
     model = topic_model(folder.manifest(), model, topic)
 
-    if name is not None:
+    if hide + show + (merge_into is not None) > 1:
+        raise SettingsError("Give only one of --hide, --show and --merge-into.")
+    if name is not None or hide or show or merge_into is not None:
         if topic is None:
-            raise SettingsError("--name needs the topic's id too, as in --topic 3.")
-        name_topic(Workspace(settings.workspace), model, topic, name)
+            raise SettingsError(
+                "--name, --hide, --show and --merge-into need the topic's id too, as in --topic 3."
+            )
+        if merge_into is not None:
+            topic_model(folder.manifest(), model, merge_into)
+            topic_choices.merge_topic(home, model, topic, merge_into)
+        if hide:
+            topic_choices.hide_topic(home, model, topic)
+        if show:
+            topic_choices.show_topic(home, model, topic)
+        if name is not None:
+            topic_choices.name_topic(home, model, topic, name)
+        _rebuild_report(home)
 
     run = Run(folder.path)
     if examples:
@@ -78,10 +103,18 @@ def topics(
         console().print(topic_table(run, model, terms=terms, topic=topic))
 
 
+def _rebuild_report(workspace: Workspace) -> None:
+    from clintopics.tasks.execution.redaction import redact_errors
+    from clintopics.tasks.report.stage import rebuild_report
+
+    rebuild = partial(rebuild_report, workspace.run(), workspace.state())
+    redact_errors("report", rebuild, workspace.path)
+
+
 def topic_table(
     run: Run, model: str, *, terms: int, topic: int | None = None, limit: int | None = None
 ) -> Table:
-    """Returns a table of a model's topics, the most prevalent first.
+    """Returns a table of a model's topics, the most prevalent first and those of style last.
 
     Args:
         run: The run that holds the model.
@@ -91,38 +124,63 @@ def topic_table(
         limit: The most topics to list. The rows then stand close together, as in a summary.
     """
     all_topics = _read_topics(run, model, terms)
-    shown = _select(all_topics, topic)[:limit]
+    shown = _select(all_topics, topic)
+    if topic is None:
+        shown = [row for row in shown if row["shown_prevalence"] is not None][:limit]
 
     title = f"{model}'s {len(all_topics)} topics"
     if len(shown) < len(all_topics):
         title = f"{len(shown)} of {title}"
+    hidden = [str(row["topic_id"]) for row in all_topics if row["hidden"]]
+    if hidden and topic is None:
+        title += f" (hidden: {', '.join(hidden)})"
     if run.manifest["synthetic"]:
         title += ", from synthetic notes"
 
-    table = new_table("id", "share", "npmi", "phrases", "words", title=title, spaced=limit is None)
+    table = new_table(
+        "id", "topic", "share", "npmi", "phrases", "words", title=title, spaced=limit is None
+    )
     for row in shown:
-        id_and_name = f"{row['topic_id']} {row['name'] or ''}".strip()
         table.add_row(
-            printable(id_and_name),
-            f"{row['prevalence']:.1%}",
+            str(row["topic_id"]),
+            printable(_title(row)),
+            f"{row['shown_prevalence'] or row['prevalence']:.1%}",
             format_number(row["npmi"], ".2f"),
             printable(", ".join(row["phrases"])),
-            printable(", ".join(row["words"]) or row["label"]),
+            printable(", ".join(row["words"])),
         )
     return table
 
 
+def _title(row: dict[str, Any]) -> str:
+    """Returns a topic's name or label, with remarks such as "(style)"."""
+    remarks = [flag for flag in ("seeded", "style", "hidden") if row[flag]]
+    remarks += [f"with {part}" for part in row["merged"] or []]
+    if row["merged_into"] is not None:
+        remarks.append(f"merged into {row['merged_into']}")
+    title: str = row["name"] or row["label"]
+    return f"{title} ({', '.join(remarks)})" if remarks else title
+
+
 def _read_topics(run: Run, model: str, terms: int) -> list[dict[str, Any]]:
-    """Returns the rows of `topics`, the most prevalent first, with their top phrases and words."""
+    """Returns the rows of `topics` with their top phrases and words, the hidden and merged last.
+
+    Those have no `shown_prevalence`, which for the others includes the topics merged into them.
+    """
     import polars as pl
+
+    from clintopics.tasks.topic_choices import as_shown, read_topics
+    from clintopics.tasks.workspace.run_folder import RunFolder
 
     top_terms = run.topic_terms.filter(pl.col("rank") <= terms, model=model).sort("rank")
     term_lists: dict[tuple[int, str], list[str]] = defaultdict(list)
     for topic_id, kind, term in top_terms.select("topic_id", "kind", "term").iter_rows():
         term_lists[topic_id, kind].append(term)
 
-    by_prevalence = run.topics.filter(model=model).sort("prevalence", descending=True)
-    rows = by_prevalence.drop("run_id").to_dicts()
+    stored = read_topics(RunFolder(run.path), model).drop("run_id")
+    shown = as_shown(stored).select("topic_id", "merged", shown_prevalence="prevalence")
+    joined = stored.join(shown.with_row_index("place"), on="topic_id", how="left")
+    rows = joined.sort("place", "topic_id", nulls_last=True).drop("place").to_dicts()
     for row in rows:
         row["phrases"] = term_lists[row["topic_id"], "phrase"]
         row["words"] = term_lists[row["topic_id"], "word"]

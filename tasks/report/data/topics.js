@@ -13,16 +13,14 @@ const chosen = { model: data.models[0], index: 0 };
 
 // ---- Choosing a model and a topic
 
-/** Shows a model's map and list, and opens its commonest topic. */
+/** Shows a model's map and list, and opens its first topic. */
 function showModel(model) {
   chosen.model = model;
   byId("model").value = model.name;
-  const commonestFirst = [...model.topics.keys()];
-  commonestFirst.sort((a, b) => model.topics[b].share - model.topics[a].share);
-  show("list", commonestFirst.map((index) => listItem(model, index)));
+  show("list", model.topics.map((_, index) => listItem(model, index)));
   show("map", topicMap(model));
   show("rising", risingTopics(model));
-  showTopic(commonestFirst[0]);
+  showTopic(0);
   showMatches();
 }
 
@@ -83,6 +81,12 @@ function summaryOf(topic) {
     parts.push(topic.label);
   }
   parts.push(`${formatPercent(100 * topic.share)} of the average note`);
+  if (topic.merged.length > 0) {
+    parts.push(`with topic ${topic.merged.join(" and ")}`);
+  }
+  if (topic.style) {
+    parts.push("about how notes are written");
+  }
   if (topic.npmi !== null) {
     parts.push(`coherence ${topic.npmi}`);
   }
@@ -96,11 +100,12 @@ function listItem(model, index) {
   const topic = model.topics[index];
   const risingMark = isRising(model, topic) ? "\u00a0▲" : "";
   const newMark = topic.new ? " (new)" : "";
+  const styleMark = topic.style ? " (style)" : "";
   return html(
     "div",
     { role: "option", "data-index": index, onclick: () => showTopic(index) },
     html("span", { class: "quiet" }, String(topic.id)),
-    html("span", {}, titleOf(topic) + risingMark + newMark),
+    html("span", {}, titleOf(topic) + risingMark + newMark + styleMark),
     html("span", { class: "quiet" }, formatPercent(100 * topic.share)),
   );
 }

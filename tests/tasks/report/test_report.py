@@ -3,8 +3,8 @@
 import polars as pl
 import pytest
 
-from clintopics.tasks.publish.topic_names import name_topic
 from clintopics.tasks.report import stage
+from clintopics.tasks.topic_choices import name_topic
 from clintopics.tasks.workspace.workspace import Workspace
 
 pytestmark = pytest.mark.slow
