@@ -22,7 +22,7 @@ Floats = NDArray[np.float32]
 # The weights of a phrase, beside 1 for a plain word.
 _MENTION_WEIGHT = 2.0
 _CONDITION_WEIGHT = 3.0
-_IDF_POWER = 0.5  # the full idf favours rare phrases too much
+_IDF_POWER = 0.25  # the full idf favours rare phrases too much
 _ANCHOR_SHARE = 0.3  # of a component's squared norm, for a condition to be its anchor
 _FLOOR = 1e-3  # of a factor's mean, so that a phrase can start in any topic
 _MOST_NOTES = 50_000  # H is fitted to a sample of this many

@@ -18,17 +18,21 @@ _FITNESS_OF_PLAIN_WORDS = 0.25
 _SPECIFICITY = 0.5  # the power of the share of a term's uses that are in the topic
 
 # A topic is of style if few of its words are in mentions, and it has no condition of its own.
-_STYLE_MENTIONS = 0.6  # of the corpus's share of words in mentions
+_STYLE_MENTIONS = 0.4  # of the corpus's share of words in mentions
 _STYLE_CONDITION = 0.03  # of the topic's words
 
 
 def label_topics(
-    masses: Reals, terms: Sequence[Phrase], labels: Sequence[str], concepts: Concepts
+    masses: Reals,
+    terms: Sequence[Phrase],
+    labels: Sequence[str],
+    concepts: Concepts,
+    is_style: Mask,
 ) -> list[str]:
     """Returns for each topic up to three terms that share no word, the most telling first.
 
     `masses` [topics, terms] are the uses of each word or phrase as a whole. "Left arm pain" and
-    "right arm pain" count as "arm pain".
+    "right arm pain" count as "arm pain". A topic of style is labelled by its plain words too.
     """
     columns = defaultdict(list)
     for column, label in enumerate(labels):
@@ -37,7 +41,8 @@ def label_topics(
     wordings = list(columns)
     uses = np.stack([masses[:, same].sum(axis=1) for same in columns.values()], axis=1)
     fitness = [max(_fitness(terms[one], concepts) for one in same) for same in columns.values()]
-    scores = uses * (uses / uses.sum(axis=0).clip(1e-300)) ** _SPECIFICITY * fitness
+    scores = uses * (uses / uses.sum(axis=0).clip(1e-300)) ** _SPECIFICITY
+    scores *= np.where(is_style[:, None], 1, fitness)
     return [_label(row, wordings) for row in scores]
 
 

@@ -68,9 +68,10 @@ def topic_terms(
             lone_masses[:, word] -= masses[:, column]
     whole_masses = np.hstack([lone_masses.clip(0) * shown, masses * known])
     terms = [*single_words, *model_phrases]
-    topic_labels = label_topics(whole_masses, terms, [*word_labels, *labels], concepts)
-    is_style = are_style(word_masses, whole_masses, terms, concepts).tolist()
-    return [Topic(*own) for own in zip(top_words, top_phrases, topic_labels, is_style, strict=True)]
+    is_style = are_style(word_masses, whole_masses, terms, concepts)
+    topic_labels = label_topics(whole_masses, terms, [*word_labels, *labels], concepts, is_style)
+    columns = zip(top_words, top_phrases, topic_labels, is_style.tolist(), strict=True)
+    return [Topic(*own) for own in columns]
 
 
 def topic_words(model: Model, topic_ids: list[int]) -> pl.DataFrame:

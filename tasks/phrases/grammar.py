@@ -166,7 +166,10 @@ class PhraseBuilder:
             match = match_ending_at.get(start)
             if match:
                 if not is_specific or match.concept.group in self._groups_allowed_before[group]:
-                    words.append(match.concept.name)
+                    # "Swollen" alone is worded "swelling", but "swollen area" stays as it is.
+                    is_adjective = match.length == 1 and match.concept.group == "finding"
+                    adjective = self._modifiers.get(key) if is_adjective else None
+                    words.append(adjective or match.concept.name)
                     start = match.start
                     if not is_specific:
                         core = _core_with_head_word(match, core)

@@ -34,6 +34,7 @@ from clintopics.tasks.text.words import WordFinder
         ("Urine grew GBS", ["urine", "group b streptococcus"]),
         ("Nausea grade 1 vomiting grade 2", ["grade 1 nausea", "grade 2 vomiting"]),
         ("HTN stage 3 CKD", ["hypertension", "stage 3 chronic kidney disease"]),
+        ("Arm was swollen. Erythematous rash", ["arm", "swelling", "erythematous rash"]),
         ("She began to sob", []),
         ("We met Dr. Foley face to face", []),
         ("Liver mets", ["liver metastasis"]),
