@@ -25,7 +25,7 @@ from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
-    "TPM": ("tpm", {}),
+    "TPM": ("tpm", {"candidates": 1.6}),
     "LDA on words": ("lda", {}),
     "LDA on phrases": ("lda", {"unit": "phrase"}),
     "PhraseLDA": ("topmine", {"mine": False}),
@@ -34,7 +34,7 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 # At 50 topics only: how much is owed to the start.
 CONTROLS = {
-    "TPM, plain LDA start": ("tpm", {"candidates": 1}),
+    "TPM, plain LDA start": ("tpm", {"profile": "paper"}),
     "LDA on words, TPM's start": ("lda", {"start_iterations": 300}),
     "PhraseLDA, TPM's start": ("topmine", {"mine": False, "start_iterations": 300}),
 }

@@ -14,11 +14,12 @@ from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.tpm.model import Tpm
 from clintopics.schemas.settings import Settings
+from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms
 from clintopics.tasks.workspace.arrays import Corpus
 
-SWEEPS = {"start_iterations": 200, "iterations": 100}
+SWEEPS = {"candidates": 1.6, "start_iterations": 200, "iterations": 100}
 # Each has a back end, threads and a number of seeds.
 # A seed moves perplexity by about as much as a sampler may, so the quick ones get several.
 SAMPLERS = {"exact": ("numba", 1, 6), "two threads": ("numba", 2, 6), "torch": ("torch", 2, 1)}
@@ -29,6 +30,7 @@ def main(folder: Path) -> None:
     run = mtsamples(folder)
     corpus = Corpus(run)
     phrases = run.scan("phrases").collect()
+    concepts = Concepts(run, Settings().clean)
     train = corpus.split("train")
     valid = corpus.split("valid")
     for name, (backend, threads, seeds) in SAMPLERS.items():
