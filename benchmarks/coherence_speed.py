@@ -18,6 +18,7 @@ from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.tpm.model import Tpm
 from clintopics.schemas.settings import Settings
+from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms
 from clintopics.tasks.workspace.arrays import Corpus
@@ -27,9 +28,10 @@ def main(folder: Path) -> None:
     """Trains topics in `folder`, and prints how long each library takes to score them."""
     run = mtsamples(folder)
     corpus = Corpus(run)
-    quick = TpmHyperparameters(topics=50, iterations=20, start_iterations=100)
+    quick = TpmHyperparameters(topics=50)
     model, _ = Tpm.fit(corpus.split("train"), corpus.split("valid"), quick, Runtime(threads=2))
-    topics = topic_terms(corpus, run.scan("phrases").collect(), model, 10)
+    concepts = Concepts(run, Settings().clean)
+    topics = topic_terms(corpus, run.scan("phrases").collect(), model, concepts, 10)
 
     reference = run.scan("corpus").filter(pl.col("split").is_in(["train", "valid"])).collect()
     texts = reference["words"].to_list()

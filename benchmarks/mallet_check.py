@@ -29,6 +29,7 @@ from clintopics.models.notes import Notes
 from clintopics.models.tpm.counts import PhraseCorpus, Priors
 from clintopics.models.tpm.sampler import NumbaSampler
 from clintopics.schemas.settings import Settings
+from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms
 from clintopics.tasks.workspace.arrays import Corpus
@@ -110,7 +111,8 @@ def trial(run: RunFolder, fit: Any, seed: int) -> Result:
     corpus = Corpus(run)
     valid = corpus.split("valid")
     model, own = fit(corpus.split("train"), valid, seed)
-    terms = topic_terms(corpus, run.scan("phrases").collect(), model, 10)
+    concepts = Concepts(run, Settings().clean)
+    terms = topic_terms(corpus, run.scan("phrases").collect(), model, concepts, 10)
     found = measure_coherence(run, corpus, terms, Settings(threads=1))
     return {
         "validation perplexity": model.log_probabilities(valid).perplexity(),

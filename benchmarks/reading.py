@@ -84,7 +84,7 @@ def main(folder: Path, other: str | None = None) -> None:
     folder.mkdir(exist_ok=True)
     saved = folder / "results.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}
-    for name in ("long.csv", "long.jsonl", "short.csv", "short.jsonl"):
+    for name in ("long.csv", "long.jsonl", "short.csv"):
         file = folder / name
         if not file.exists():
             write(file)

@@ -70,7 +70,7 @@ def train(run: RunFolder) -> None:
 
     corpus, runtime = Corpus(run), Runtime(threads=2)
     notes = corpus.split("train")
-    few = TpmHyperparameters(topics=TOPICS, iterations=12, start_iterations=50)
+    few = TpmHyperparameters(topics=TOPICS, iterations=12)
     history = Tpm.fit(notes, corpus.split("valid"), few, runtime)[1]
     print(f"  {len(notes.words):,} training words, a vocabulary of {notes.vocabulary_size:,}")
     print(f"  TPM sweep, {TOPICS} topics: {len(notes.words) / history.words_per_second:.2f} s")

@@ -56,14 +56,20 @@ SAMPLES = ("coronary", "colon", "knee")
 Runs = dict[tuple[str, int], list[Result]]  # by method and number of topics
 
 
+def settings_of(method: str, topics: int) -> Any:
+    name, changes = (METHODS | CONTROLS)[method]
+    kind = HYPERPARAMETERS[name]
+    return kind(topics=topics, **kind.with_profile(changes))
+
+
 def trial(run: RunFolder, method: str, topics: int, seed: int) -> Result:
     """Trains one method, and returns its scores, its curve and its top terms."""
-    name, changes = (METHODS | CONTROLS)[method]
     train, valid, test = splits(run)
     corpus = Corpus(run)
-    settings = HYPERPARAMETERS[name](topics=topics, **changes)
-    model, history = model_class(name).fit(train, valid, settings, Runtime(seed=seed))
-    terms = topic_terms(corpus, run.scan("phrases").collect(), model, 10)
+    settings = settings_of(method, topics)
+    model, history = model_class(settings.name).fit(train, valid, settings, Runtime(seed=seed))
+    concepts = Concepts(run, Settings().clean)
+    terms = topic_terms(corpus, run.scan("phrases").collect(), model, concepts, 10)
     found = measure_coherence(run, corpus, terms, Settings(threads=1))
     return {
         "protocol": model.protocol,
@@ -87,7 +93,7 @@ def draw(runs: Runs, file: Path) -> None:
         style = {"marker": marker, "markersize": 4, "linewidth": 2.5 if method == "TPM" else 1}
         # Only lines of one dash compare in perplexity. TPM's begins after the sweeps of its start.
         style["linestyle"] = DASHES.get(runs[method, 50][0]["protocol"], ":")
-        start = HYPERPARAMETERS[METHODS[method][0]]().start_iterations
+        start = settings_of(method, 50).start_iterations
         sweeps, perplexities = zip(*runs[method, 50][0]["curve"], strict=True)
         by_sweep.plot([start + sweep for sweep in sweeps], perplexities, label=method, **style)
         for axes, score in zip(by_topics, ("perplexity", "npmi", "c_v"), strict=True):

@@ -19,7 +19,7 @@ from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms
 from clintopics.tasks.workspace.arrays import Corpus
 
-SWEEPS = {"candidates": 1.6, "start_iterations": 200, "iterations": 100}
+SWEEPS = {"profile": "paper", "candidates": 1.6, "start_iterations": 200, "iterations": 100}
 # Each has a back end, threads and a number of seeds.
 # A seed moves perplexity by about as much as a sampler may, so the quick ones get several.
 SAMPLERS = {"exact": ("numba", 1, 6), "two threads": ("numba", 2, 6), "torch": ("torch", 2, 1)}
@@ -40,7 +40,7 @@ def main(folder: Path) -> None:
         for seed in range(seeds):
             model, _ = Tpm.fit(train, valid, settings, Runtime(seed=seed, threads=threads))
             found = measure_coherence(
-                run, corpus, topic_terms(corpus, phrases, model, 10), Settings()
+                run, corpus, topic_terms(corpus, phrases, model, concepts, 10), Settings()
             )
             perplexities.append(model.log_probabilities(valid).perplexity())
             coherences.append(fmean(score for score in found.by_topic["npmi"] if score is not None))

@@ -20,8 +20,8 @@ from clintopics.models.notes import CONDITIONS, Ids, Mask, Notes, Phrase, Reals
 Floats = NDArray[np.float32]
 
 # The weights of a phrase, beside 1 for a plain word.
-_MENTION_WEIGHT = 2.0
-_CONDITION_WEIGHT = 3.0
+_MENTION_WEIGHT = 1.7
+_CONDITION_WEIGHT = 2.5
 _IDF_POWER = 0.25  # the full idf favours rare phrases too much
 _ANCHOR_SHARE = 0.3  # of a component's squared norm, for a condition to be its anchor
 _FLOOR = 1e-3  # of a factor's mean, so that a phrase can start in any topic

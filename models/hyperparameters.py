@@ -104,7 +104,7 @@ class TpmHyperparameters(GibbsHyperparameters):
     adjustable = ("warm_iterations", "backend")
 
     iterations: int = _option(
-        60, "Maximum number of Gibbs sweeps; `tolerance` may end training sooner", ge=1
+        130, "Maximum number of Gibbs sweeps; `tolerance` may end training sooner", ge=1
     )
     start_iterations: int = _option(
         40, "Passes of the NMF, or the paper's LDA, that gives the first topics; 0 is random", ge=0

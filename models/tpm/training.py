@@ -36,10 +36,10 @@ from clintopics.models.tpm.word_lda import coherent_word_lda
 
 TrainedModel = TypeVar("TrainedModel", bound=Model)
 
-# Ours, in TPM's default profile. Each was chosen on validation notes.
+# Ours, in TPM's default profile. They were chosen on the corpora of topic_quality.py.
 _SWEEPS_BETWEEN_SAMPLES = 10
-_SAMPLES = 4  # seatings whose mean is the model
-_ALPHA_FACTOR = 2.0
+_SAMPLES = 10  # the last seatings, whose mean is the model
+_ALPHA_FACTOR = 2.5
 
 _LDA_SWEEP_COST = 0.7  # of a TPM sweep; only for estimating the time left
 _TRIAL_SWEEPS = 20

@@ -89,8 +89,8 @@ def test_too_many_seeds_are_refused(steer):
 
 
 def test_hiding_and_merging_last_and_leave_note_topics_alone(steer, cli, tmp_path):
-    def topics(*arguments):
-        return cli("topics", "--workspace", tmp_path / "workspace", *arguments)
+    def topics(*arguments, status=0):
+        return cli("topics", "--workspace", tmp_path / "workspace", *arguments, status=status)
 
     run = steer(500)
     shares = run.note_topics
@@ -113,8 +113,7 @@ def test_hiding_and_merging_last_and_leave_note_topics_alone(steer, cli, tmp_pat
     shown = report_topics(clintopics.load(tmp_path / "workspace"))
     assert {topic["id"]: topic["name"] for topic in shown} == {a: None, c: None, d: "Paperwork"}
     assert steer(520).status == "unchanged"  # so the new report does not count as damage
-    with pytest.raises(clintopics.SettingsError, match="into itself"):
-        topics("--topic", c, "--merge-into", b)
+    assert "into itself" in topics("--topic", c, "--merge-into", b, status=2).stderr
 
 
 def test_the_audit_sees_pronouns_and_labels_and_metadata_terms_have_support(steer):
