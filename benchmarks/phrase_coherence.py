@@ -2,7 +2,7 @@
 
     CLINTOPICS_DATA=... python benchmarks/phrase_coherence.py FOLDER
 
-It counts the pairs among TPM's top phrases on VAERS, and among the same phrases dealt out at random.
+It counts the pairs among TPM's top phrases on VAERS, and among the same dealt out at random.
 """
 
 import os

@@ -19,6 +19,7 @@ from trials import Result, print_table, results
 from clintopics.models.hyperparameters import HYPERPARAMETERS
 from clintopics.models.interface import Runtime, model_class
 from clintopics.schemas.settings import Settings
+from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.evaluate.coherence import measure_coherence
 from clintopics.tasks.evaluate.terms import topic_terms
 from clintopics.tasks.workspace.arrays import Corpus

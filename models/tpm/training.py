@@ -3,7 +3,7 @@
 `Trainer` strings runs of a chain together. They appear in the progress display and among the
 checkpoints under these names:
 
-    cold start:  "sweep"; from LDA, "word LDA" and perhaps "kept topics" come first
+    cold start:  "factorising", or else "word LDA" and perhaps "kept topics"; then "sweep"
     warm start:  "trying new topics" if some words are bursting, then "sweep"
 """
 
@@ -16,7 +16,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from clintopics.models.checkpoints import Arrays
-from clintopics.models.factors import start_from_factors
+from clintopics.models.factors import Start, start_from_factors
 from clintopics.models.hyperparameters import GibbsHyperparameters, TpmHyperparameters
 from clintopics.models.interface import History, Model, Runtime
 from clintopics.models.notes import Ids, Mask, Notes, Phrase, Reals
@@ -68,10 +68,7 @@ class Trainer(Generic[TrainedModel]):
         if not (self._is_ours and settings.start_iterations):
             return self._fit_from_lda(free_count, seeded)
 
-        # The anchors are in no checkpoint, so a chain that resumes finds them again.
-        self.runtime.progress(0, "factorising")
-        generator = np.random.default_rng(self.runtime.seed)
-        start = start_from_factors(self.train, free_count, settings.start_iterations, generator)
+        start = self._start_from_factors(free_count)
         self._set_anchors(start.anchors, seeded)
         priors = lda_priors(free_count, self.train.vocabulary_size)
 
@@ -112,6 +109,20 @@ class Trainer(Generic[TrainedModel]):
             return state.to_arrays()
 
         return self._sample(initial_state, sweeps, start_share)
+
+    def _start_from_factors(self, topic_count: int) -> Start:
+        """Factorises the notes, unless a checkpoint has the result."""
+        checkpoint = self.runtime.checkpoint.within("factorising")
+        if saved := checkpoint.load():
+            arrays, values = saved
+            return Start(arrays["topics"], {tuple(one): topic for one, topic in values["anchors"]})
+
+        self.runtime.progress(0, "factorising")
+        generator = np.random.default_rng(self.runtime.seed)
+        passes = self.hyperparameters.start_iterations
+        start = start_from_factors(self.train, topic_count, passes, generator)
+        checkpoint.save({"topics": start.topics}, anchors=list(start.anchors.items()))
+        return start
 
     def _fit_from_lda(
         self, free_count: int, seeded: dict[str, int]

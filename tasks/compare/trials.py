@@ -31,7 +31,7 @@ from clintopics.tasks.workspace.workspace import Workspace
 
 _FORMAT_VERSION = 1
 # What training and evaluating read of a corpus.
-_SHARED = ("notes", "corpus", "vocabulary", "phrases", "ledger", "models/metadata.json")
+_SHARED = ("mentions", "notes", "corpus", "vocabulary", "phrases", "ledger", "models/metadata.json")
 
 
 class TrialResult(BaseModel):

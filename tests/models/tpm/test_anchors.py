@@ -81,7 +81,7 @@ def test_anchors_outlast_saving_and_a_warm_start_with_other_word_ids(notes, tmp_
 
 def test_the_model_is_eq_3_of_the_mean_of_its_samples(notes):
     model, _ = Tpm.fit(notes, notes, SETTINGS, Runtime())
-    assert model.extras.samples == 4
+    assert model.extras.samples == 10
     assert (
         model.phrase_weights([], np.zeros(0))[1].sum() == (np.diff(notes.phrase_starts) > 1).sum()
     )

@@ -134,7 +134,7 @@ def test_each_fits_as_well_as_the_exact_sampler(threads, device):
     ("threads", "backend"), [(3, "numba"), pytest.param(1, "torch", marks=pytest.mark.slow)]
 )
 def test_each_resumes_as_if_it_had_not_stopped(threads, backend, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "SWEEPS_PER_ROUND", 4)
+    monkeypatch.setattr(training, "_SWEEPS_BETWEEN_SAMPLES", 4)
     train = Notes.from_phrases(draw(40, 1), vocabulary_size=V)
     remarks = []
 

@@ -59,7 +59,7 @@ WRAPPED = "She was seen in the clinic today and had no sign of acute"
         ("negated", "Fever: no  Cough: yes", ["fever"]),
         ("negated", "Fever: No. Rash on arrival", ["fever"]),
         ("negated", "Closed with No. 1 Vicryl", []),
-        ("negated", "Non-productive cough, non-healing ulcer, non-tender", ["tender"]),
+        ("negated", "Non-productive cough, non-healing ulcer, non-tender", ["tenderness"]),
         ("negated", "Has a cough and is seizure-free", ["seizure"]),
         ("negated", "DOESN'T HAVE FEVER", ["fever"]),
         ("negated", "Nil fever. (-) rash (+) cough", ["fever", "rash"]),

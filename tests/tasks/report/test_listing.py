@@ -25,7 +25,7 @@ USES = {
 @pytest.fixture
 def listing():
     terms = SimpleNamespace(labels=list(USES), word_count=3, groups=[0] * len(USES))
-    return Listing(terms, np.array(list(USES.values()), float).T, least_uses=5)
+    return Listing(terms, np.array(list(USES.values()), float).T, least_uses=5, shown=2)
 
 
 def test_the_candidates_are_the_top_terms_at_either_end_of_the_slider(listing):
