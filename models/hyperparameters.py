@@ -128,8 +128,10 @@ class TpmHyperparameters(GibbsHyperparameters):
     @classmethod
     def with_profile(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Returns the given settings, completed with the paper's if they ask for its profile."""
-        has_candidates = given.get("candidates", 1) != 1
-        if given.get("profile", "paper" if has_candidates else "default") != "paper":
+        has_candidates = str(given.get("candidates", 1)) not in ("1", "1.0")
+        if has_candidates and given.get("profile") == "default":
+            raise ValueError("`candidates` above 1 needs the profile paper; remove one of the two")
+        if not (has_candidates or given.get("profile") == "paper"):
             return given
         return {"profile": "paper", "iterations": 1000, "start_iterations": 300} | given
 

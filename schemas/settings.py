@@ -596,6 +596,19 @@ class Settings(Section):
         kind = hyper.HYPERPARAMETERS[str(field.field_name)]
         return kind.with_profile(given) if isinstance(given, dict) else given
 
+    @field_validator("tpm", mode="before")
+    @classmethod
+    def _seeds_are_lists(cls, given: Any) -> Any:
+        seeds = given.get("seeds", {}) if isinstance(given, dict) else {}
+        if not isinstance(seeds, dict) or not all(
+            terms and isinstance(terms, list | tuple) for terms in seeds.values()
+        ):
+            raise ValueError(
+                'under [tpm.seeds], give each name a list of terms, as in "Fainting fits" = '
+                '["syncope", "loss of consciousness"]'
+            )
+        return given
+
     @field_serializer(*hyper.HYPERPARAMETERS)
     def _without_unused(self, section: hyper.Hyperparameters) -> dict[str, Any]:
         return section.values()

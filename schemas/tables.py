@@ -161,7 +161,7 @@ TABLES: dict[str, pa.Schema] = {
         npmi=_optional(_FLOAT, "Its coherence, or null for a dead topic of fewer than two words."),
         seeded=_Column(_BOOL, "Whether it is one of `tpm.seeds`."),
         style=_Column(_BOOL, "Whether it is about how notes are written, and not about patients."),
-        hidden=_Column(_BOOL, "Whether you have hidden it."),
+        hidden=_Column(_BOOL, "Whether you have hidden it, or the topic that it is merged into."),
         merged_into=_optional(_INT32, "The topic that you have merged it into, if any."),
     ),
     "topic_lineage": _table(

@@ -53,7 +53,13 @@ def merge_topic(workspace: Workspace, model: str, topic_id: int, into: int) -> N
     """Shows a topic, and those that are merged into it, as part of another."""
     with _choosing(workspace) as state:
         merged = state.merged_topics.setdefault(model, {})
-        target = merged.get(into, into)
+        topics = chosen_topics(workspace.run(), model, state).filter(topic_id=into)
+        target = topics.select(pl.coalesce("merged_into", "topic_id")).item()
+        if topics["hidden"].item():
+            raise SettingsError(
+                f"Topic {target} is hidden. First show it with --topic {target} --show, or hide "
+                f"topic {topic_id} too."
+            )
         if topic_id in (into, target):
             raise SettingsError(
                 f"That would merge topic {topic_id} into itself. Choose another topic, or first "
@@ -71,14 +77,38 @@ def _choosing(workspace: Workspace) -> Iterator[State]:
         write_choices(workspace.run(), state)
 
 
-def write_choices(run: RunFolder, state: State) -> None:
-    """Copies the choices into the run's table `topics`, unless that is damaged."""
+def write_choices(run: RunFolder, state: State) -> bool:
+    """Copies the choices into the run's table `topics`, and returns whether that changed it.
+
+    All parts are written or none, so that they have the same columns. A damaged table is left.
+    """
     folder = run.path / "topics"
     if not folder.exists() or damaged_files(folder):
-        return
-    for model in sorted({*state.topic_names, *state.hidden_topics, *state.merged_topics}):
-        if (folder / f"{model}.parquet").exists():
-            run.write("topics", model, chosen_topics(run, model, state).drop("run_id"))
+        return False
+    parts = {file.stem: chosen_topics(run, file.stem, state) for file in folder.glob("*.parquet")}
+    if all(topics.equals(read_topics(run, model)) for model, topics in parts.items()):
+        return False
+    for model, topics in parts.items():
+        run.write("topics", model, topics.drop("run_id"))
+    return True
+
+
+def ended_choices(run: RunFolder, state: State) -> Iterator[str]:
+    """Yields a warning for each topic that a user named, hid or merged, and this run retires."""
+    retired = run.scan("topic_lineage").filter(status="retired").select("model", "topic_id")
+    for model, topic_id in retired.collect().iter_rows():
+        merged = state.merged_topics.get(model, {})
+        choices = {
+            "named": state.topic_names.get(model, {}),
+            "hidden": state.hidden_topics.get(model, set()),
+            "merged": [*merged, *merged.values()],
+        }
+        made = " and ".join(choice for choice, ids in choices.items() if topic_id in ids)
+        if made:
+            yield (
+                f"{model}'s topic {topic_id}, which was {made}, has retired. If a new topic has "
+                "its theme, choose again with `clintopics topics`."
+            )
 
 
 def read_topics(run: RunFolder, model: str) -> pl.DataFrame:
@@ -100,7 +130,7 @@ def chosen_topics(run: RunFolder, model: str, state: State) -> pl.DataFrame:
     hidden = state.hidden_topics.get(model, set())
     return topics.with_columns(
         name=pl.Series(map(names.get, ids), dtype=pl.String),
-        hidden=pl.Series([topic_id in hidden for topic_id in ids], dtype=pl.Boolean),
+        hidden=pl.Series([merged.get(one, one) in hidden for one in ids], dtype=pl.Boolean),
         merged_into=pl.Series(map(merged.get, ids), dtype=pl.Int32),
     )
 

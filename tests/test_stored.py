@@ -1,5 +1,6 @@
 """What earlier releases stored must open, score and go on."""
 
+import json
 import shutil
 import tomllib
 from pathlib import Path
@@ -84,3 +85,18 @@ def test_its_mlflow_model_loads_and_scores_as_it_did(name, tmp_path):
     model = mlflow.pyfunc.load_model(str(tmp_path / "mlflow-model"))
     scores = model.predict(pl.read_csv(tmp_path / "new-notes.csv").to_pandas())
     assert_scores_as_stored(pl.from_pandas(scores), tmp_path)
+
+
+@pytest.mark.parametrize("name", WORKSPACES)
+def test_its_topics_can_be_hidden(name, tmp_path, cli):
+    def vocabularies(run):
+        page = (run.path / "report.html").read_text()
+        return json.JSONDecoder().raw_decode(page.partition('"vocabularies":')[2])[0]
+
+    before = restore(name, tmp_path)
+    topics, listed = before.topics, vocabularies(before)
+    cli("topics", "--topic", 0, "--hide")
+    after = clintopics.load(tmp_path / "workspace")
+    assert after.topics.select(topics.columns).equals(topics)
+    assert after.topics.filter("hidden").select("model", "topic_id").rows() == [("tpm", 0)]
+    assert vocabularies(after) == listed != []

@@ -2,6 +2,9 @@
 
 Without them, sweeps mix a condition into the topics of the words that it is reported with. An
 anchor is a condition that dominates a component of the start, or one of a user's seed terms.
+
+A seeded topic is learnt only from the notes that have one of its seeds. A rare seed would not hold
+its topic otherwise, and over some nights a commoner theme would move in.
 """
 
 from collections.abc import Sequence
@@ -60,4 +63,19 @@ def with_companions(topics: Ids, seed_topics: Ids, notes: Notes) -> Ids:
     for topic in np.unique(seed_topics[seed_topics >= 0]):
         has_seed = np.bincount(note_of_phrase[seed_topics == topic], minlength=len(notes)) > 0
         topics[bursting(notes, has_seed)[last_words]] = topic
+    return topics
+
+
+def without_intruders(
+    topics: Ids, seed_topics: Ids, notes: Notes, topic_count: int, generator: np.random.Generator
+) -> Ids:
+    """Moves phrases out of each seeded topic, to any other, if their note has none of its seeds."""
+    topics = topics.copy()
+    note_of_phrase = np.repeat(np.arange(len(notes)), np.diff(notes.note_starts))
+    seeded = np.unique(seed_topics[seed_topics >= 0])
+    others = np.setdiff1d(np.arange(topic_count), seeded)
+    for topic in seeded:
+        has_seed = np.isin(note_of_phrase, note_of_phrase[seed_topics == topic])
+        intruders = np.flatnonzero((topics == topic) & ~has_seed)
+        topics[intruders] = generator.choice(others, len(intruders))
     return topics

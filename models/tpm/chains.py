@@ -9,12 +9,13 @@ import numpy as np
 
 from clintopics.models.checkpoints import Arrays
 from clintopics.models.interface import History, Runtime
-from clintopics.models.notes import Ids
+from clintopics.models.notes import Ids, Mask
 from clintopics.models.tpm.counts import NO_COUNTS, Counts, PhraseCorpus, Priors
 from clintopics.models.tpm.priors import WordPrior, resample_alpha
 from clintopics.models.tpm.sampler import new_sampler
 
 SWEEPS_PER_ROUND = 50
+_CLOSED_ALPHA = 1e-12
 
 
 class Chain(Protocol):
@@ -138,8 +139,14 @@ class TpmChain:
         threads: int,
         device: str | None,
         samples: int = 1,
+        is_seed: Mask | None = None,
     ) -> None:
-        """Its state keeps the seatings of the last `samples` rounds."""
+        """Its state keeps the seatings of the last `samples` rounds.
+
+        `is_seed` marks the phrases that are a user's seeds. Their topics are closed: the sweeps
+        give them an α of almost 0, so that no note without a seed can enter them.
+        """
+        self._is_seed = np.zeros(len(corpus.dishes), bool) if is_seed is None else is_seed
         self._samples = samples
         self._corpus = corpus
         self._word_prior = word_prior
@@ -151,10 +158,12 @@ class TpmChain:
         """Builds the sampler from a state."""
         initial = TpmState.from_arrays(state)
         self._seatings = (initial.counts, *initial.earlier) if len(initial.counts.node) else ()
+        self._priors = initial.priors
+        self._closed_topics = np.unique(initial.topics[self._is_seed])
         self._sampler = new_sampler(
             self._corpus,
             initial.topics,
-            initial.priors,
+            self._priors_for_sweeps(),
             generator,
             threads=self._threads,
             device=self._device,
@@ -173,10 +182,16 @@ class TpmChain:
         """Resamples α and the prior of the words, and returns the state."""
         topics = self._sampler.topics
         counts = self._sampler.counts()
-        priors = self._sampler.priors
+        priors = self._priors
         alpha = resample_alpha(priors.alpha, topics, self._corpus.note_starts, generator)
         priors = replace(priors, alpha=alpha)
         priors = self._word_prior.update(self._corpus.ngrams.tree, counts, priors, generator)
-        self._sampler.set_priors(priors)
+        self._priors = priors
+        self._sampler.set_priors(self._priors_for_sweeps())
         self._seatings = (counts, *self._seatings)[: self._samples]
         return TpmState(topics, priors, counts, self._seatings[1:]).to_arrays()
+
+    def _priors_for_sweeps(self) -> Priors:
+        alpha = self._priors.alpha.copy()
+        alpha[self._closed_topics] = _CLOSED_ALPHA
+        return replace(self._priors, alpha=alpha)

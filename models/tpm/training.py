@@ -27,6 +27,7 @@ from clintopics.models.tpm.anchors import (
     seed_anchors,
     with_companions,
     with_longer_forms,
+    without_intruders,
 )
 from clintopics.models.tpm.chains import SWEEPS_PER_ROUND, Plan, TpmChain, TpmState, run_chain
 from clintopics.models.tpm.counts import Counts, Extras, Ngrams, PhraseCorpus, Priors, pool
@@ -58,6 +59,7 @@ class Trainer(Generic[TrainedModel]):
     runtime: Runtime
     _anchors: Anchors = field(default_factory=dict)  # with the topics that they start in
     _a_seed_of: dict[str, Phrase] = field(default_factory=dict)  # each seeded topic, by its name
+    _seed_topics: Ids = field(init=False)  # [phrases]: where a seed starts, and -1 for the rest
 
     def fit_cold(self) -> tuple[TrainedModel, History]:
         """Trains from scratch. The seeded topics are the last."""
@@ -99,7 +101,10 @@ class Trainer(Generic[TrainedModel]):
 
         def initial_state(generator: np.random.Generator) -> Arrays:
             state = draw_start(generator)
-            state = replace(state, topics=self._with_anchors(state.topics))
+            topics = without_intruders(
+                state.topics, self._seed_topics, self.train, state.priors.topic_count, generator
+            )
+            state = replace(state, topics=self._with_anchors(topics))
             last_words = self.train.phrase_starts[1:] - 1
             is_bursting = bursting(self.train, fresh)[last_words]  # [phrases]
             is_bursting &= ~self._corpus.anchored[self._corpus.dishes]
@@ -150,15 +155,14 @@ class Trainer(Generic[TrainedModel]):
 
     def _cold_state(self, topics: Ids, lda: Priors, seeded: dict[str, int]) -> TpmState:
         """Adds the seeded topics to a start that has only the others, and places the anchors."""
-        phrases, phrase_ids = self._phrases
-        seed_topics = anchor_topics(seed_anchors(self.train, phrases, seeded), phrases)[phrase_ids]
-        topics = self._with_anchors(with_companions(topics, seed_topics, self.train))
+        topics = self._with_anchors(with_companions(topics, self._seed_topics, self.train))
         alpha = np.append(lda.alpha, [lda.alpha.min()] * len(seeded))
         return TpmState(topics, self.word_prior.initial(replace(lda, alpha=alpha)))
 
     def _set_anchors(self, anchors: Anchors, seeded: dict[str, int]) -> None:
-        phrases, _ = self._phrases
+        phrases, phrase_ids = self._phrases
         seeds = seed_anchors(self.train, phrases, seeded)
+        self._seed_topics = anchor_topics(seeds, phrases)[phrase_ids]
         self._anchors = with_longer_forms(anchors, self.train, phrases) | seeds
         self._a_seed_of = {
             name: phrase
@@ -235,7 +239,9 @@ class Trainer(Generic[TrainedModel]):
 
     def _new_chain(self) -> TpmChain:
         samples = _SAMPLES if self._is_ours else 1
-        return TpmChain(self._corpus, self.word_prior, self.runtime.threads, self._device, samples)
+        is_seed = self._seed_topics >= 0
+        threads = self.runtime.threads
+        return TpmChain(self._corpus, self.word_prior, threads, self._device, samples, is_seed)
 
     def _model(self, arrays: Arrays) -> TrainedModel:
         """Builds a state's model. Merges renumber topics, so the anchors' are read from it."""

@@ -52,10 +52,11 @@ def are_style(
     """Marks the topics of mere reporting style, such as "called, office, advised"."""
     sizes = word_weights.sum(axis=1).clip(1e-300)
     in_mentions = word_weights @ concepts.mention_shares
+    has_words = word_weights.any(axis=1)
     has_few_mentions = in_mentions / sizes < _STYLE_MENTIONS * in_mentions.sum() / sizes.sum()
     is_condition = [concepts.groups.get(term) in CONDITIONS for term in terms]
     largest_condition = masses[:, is_condition].max(axis=1, initial=0)
-    return np.asarray(has_few_mentions & (largest_condition / sizes < _STYLE_CONDITION))
+    return np.asarray(has_words & has_few_mentions & (largest_condition / sizes < _STYLE_CONDITION))
 
 
 def _fitness(term: Phrase, concepts: Concepts) -> float:

@@ -69,9 +69,9 @@ def _is_day_first(days: list[str], column: str, usually_month_first: bool) -> bo
     month_first = any(first <= 12 < second <= 31 for first, second in pairs)
     is_open = day_first == month_first and any(first != second for first, second in pairs)
     if is_open and (day_first or not usually_month_first):
-        fault = "mix" if day_first else "could be either"
+        fault = "mix day-first and" if day_first else "could be either day-first or"
         raise InputError(
-            f"The dates in the column {column!r} {fault} day-first and month-first. "
+            f"The dates in the column {column!r} {fault} month-first. "
             "Say which with --set input.date_format=%d/%m/%Y or %m/%d/%Y."
         )
     if sum(len(day) == 6 and day.isdigit() for day in days) > len(days) / 5:

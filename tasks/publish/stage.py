@@ -4,7 +4,6 @@ from clintopics.schemas.manifest import Status
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.publish.folder import move_into_runs
 from clintopics.tasks.publish.promotion import finish_publishing
-from clintopics.tasks.topic_choices import write_choices
 
 
 def publish(context: RunContext) -> RunContext:
@@ -20,7 +19,6 @@ def publish(context: RunContext) -> RunContext:
 
     with context.workspace.changing_state() as state:
         state.publishing = context.run.run_id
-        write_choices(context.run, state)
     published = move_into_runs(context, status)
     finish_publishing(context.workspace, context.settings.nightly.keep_runs)
     return context.replace(run=published, status=status)

@@ -22,6 +22,7 @@ index into `labels`, `topic` one into a model's `topics`, `value` one into its `
         id, label, npmi   as in the table `topics`
         name              the one that a user gave it, or null
         style             whether it is of mere reporting style
+        seeded            whether it is one of `tpm.seeds`
         merged            the ids of the topics that a user merged into it
         share             its prevalence, from 0 to 1
         new               whether it is new while other topics were kept from the previous run
@@ -88,7 +89,7 @@ def page_data(
         "aliases": aliases[: detail.phrases],
         "listLength": detail.terms,
         "models": model_data,
-        "vocabularies": _vocabularies(run, detail),
+        "vocabularies": _vocabularies(run, models, detail),
     }
 
 
@@ -128,6 +129,7 @@ def _model_data(run: RunFolder, model: ModelTopics, detail: Detail) -> dict[str,
                 "label": topic["label"],
                 "name": topic["name"],
                 "style": topic["style"],
+                "seeded": topic["seeded"],
                 "merged": topic["merged"],
                 "share": round(topic["prevalence"], 5),
                 "npmi": None if topic["npmi"] is None else round(topic["npmi"], 2),
@@ -182,6 +184,7 @@ def _strongest_effects(effects: pl.DataFrame, values: pl.DataFrame, count: int) 
     """
     discoveries = (
         effects.filter(pl.col("q_value") <= _FALSE_DISCOVERY_RATE)
+        .filter(pl.col("low") * pl.col("high") > 0)  # the effects of merged topics may cancel
         .join(values.with_row_index("value_index"), on=["field", "value"])
         .sort("value_index", "topic")
     )
@@ -194,11 +197,11 @@ def _strongest_effects(effects: pl.DataFrame, values: pl.DataFrame, count: int) 
     return strongest.select("topic", "value_index", _as_percent("effect", "low", "high")).rows()
 
 
-def _vocabularies(run: RunFolder, detail: Detail) -> list[Any]:
+def _vocabularies(run: RunFolder, models: list[ModelTopics], detail: Detail) -> list[Any]:
     """Lists the words that each metadata value makes likelier, in the first model that has any."""
     terms = run.scan("metadata_terms").filter(pl.col("rank") <= 2 * detail.terms).collect()
-    for name in run.draft_manifest().models:
-        model_terms = terms.filter(model=name)
+    for model in models:
+        model_terms = terms.filter(model=model.name)
         if not model_terms.is_empty():
             by_value = model_terms.group_by("field", "value", "model", maintain_order=True)
             return by_value.agg("term").rows()

@@ -22,7 +22,7 @@ from clintopics.tasks.report.content import Detail, ModelTopics, page_data
 from clintopics.tasks.report.groups import term_groups
 from clintopics.tasks.report.placing import place_topics
 from clintopics.tasks.report.terms import Listing, Terms
-from clintopics.tasks.topic_choices import as_shown, chosen_topics
+from clintopics.tasks.topic_choices import as_shown, chosen_topics, ended_choices, write_choices
 from clintopics.tasks.workspace.files import atomic_write
 from clintopics.tasks.workspace.preprocessing import load_preprocessing
 from clintopics.tasks.workspace.run_folder import RunFolder
@@ -40,9 +40,12 @@ _DETAILS = (
 
 
 def write_report(context: RunContext) -> None:
-    """Writes the report of the run in progress."""
+    """Applies users' choices about topics to the run in progress, and writes its report."""
     run = context.run
-    _write(run, run.draft_manifest(), context.settings, context.workspace.state())
+    state = context.workspace.state()
+    write_choices(run, state)
+    context.warn(*ended_choices(run, state))
+    _write(run, run.draft_manifest(), context.settings, state)
 
 
 def rebuild_report(run: RunFolder, state: State) -> None:

@@ -47,7 +47,9 @@ class Auditor:
         self._field, columns = auditable[field_name]
         self._level_columns = slice(columns.start, columns.start + len(self._field.levels))
         self._model_name = _model_with_metadata(bundle)
-        self._stop_words = StopWordEvidence(bundle, self._field)
+        # The copy of a run in an MLflow model has no notes to learn that from.
+        has_notes = bundle.run.has("notes")
+        self._stop_words = StopWordEvidence(bundle, self._field) if has_notes else None
 
     def audit(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Returns the rows of `audit` for the notes with a known word and a known value.
@@ -75,8 +77,9 @@ class Auditor:
     def _other_value(self, rows: pl.DataFrame, recorded: Mask) -> tuple[Mask, Reals]:
         """Finds each note's likeliest other value, and its log-ratio."""
         likelihoods = under_each_value(*self._model_and_notes(rows))
-        # A value's ratio is against all the others, so the difference of two counts twice.
-        likelihoods += self._stop_words.log_ratios(rows) / 2
+        if self._stop_words:
+            # A value's ratio is against all the others, so the difference of two counts twice.
+            likelihoods += self._stop_words.log_ratios(rows) / 2
         ratios = log_ratios(likelihoods, recorded.argmax(axis=1))
         return np.eye(recorded.shape[1], dtype=bool)[ratios.argmax(axis=1)], ratios.max(axis=1)
 
@@ -86,7 +89,8 @@ class Auditor:
         Their gains are taken to add up. If neither gains, the one that loses less is made.
         """
         gains = with_each_label_changed(*self._model_and_notes(rows))
-        gains += np.where(recorded, -1, 1) * self._stop_words.log_ratios(rows)
+        if self._stop_words:
+            gains += np.where(recorded, -1, 1) * self._stop_words.log_ratios(rows)
         notes = np.arange(len(rows))
         changes = np.zeros_like(recorded)
         changes[notes, gains.argmax(axis=1)] = True

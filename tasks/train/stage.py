@@ -101,6 +101,7 @@ def _checkpoint_folder(context: RunContext, name: ModelName, warm_from: RunFolde
     key = digest(
         str(run.draft_manifest().corpus_fingerprint),
         file_digest(run.encoding_file),
+        repr(run.draft_manifest().recipes),  # they decide the groups of phrases, and the seeds
         *run.note_index().select("stamp").collect().to_series(),
         json_affecting(settings, Affects.CORPUS | Affects.TRAIN | Affects.ROUNDING),
         str(thread_count(settings)),

@@ -208,12 +208,12 @@ class Workspace:
         if current and not current.damaged_files():
             for topic in current.scan("topics").collect().iter_rows(named=True):
                 model, topic_id = topic["model"], topic["topic_id"]
-                if topic["name"]:
+                if topic["name"] and topic["name"] not in current.manifest().models[model].seeded:
                     state.topic_names.setdefault(model, {})[topic_id] = topic["name"]
-                if topic.get("hidden"):
-                    state.hidden_topics.setdefault(model, set()).add(topic_id)
                 if topic.get("merged_into") is not None:
                     state.merged_topics.setdefault(model, {})[topic_id] = topic["merged_into"]
+                elif topic.get("hidden"):
+                    state.hidden_topics.setdefault(model, set()).add(topic_id)
         return state
 
     def run_folders(self) -> list[RunFolder]:

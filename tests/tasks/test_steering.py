@@ -83,6 +83,40 @@ def test_seeds_are_a_table_in_a_file_or_one_assignment(tmp_path):
     assert load_settings(tmp_path / "c.toml", {}).tpm.seeds == {"St. Vitus": ["chorea"]}
 
 
+@pytest.mark.parametrize("seeds", [["syncope"], {"Syncope": "syncope"}, {"Syncope": []}])
+def test_seeds_of_another_shape_are_refused_with_an_example(seeds):
+    with pytest.raises(clintopics.SettingsError, match=r'= \["syncope", '):
+        load_settings(None, {"tpm.seeds": seeds})
+
+
+def test_a_seed_without_a_phrase_is_named_and_keeps_no_night_cold(steer):
+    seeds = {"tpm.seeds": {"Pain": ["pain"], "Knee": ["knee pain"], "Fax": ["faxed paperwork"]}}
+    first, second = steer(500, seeds), steer(520, seeds)
+    warnings = " ".join(first.manifest["warnings"])
+    assert "'Pain' is not made" in warnings
+    assert "'Fax' is left out, as its words are one phrase" in warnings
+    assert first.topics.filter("seeded")["name"].to_list() == ["Knee"]
+    assert second.manifest["models"]["tpm"]["start"] == "warm"
+
+
+def test_choices_reach_a_run_that_is_promoted_later_and_their_end_is_told(steer, cli, tmp_path):
+    def command(*arguments, status=0):
+        return cli(*arguments, "--workspace", tmp_path / "workspace", status=status)
+
+    first, _ = steer(500), steer(520)
+    a, b, c, d = first.topics["topic_id"]
+    command("topics", "--topic", a, "--merge-into", b)
+    command("topics", "--topic", b, "--hide")
+    assert "is hidden" in command("topics", "--topic", c, "--merge-into", a, status=2).stderr
+
+    command("promote", first.run_id)
+    assert {topic["id"] for topic in report_topics(first)} == {c, d}
+    assert set(clintopics.load(first.path).topics.filter("hidden")["topic_id"]) == {a, b}
+
+    other = steer(540, {"nightly.same_topic": 1.0, "tpm.topics": 2})
+    assert f"topic {b}, which was hidden and merged, has" in " ".join(other.manifest["warnings"])
+
+
 def test_too_many_seeds_are_refused(steer):
     with pytest.raises(InputError, match=r"Set tpm\.topics higher"):
         steer(100, {"tpm.topics": 2, "tpm.seeds": {"a": ["gout"], "b": ["asthma"]}})

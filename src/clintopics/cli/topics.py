@@ -81,7 +81,7 @@ def topics(
                 "--name, --hide, --show and --merge-into need the topic's id too, as in --topic 3."
             )
         if merge_into is not None:
-            topic_model(folder.manifest(), model, merge_into)
+            topic_model(home.run().manifest(), model, merge_into)
             topic_choices.merge_topic(home, model, topic, merge_into)
         if hide:
             topic_choices.hide_topic(home, model, topic)

@@ -82,7 +82,7 @@ function summaryOf(topic) {
   }
   parts.push(`${formatPercent(100 * topic.share)} of the average note`);
   if (topic.merged.length > 0) {
-    parts.push(`with topic ${topic.merged.join(" and ")}`);
+    parts.push(`with ${topic.merged.map((id) => `topic ${id}`).join(" and ")}`);
   }
   if (topic.style) {
     parts.push("about how notes are written");
@@ -101,11 +101,12 @@ function listItem(model, index) {
   const risingMark = isRising(model, topic) ? "\u00a0▲" : "";
   const newMark = topic.new ? " (new)" : "";
   const styleMark = topic.style ? " (style)" : "";
+  const seededMark = topic.seeded ? " (seeded)" : "";
   return html(
     "div",
     { role: "option", "data-index": index, onclick: () => showTopic(index) },
     html("span", { class: "quiet" }, String(topic.id)),
-    html("span", {}, titleOf(topic) + risingMark + newMark + styleMark),
+    html("span", {}, titleOf(topic) + risingMark + newMark + styleMark + seededMark),
     html("span", { class: "quiet" }, formatPercent(100 * topic.share)),
   );
 }

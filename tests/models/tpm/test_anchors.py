@@ -127,3 +127,18 @@ def test_a_seeded_topic_is_never_merged():
     is_new = np.zeros(4, bool)
     assert set(cheapest_merge(counts, is_new)) == {0, 1}
     assert set(cheapest_merge(counts, is_new, [1])) == {2, 3}
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+def test_a_seeded_topic_learns_only_from_the_notes_of_its_seeds(backend):
+    # Two topics for two large themes and a rare seed: without a guard, a theme takes the seed's.
+    generator = np.random.default_rng(0)
+    rows = [[(5 + 10 * (n % 2) + w,) for w in generator.integers(10, size=8)] for n in range(200)]
+    rows += [[FAINT, (4,)]] * 3
+    notes = replace(Notes.from_phrases(rows, vocabulary_size=25), seeds={"Fainting": [FAINT]})
+    settings = TpmHyperparameters(topics=2, iterations=30, warm_iterations=30, backend=backend)
+    cold, _ = Tpm.fit(notes, notes, settings, Runtime())
+    unchanged = VocabularyMap(np.arange(25), np.zeros(0, np.int64), np.zeros(len(notes), bool))
+    warm, _ = cold.refit(notes, notes, settings, Runtime(), unchanged)
+    for model in (cold, warm):
+        assert set(np.flatnonzero(model.word_weights()[model.seeded["Fainting"]])) <= {3, 4}
