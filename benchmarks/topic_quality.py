@@ -157,11 +157,22 @@ def tomotopy_lda(corpus: Judged, seed: int) -> Fitted:
     started = time.process_time()
     model.train(1000, workers=1)
     seconds = time.process_time() - started
-    theta, _ = model.infer([model.make_doc(words or ["0"]) for words in documents], workers=1)
     words = np.zeros((corpus.topics, len(corpus.shown)))
     for topic, size in enumerate(model.get_count_by_topics()):
         words[topic, list(map(int, model.used_vocabs))] = size * model.get_topic_word_dist(topic)
-    return Fitted(np.nan_to_num(theta), words, seconds)
+    return Fitted(expected_theta(corpus.bags(), words, model.alpha), words, seconds)
+
+
+def expected_theta(bags: sparse.csr_array, words: Reals, alpha: Reals) -> Reals:
+    """Infers θ by EM. tomotopy's own θ is one sample, whose noise would count against it."""
+    phi = (words / words.sum(axis=1, keepdims=True)).T + 1e-12  # [V, K]
+    notes = np.repeat(np.arange(bags.shape[0]), np.diff(bags.indptr))
+    theta = np.ones((bags.shape[0], len(alpha)))
+    for _ in range(30):
+        ratios = bags.astype(np.float64)
+        ratios.data /= np.einsum("nk,nk->n", theta[notes], phi[bags.indices])
+        theta = alpha + theta * (ratios @ phi)
+    return theta / theta.sum(axis=1, keepdims=True)
 
 
 def sklearn_nmf(corpus: Judged, seed: int) -> Fitted:
