@@ -36,7 +36,7 @@ def seed_anchors(notes: Notes, phrases: Sequence[Phrase], seeded: dict[str, int]
     `seeded` gives the topic of each name in `notes.seeds`.
     """
     terms = [(term, seeded[name]) for name, terms in notes.seeds.items() for term in terms]
-    anchors = {}
+    anchors: Anchors = {}
     for term, topic in sorted(terms, key=lambda pair: len(pair[0])):
         anchors |= {phrase: topic for phrase in phrases if holds(phrase, term)}
     return anchors
