@@ -7,7 +7,7 @@
 
 CORPUS is mtsamples, or vaers-YEAR for that year and the next. The methods are those of METHODS, by
 default all. Each runs on one core with three seeds, and the script resumes. docs/benchmarks.md
-defines the measures.
+defines the measures. Run `clintopics demo` first, or the first time includes compiling TPM.
 """
 
 import os

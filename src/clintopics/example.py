@@ -27,9 +27,8 @@ SETTINGS = {
     "input.metadata": ["setting", "services", "age", "sex"],
     "input.synthetic": True,
     "corpus.drop_templates": False,  # these notes are made of little else
-    "tpm.topics": 11,
-    "tpm.iterations": 200,
-    "metrnn.topics": 11,
+    "tpm.topics": 8,  # as many as are planted
+    "metrnn.topics": 8,
     "metrnn.hidden": 48,
     "metrnn.epochs": 6,
     "metrnn.learning_rate": 0.01,
