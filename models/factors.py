@@ -36,7 +36,7 @@ class Start:
     """Where a Gibbs sampler starts."""
 
     topics: Ids  # [phrases of the notes]
-    anchors: dict[Phrase, int]  # each condition that dominates a component, with its topic
+    anchors: dict[Phrase, int]  # the phrases that keep their topic, with that topic
 
 
 def start_from_factors(
@@ -59,9 +59,23 @@ def start_from_factors(
         weights = (w[rows] + _FLOOR * w.mean() + _TINY) * by_phrase[phrase_ids[some]]
         topics[some] = _draw(weights, generator)
 
+    return Start(topics, _anchors(h, phrases, is_condition))
+
+
+def _anchors(h: Floats, phrases: list[Phrase], is_condition: Mask) -> dict[Phrase, int]:
+    """Returns the conditions that dominate a component, and their longer forms in the same one.
+
+    So "febrile seizure" follows "seizure", but "chest pain" leaves "pain" for the heart's topic.
+    """
     shares = h**2 / (h**2).sum(axis=1, keepdims=True).clip(_TINY)  # [K, distinct phrases]
-    dominant = np.flatnonzero(is_condition & (shares.max(axis=0) >= _ANCHOR_SHARE))
-    return Start(topics, {phrases[number]: int(shares[:, number].argmax()) for number in dominant})
+    homes = {phrases[one]: int(shares[:, one].argmax()) for one in np.flatnonzero(is_condition)}
+    is_dominant = is_condition & (shares.max(axis=0) >= _ANCHOR_SHARE)
+    dominant = {phrases[one]: homes[phrases[one]] for one in np.flatnonzero(is_dominant)}
+    return {
+        phrase: home
+        for phrase, home in homes.items()
+        if any(dominant.get(phrase[start:]) == home for start in range(len(phrase)))
+    }
 
 
 def factorise(

@@ -11,23 +11,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from clintopics.models.notes import CONDITIONS, Ids, Notes, Phrase
+from clintopics.models.notes import Ids, Notes, Phrase
 from clintopics.models.themes import bursting
 
 Anchors = dict[Phrase, int]  # the topic of each
-
-
-def with_longer_forms(anchors: Anchors, notes: Notes, phrases: Sequence[Phrase]) -> Anchors:
-    """Returns the anchors among the phrases. "Febrile seizure" follows the anchor "seizure"."""
-    found = {}
-    for phrase in phrases:
-        endings = [phrase]
-        if notes.groups.get(phrase) in CONDITIONS:
-            endings += [phrase[start:] for start in range(1, len(phrase))]
-        anchored = [ending for ending in endings if ending in anchors]
-        if anchored:
-            found[phrase] = anchors[anchored[0]]
-    return found
 
 
 def seed_anchors(notes: Notes, phrases: Sequence[Phrase], seeded: dict[str, int]) -> Anchors:

@@ -26,7 +26,6 @@ from clintopics.models.tpm.anchors import (
     anchor_topics,
     seed_anchors,
     with_companions,
-    with_longer_forms,
     without_intruders,
 )
 from clintopics.models.tpm.chains import SWEEPS_PER_ROUND, Plan, TpmChain, TpmState, run_chain
@@ -163,7 +162,7 @@ class Trainer(Generic[TrainedModel]):
         phrases, phrase_ids = self._phrases
         seeds = seed_anchors(self.train, phrases, seeded)
         self._seed_topics = anchor_topics(seeds, phrases)[phrase_ids]
-        self._anchors = with_longer_forms(anchors, self.train, phrases) | seeds
+        self._anchors = {phrase: anchors[phrase] for phrase in phrases if phrase in anchors} | seeds
         self._a_seed_of = {
             name: phrase
             for name, topic in seeded.items()

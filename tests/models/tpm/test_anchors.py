@@ -142,3 +142,13 @@ def test_a_seeded_topic_learns_only_from_the_notes_of_its_seeds(backend):
     warm, _ = cold.refit(notes, notes, settings, Runtime(), unchanged)
     for model in (cold, warm):
         assert set(np.flatnonzero(model.word_weights()[model.seeded["Fainting"]])) <= {3, 4}
+
+
+def test_a_longer_form_that_belongs_to_another_theme_does_not_follow_its_ending():
+    pain, arm_pain, chest_pain = (1,), (2, 1), (3, 1)
+    heart = [(word,) for word in range(4, 12)]
+    rows = [[pain]] * 200 + [[arm_pain]] * 30 + [[chest_pain, *heart]] * 30 + [heart] * 30
+    groups = dict.fromkeys([pain, arm_pain, chest_pain], "finding")
+    notes = replace(Notes.from_phrases(rows, vocabulary_size=12), groups=groups)
+    start = factors.start_from_factors(notes, 2, 40, np.random.default_rng(0))
+    assert set(start.anchors) == {pain, arm_pain}

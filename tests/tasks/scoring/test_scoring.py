@@ -161,7 +161,7 @@ def test_an_audit_ranks_swapped_values_first_and_names_the_true_ones(example_run
     arguments = "score", "new.csv", "-w", example_run.path.parents[1], "--audit"
     listed = json.loads(cli(*arguments, "setting", "--json").stdout)["implausible"]
     assert [row["note_id"] for row in listed] == audit.filter("implausible")["note_id"].to_list()
-    assert "The run has: setting, sex" in cli(*arguments, "age", status=2).stderr
+    assert "The run has: setting, services, sex" in cli(*arguments, "age", status=2).stderr
 
 
 @pytest.mark.parametrize("given", ["Jane Roe has pain.", ["Jane Roe " * 80], [{"text": "Jane"}]])
