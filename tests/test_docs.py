@@ -3,6 +3,7 @@ import runpy
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 CHECKOUT = Path(__file__).parents[1]
@@ -89,7 +90,7 @@ def test_the_walkthrough_leads_to_its_finding(real_data, prefect, cli, tmp_path,
         cli(*command.split()[1:], env=prefect.environment)
     monkeypatch.chdir(tmp_path)
     exec(blocks["python"], found := {})
-    terms = found["run"].topic_terms.filter(topic_id=found["topic"], rank=1)["term"]
-    assert "chest" in " ".join(terms)
+    terms = found["run"].topic_terms.filter(pl.col("rank") <= 2, topic_id=found["topic"])
+    assert {"shortness of breath", "chest pain"} <= set(terms["term"])
     assert found["effects"]["value"][0] == "SMALL"
     assert found["trend"]["period"][0].year == 2003
