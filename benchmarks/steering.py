@@ -71,7 +71,9 @@ def seeds(folder: Path, year: int) -> None:
 
 def audit(folder: Path, year: int) -> None:
     notes = reports(year)
-    run = night(folder / "audit", notes, {"models": ["metrnn"], "metrnn.topics": 50})
+    if not (folder / "audit/workspace/latest").exists():
+        night(folder / "audit", notes, {"models": ["metrnn"], "metrnn.topics": 50})
+    run = clintopics.load(folder / "audit/workspace")
     notes = notes.join(held_out(run), on="note_id").filter(pl.col("sex").is_in(list(WORDS_OF)))
     says = {
         sex: pl.col("text").str.contains(rf"(?i)\b({words})\b") for sex, words in WORDS_OF.items()

@@ -78,8 +78,7 @@ class Auditor:
         """Finds each note's likeliest other value, and its log-ratio."""
         likelihoods = under_each_value(*self._model_and_notes(rows))
         if self._stop_words:
-            # A value's ratio is against all the others, so the difference of two counts twice.
-            likelihoods += self._stop_words.log_ratios(rows) / 2
+            likelihoods += self._stop_words.log_ratios(rows)
         ratios = log_ratios(likelihoods, recorded.argmax(axis=1))
         return np.eye(recorded.shape[1], dtype=bool)[ratios.argmax(axis=1)], ratios.max(axis=1)
 
