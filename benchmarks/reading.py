@@ -2,8 +2,8 @@
 
     CLINTOPICS_DATA=... python benchmarks/reading.py FOLDER [OTHER/bin/clintopics]
 
-It writes 1 GB of CSV and of JSON Lines into FOLDER, with notes as long as MTSamples', and a CSV with
-notes as short as VAERS', and times `run --until ingest` on each. Results are kept in FOLDER, so it can be resumed.
+It writes 1 GB of CSV and of JSON Lines into FOLDER, with notes as long as MTSamples', and a CSV of
+notes as short as VAERS'. It times `run --until ingest` on each, and resumes where it stopped.
 """
 
 import csv
