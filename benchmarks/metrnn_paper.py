@@ -2,7 +2,7 @@
 
     CLINTOPICS_DATA=... python benchmarks/metrnn_paper.py FOLDER [PART...]
 
-The parts are table, longer, default, additions, 20ng and mtsamples; by default all.
+The parts are table, default, additions, 20ng and mtsamples; by default all.
 They take hours.
 """
 
@@ -68,12 +68,10 @@ FULL_SIZE: dict[str, Case] = {
     "No dropout": WITHOUT["Dropout"],
     "Untied embeddings": WITHOUT["Tied embeddings"],
 }
-TWO_METHODS = {"LSTM": TABLE["LSTM"], "MeTLSTM": TABLE["MeTLSTM"]}
-MAIN_METHODS = TWO_METHODS | {"Default": {}}
+MAIN_METHODS = {"LSTM": TABLE["LSTM"], "MeTLSTM": TABLE["MeTLSTM"], "Default": {}}
 # A corpus, what its cases share, and the cases. Topics number as the labels do, as in the paper.
 PARTS: dict[str, tuple[str, Case, dict[str, Case]]] = {
     "table": ("r52", {"topics": 52, "hidden": 64, "epochs": 5}, TABLE),
-    "longer": ("r52", {"topics": 52, "hidden": 64, "epochs": 15}, TWO_METHODS),
     "default": ("r52", {"topics": 52}, FULL_SIZE),
     "additions": ("r52", {"topics": 52, "hidden": 128, "epochs": 5}, WITHOUT),
     "20ng": ("20ng", {"topics": 20, "hidden": 128, "epochs": 2}, MAIN_METHODS),

@@ -77,20 +77,19 @@ def _choosing(workspace: Workspace) -> Iterator[State]:
         write_choices(workspace.run(), state)
 
 
-def write_choices(run: RunFolder, state: State) -> bool:
-    """Copies the choices into the run's table `topics`, and returns whether that changed it.
+def write_choices(run: RunFolder, state: State) -> None:
+    """Copies the choices into the run's table `topics`, if that changes it.
 
     All parts are written or none, so that they have the same columns. A damaged table is left.
     """
     folder = run.path / "topics"
     if not folder.exists() or damaged_files(folder):
-        return False
+        return
     parts = {file.stem: chosen_topics(run, file.stem, state) for file in folder.glob("*.parquet")}
     if all(topics.equals(read_topics(run, model)) for model, topics in parts.items()):
-        return False
+        return
     for model, topics in parts.items():
         run.write("topics", model, topics.drop("run_id"))
-    return True
 
 
 def ended_choices(run: RunFolder, state: State) -> Iterator[str]:

@@ -93,15 +93,11 @@ def make_current(workspace: Workspace, run: RunFolder) -> None:
     remove(link)
     link.symlink_to(Path(workspace.runs.name, run.run_id))
     with workspace.changing_state() as state:
-        has_later_choices = write_choices(run, state)
+        write_choices(run, state)
         if workspace.latest.is_dir() and not workspace.latest.is_symlink():
             _remove_copied_run(workspace.latest)
         link.replace(workspace.latest)
     promote_caches(workspace, run)
-    if has_later_choices and run.report_file.exists():
-        from clintopics.tasks.report.stage import rebuild_report  # which loads the models
-
-        rebuild_report(run, state)
 
 
 def _remove_copied_run(latest: Path) -> None:

@@ -24,7 +24,6 @@ from clintopics.tasks.report.placing import place_topics
 from clintopics.tasks.report.terms import Listing, Terms
 from clintopics.tasks.topic_choices import as_shown, chosen_topics, ended_choices, write_choices
 from clintopics.tasks.workspace.files import atomic_write
-from clintopics.tasks.workspace.preprocessing import load_preprocessing
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 _DATA = Path(__file__).parent / "data"
@@ -48,10 +47,9 @@ def write_report(context: RunContext) -> None:
     _write(run, run.draft_manifest(), context.settings, state)
 
 
-def rebuild_report(run: RunFolder, state: State) -> None:
-    """Writes a published run's report again, with the state's choices about topics."""
+def rebuild_report(run: RunFolder, settings: Settings, state: State) -> None:
+    """Writes a published run's report again, given its text settings and the state's choices."""
     manifest = run.manifest()
-    settings = load_preprocessing(run)
     settings = settings.model_copy(
         update={
             "models": list(manifest.models),

@@ -9,6 +9,7 @@ import typer
 from clintopics.cli.options import Assignments, Config, Json, WorkspaceFolder, load_command_settings
 from clintopics.cli.output import console, format_number, new_table, print_json, print_line
 from clintopics.cli.status import describe_attempt, print_rollback_notice
+from clintopics.cli.topics import refresh_report
 from clintopics.schemas.errors import SettingsError, StageError
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ def promote(
     current_id = opened.run().run_id
     if run_id:
         _tell_mlflow(opened, settings, current_id)
+        refresh_report(opened)
 
     if as_json:
         print_json({"run_id": current_id, "rolled_back": rolled_back})

@@ -89,7 +89,7 @@ def topics(
             topic_choices.show_topic(home, model, topic)
         if name is not None:
             topic_choices.name_topic(home, model, topic, name)
-        _rebuild_report(home)
+        refresh_report(home)
 
     run = Run(folder.path)
     if examples:
@@ -103,11 +103,18 @@ def topics(
         console().print(topic_table(run, model, terms=terms, topic=topic))
 
 
-def _rebuild_report(workspace: Workspace) -> None:
+def refresh_report(workspace: Workspace) -> None:
+    """Writes the current run's report again, if a choice has changed its topics since."""
+    run = workspace.run()
+    changed = max((part.stat().st_mtime for part in run.path.glob("topics/*.parquet")), default=0)
+    if run.report_file.exists() and changed < run.report_file.stat().st_mtime:
+        return
+
     from clintopics.tasks.execution.redaction import redact_errors
     from clintopics.tasks.report.stage import rebuild_report
+    from clintopics.tasks.workspace.preprocessing import load_preprocessing
 
-    rebuild = partial(rebuild_report, workspace.run(), workspace.state())
+    rebuild = partial(rebuild_report, run, load_preprocessing(run), workspace.state())
     redact_errors("report", rebuild, workspace.path)
 
 

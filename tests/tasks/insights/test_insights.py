@@ -23,7 +23,7 @@ def population(example_run):
     run = RunFolder(example_run.path)
     corpus = Corpus(run)
     notes, x = stage._modelled_notes(run, corpus)
-    theta = stage._read_theta(run, "tpm", notes["note_id"], 11)
+    theta = stage._read_theta(run, "tpm", notes["note_id"], example.SETTINGS["tpm.topics"])
     return corpus.encoding, x, theta, notes["patient"].to_numpy()
 
 
