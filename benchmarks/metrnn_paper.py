@@ -58,7 +58,7 @@ WITHOUT: dict[str, Case] = {
     "Dropout": {"dropout": 0.0},
     "Weight decay": {"weight_decay": 0.0},
     "Training on θ of the earlier words": {"prefix_training": False},
-    "The LDA start, the bag losses and the blend": {"start_iterations": 0, "bag_weight": 0.0},
+    "The topics' start, the bag losses and the blend": {"start_iterations": 0, "bag_weight": 0.0},
     "Metadata": {"name": "topicrnn"},
     "Topics and metadata": {"name": "rnn"},
 }
