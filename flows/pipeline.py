@@ -4,7 +4,7 @@ check ─ prepare ─ ingest ─ check-input ─ find-unchanged ─┐
 ┌────────────────────────────────────────────────────────┘
 └─ clean ─ phrases ─ corpus ─ check-corpus ─┐
 ┌───────────────────────────────────────────┘
-├─ train TPM ──── evaluate TPM ────┬─ insights ─ gate ─ report ─ publish ─ track
+├─ train TPM ──── evaluate TPM ────┬─ insights ─ signals ─ gate ─ report ─ publish ─ track
 └─ train MeTRNN ─ evaluate MeTRNN ─┘
 """
 

@@ -1,6 +1,6 @@
 """What a run says of itself in manifest.json. It holds no text, note ids or patient ids."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -70,6 +70,9 @@ class ManifestUpdate(BaseModel):
     corpus_fingerprint: str | None = None
     # Set by train and evaluate
     models: dict[str, ModelSummary] = {}
+    # Set by signals
+    last_day: date | None = None  # on which the notes end
+    baseline: bool | None = None  # whether no earlier run has signals, so that none is new
     # Set by check-input and the gate
     objections: list[str] = []  # why the run is held back, and last how to accept it
     rolled_back: bool | None = None  # whether a rollback was among the reasons

@@ -369,6 +369,23 @@ class InsightsSettings(Section):
     )
 
 
+class SignalsSettings(Section):
+    """What the morning brief tells of."""
+
+    watch: Names = setting(
+        [],
+        'Terms whose counts the brief always shows, such as ["anaphylaxis", "measles"].',
+        affects=Affects.PUBLISH,
+    )
+
+    @field_validator("watch")
+    @classmethod
+    def _are_terms(cls, terms: list[str]) -> list[str]:
+        if not all(re.search(r"\w", term) for term in terms):
+            raise ValueError("each term needs at least one word")
+        return terms
+
+
 class NightlySettings(Section):
     """How one run follows another. A change here does not by itself make a new run."""
 
@@ -425,7 +442,8 @@ class NotifySettings(Section):
 
     urls: Names = setting(
         [],
-        "Apprise addresses that are told of a failed or held-back night, and of the recovery.",
+        "Apprise addresses that are told of a failed or held-back night, of the recovery, and of "
+        "new signals.",
         affects=Affects.NOTHING,
         private=True,
     )
@@ -573,6 +591,7 @@ class Settings(Section):
     topicrnn: hyper.TopicrnnHyperparameters = hyper.TopicrnnHyperparameters()
     evaluate: EvaluateSettings = EvaluateSettings()
     insights: InsightsSettings = InsightsSettings()
+    signals: SignalsSettings = SignalsSettings()
     nightly: NightlySettings = NightlySettings()
     notify: NotifySettings = NotifySettings()
     gate: GateSettings = GateSettings()

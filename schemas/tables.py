@@ -260,6 +260,27 @@ TABLES: dict[str, pa.Schema] = {
         note_id=_NOTE_ID,
         weight=_Column(_FLOAT, "The topic's share of the note."),
     ),
+    "signals": _table(
+        "What the notes have more of than expected. A signal is a reason to look, and no cause.",
+        rank=_Column(_INT32, "Counts the new signals from 1, the most striking first, then the rest."),
+        kind=_Column(_STRING, "`association` with a metadata value, or `rise` in time."),
+        label=_Column(_STRING, "The concepts, the topic or the watched term."),
+        phrases=_Column(_STRINGS, "Its phrases in those notes, as in `mentions`, but no rare one."),
+        field=_optional(_STRING, "The metadata field, or null for a rise."),
+        value=_optional(_STRING, "Its value."),
+        period=_optional(_DATE, "The first day of the notes that are counted, or null for all."),
+        notes=_optional(_INT64, "The notes that have it, or null if their patients are too few."),
+        patients=_optional(_INT64, "The number of their patients."),
+        expected=_optional(_FLOAT, "The number that other patients, or the past, would suggest."),
+        ratio=_optional(_FLOAT, "(`patients` + 0.5) / (`expected` + 0.5)."),
+        q_value=_optional(
+            _FLOAT,
+            "The false-discovery rate at which its first concept is found, among all that was "
+            "scanned. It is null for the mere count of a watched term.",
+        ),
+        new=_Column(_BOOL, "Whether no earlier promoted run had it."),
+        watched=_Column(_BOOL, "Whether it is a term of `signals.watch`."),
+    ),
     "metrics": _table(
         "Each model's scores.",
         model=_MODEL,

@@ -24,6 +24,7 @@ from clintopics.tasks.phrases.stage import find_phrases
 from clintopics.tasks.prepare import prepare
 from clintopics.tasks.publish.stage import publish
 from clintopics.tasks.report.stage import write_report
+from clintopics.tasks.signals.stage import find_signals
 from clintopics.tasks.tracking.stage import stream_to_mlflow, track
 from clintopics.tasks.train.check_corpus import check_corpus
 from clintopics.tasks.train.stage import train
@@ -93,6 +94,7 @@ MODEL_STAGES = (
 # These run when all models have been evaluated.
 RESULT_STAGES = (
     Stage("insights", find_insights),
+    Stage("signals", find_signals),
     Stage("gate", run_gate),
     Stage("report", write_report),
 )

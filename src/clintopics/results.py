@@ -43,6 +43,7 @@ class Run:
     topic_effects: pl.DataFrame
     topic_trends: pl.DataFrame
     topic_examples: pl.DataFrame
+    signals: pl.DataFrame
     metrics: pl.DataFrame
 
     def __init__(self, path: Path, *, status: str | None = None) -> None:

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from clintopics.models.notes import Reals
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.counting.population import has_shifted_dates
 from clintopics.tasks.insights.effects import topic_effects
 from clintopics.tasks.insights.trends import choose_period_unit, topic_trends
 from clintopics.tasks.workspace.arrays import HAS_KNOWN_WORD, Corpus
@@ -64,9 +65,7 @@ def _modelled_notes(run: RunFolder, corpus: Corpus) -> tuple[pl.DataFrame, spars
 def _trend_period(context: RunContext, dates: pl.Series) -> str | None:
     """Returns the period of the trends, such as "month", or None if there can be no trends."""
     settings = context.settings
-    shifted = settings.insights.shifted_dates
-    if shifted is None:
-        shifted = context.run.draft_manifest().shifted_dates
+    shifted = has_shifted_dates(context.run.draft_manifest(), settings)
     if shifted:
         context.warn("The dates are shifted for each patient, so there are no topic_trends.")
     if shifted or not dates.count():

@@ -59,6 +59,13 @@ def load_extractor(settings: PhrasesSettings) -> "Extractor | None":
     return Extractor(settings)
 
 
+def standard_wording(extractor: "Extractor | None", term: str) -> str | None:
+    """Returns "syncope" for "fainted", or None if the term as a whole is no medical phrase."""
+    mentions = extractor.extract(term, term).mentions if extractor else []
+    is_whole = len(mentions) == 1 and mentions[0]["text"] == term.strip()
+    return str(mentions[0]["phrase"]) if is_whole else None
+
+
 def tag_notes(
     extractor: "Extractor | None", texts: Iterable[str], blanked: Iterable[str]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:

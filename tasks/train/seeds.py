@@ -6,7 +6,7 @@ from clintopics.models.notes import Phrase
 from clintopics.models.tpm.anchors import holds, seed_anchors
 from clintopics.tasks.concepts import Concepts
 from clintopics.tasks.context import RunContext
-from clintopics.tasks.phrases.stage import load_extractor
+from clintopics.tasks.phrases.stage import load_extractor, standard_wording
 from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus
 
 Seeds = dict[str, list[Phrase]]  # by the topic's name
@@ -26,16 +26,11 @@ def find_seeds(context: RunContext) -> Seeds:
     train = Corpus(context.run).split("train")
     phrases, _ = train.distinct_phrases()
 
-    def standard_wording(term: str) -> str:
-        mentions = extractor.extract(term, term).mentions if extractor else []
-        is_whole = len(mentions) == 1 and mentions[0]["text"] == term.strip()
-        return str(mentions[0]["phrase"]) if is_whole else term
-
     seeds: Seeds = {name: [] for name in settings.tpm.seeds}
     owners: dict[Phrase, str] = {}
     for name, terms in settings.tpm.seeds.items():
         for term in terms:
-            ids = concepts.word_ids(standard_wording(term))
+            ids = concepts.word_ids(standard_wording(extractor, term) or term)
             fault = _why_not_modelled(ids, phrases, settings.corpus.min_patients)
             if not fault and owners.setdefault(ids, name) != name:
                 fault = f"the topic {owners[ids]!r} has it"

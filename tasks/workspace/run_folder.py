@@ -7,6 +7,7 @@
     recipe/                           the preprocessing: settings, stop lists and lexicons
     ledger/identities/                the note index
     ledger/sides/                     the split assignments
+    ledger/signals/, ledger/cases/    all that has been a signal, and the notes behind tonight's
     work/                             what only later stages need; removed on publishing
 
 The notes are cut into shards, and part 00003 of each text table covers the same shard.
@@ -166,6 +167,25 @@ class RunFolder:
     def write_split_assignments(self, assignments: pl.DataFrame) -> None:
         """Writes the split assignments."""
         self._ledger.write("sides", "all", assignments)
+
+    def known_signals(self) -> pl.DataFrame | None:
+        """Returns what this run and those before it have found, or None if that is not stored."""
+        file = self._ledger.file("signals", "known")
+        if damaged_files(file.parent, expected=[file.name]):
+            return None
+        return self._ledger.read("signals", "known")
+
+    def write_known_signals(self, known: pl.DataFrame) -> None:
+        """Writes what this run and those before it have found."""
+        self._ledger.write("signals", "known", known)
+
+    def signal_notes(self) -> pl.LazyFrame:
+        """Returns the `rank` of each signal with the `note_id` of each note behind it."""
+        return self._ledger.scan("cases")
+
+    def write_signal_notes(self, notes: pl.DataFrame) -> None:
+        """Writes the notes behind the signals."""
+        self._ledger.write("cases", "all", notes)
 
     # The metadata's encoding
 

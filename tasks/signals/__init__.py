@@ -1,0 +1,1 @@
+"""The stage `signals`: finds what the notes have more of than expected."""

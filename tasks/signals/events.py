@@ -1,0 +1,151 @@
+"""Lists what is scanned, and which notes have it. An *event* is a concept, topic or watched term."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from clintopics.tasks.context import RunContext
+from clintopics.tasks.counting.population import Population, incidence
+from clintopics.tasks.phrases.stage import load_extractor, standard_wording
+from clintopics.tasks.term_search import TermSearch, present_mentions
+from clintopics.tasks.topic_choices import chosen_topics
+from clintopics.tasks.topic_notes import notes_of_topics
+
+_SCANNED_GROUPS = ("disorder", "finding", "organism")
+
+
+class Event(NamedTuple):
+    """One thing that a note can have."""
+
+    kind: Literal["concept", "topic", "watched"]
+    key: str  # by which later nights know it
+    name: str
+
+
+class Events:
+    """The events of a run.
+
+    Attributes:
+        all: The events, which are known by their place in this list.
+        has: Whether each note has each event, as [notes, events].
+        phrases: `note, event, phrase` of the mentions whose phrase passes the privacy threshold.
+    """
+
+    def __init__(self, context: RunContext, population: Population) -> None:
+        self.all: list[Event] = []
+        self._population = population
+        mentions = _mentions(context, population)
+        found = pl.concat(
+            [
+                self._add_concepts(mentions),
+                *self._add_watched_terms(context, mentions),
+                self._add_topics(context, mentions),
+            ],
+            how="diagonal_relaxed",
+        )
+        shape = (len(population), len(self.all))
+        self.has = incidence(found["note"].to_numpy(), found["event"].to_numpy(), shape)
+        self._by_event = sparse.csc_array(self.has)
+
+        common = mentions.group_by("phrase").agg(pl.col("patient").n_unique())
+        common = common.filter(pl.col("patient") >= population.min_patients)
+        self.phrases = found.join(common, on="phrase", how="semi")
+
+    def notes_of(self, event: int) -> np.ndarray:
+        """Returns the notes that have an event, in order."""
+        starts = self._by_event.indptr
+        return np.asarray(self._by_event.indices[starts[event] : starts[event + 1]])
+
+    def _add_concepts(self, mentions: pl.DataFrame) -> pl.DataFrame:
+        """Adds the concepts of enough patients, each under its standard name."""
+        least = self._population.min_patients
+        scanned = mentions.filter(pl.col("group").is_in(_SCANNED_GROUPS))
+        patients = pl.col("patient").n_unique()
+        common = scanned.group_by("concept").agg(patients).filter(pl.col("patient") >= least)
+        names = (
+            scanned.join(common, on="concept", how="semi")
+            .group_by("concept", "name", "is_standard")
+            .agg(patients)
+            .filter(pl.col("is_standard") | (pl.col("patient") >= least))
+            .sort("concept", "is_standard", "patient", "name")
+            .unique("concept", keep="last", maintain_order=True)
+            .select("concept", "name")
+        )
+        numbered = names.with_row_index("event", len(self.all))
+        self.all += [Event("concept", key, name) for key, name in names.iter_rows()]
+        return scanned.join(numbered, on="concept").select("note", "event", "phrase")
+
+    def _add_watched_terms(self, context: RunContext, mentions: pl.DataFrame) -> list[pl.DataFrame]:
+        terms = context.settings.signals.watch
+        found = []
+        for term, phrases in zip(terms, _watched_phrases(context), strict=True):
+            own = mentions.filter(pl.col("phrase").is_in(phrases))
+            found.append(own.select("note", "phrase", event=len(self.all)))
+            self.all.append(Event("watched", f"watched {term.casefold()}", term))
+        return found
+
+    def _add_topics(self, context: RunContext, mentions: pl.DataFrame) -> pl.DataFrame:
+        """Adds the first topic model's topics, but for those that are hidden or of mere style.
+
+        A topic whose label starts with a drug or a procedure is left out, as those concepts are.
+        """
+        run = context.run
+        summaries = run.draft_manifest().models
+        with_topics = [name for name in context.settings.models if summaries[name].topic_ids]
+        if not with_topics or self._population.last_day is None:
+            return pl.DataFrame()
+        model = with_topics[0]
+        topics = chosen_topics(run, model, context.workspace.state())
+        others = mentions.filter(~pl.col("group").is_in(_SCANNED_GROUPS))["phrase"].unique()
+        first_term = pl.col("label").str.split(", ").list.first()
+        is_scanned = pl.col("seeded") | ~(pl.col("style") | first_term.is_in(others.implode()))
+        topics = topics.filter(~pl.col("hidden"), is_scanned)
+        numbered = topics.select("topic_id").with_row_index("event", len(self.all))
+        for topic_id, title in topics.select("topic_id", pl.coalesce("name", "label")).iter_rows():
+            name = f"topic {topic_id} ({title})"
+            self.all.append(Event("topic", f"topic {model} {topic_id}", name))
+        notes = self._population.note_ids.to_frame().with_row_index("note")
+        members = notes_of_topics(run, model).join(numbered, on="topic_id")
+        return members.join(notes, on="note_id").select("note", "event")
+
+
+def _mentions(context: RunContext, population: Population) -> pl.DataFrame:
+    """Returns the present mentions, each with its note, its patient and a name for its concept.
+
+    The phrase of a mention that is nothing but its concept is the concept's standard name. Any
+    other mention offers the concept as it is written.
+    """
+    notes = pl.LazyFrame({"note_id": population.note_ids, "patient": population.patients})
+    length = pl.col("concept_end") - pl.col("concept_start")
+    written = pl.col("text").str.slice(pl.col("concept_start") - pl.col("start"), length)
+    is_standard = (length == pl.col("end") - pl.col("start")) | pl.col("concept_id").is_null()
+    name = pl.when(is_standard).then("phrase").otherwise(written.str.to_lowercase())
+    return (
+        present_mentions(context.run)
+        .join(notes.with_row_index("note"), on="note_id")
+        .select("note", "patient", "concept", "phrase", "group", name=name, is_standard=is_standard)
+        .collect(engine="streaming")
+    )
+
+
+def _watched_phrases(context: RunContext) -> list[list[str]]:
+    """Returns each watched term's phrases, and warns of a term that could never have any."""
+    terms = context.settings.signals.watch
+    if not terms:
+        return []
+    search = TermSearch(context.run)
+    phrases = {term: search.phrases_of(term) for term in terms}
+    unseen = [term for term in terms if not phrases[term]]
+    extractor = load_extractor(context.settings.phrases) if unseen else None
+    for term in unseen:
+        wording = standard_wording(extractor, term)
+        if wording:
+            phrases[term] = search.phrases_of(wording)
+        else:
+            context.warn(
+                f"{term!r} of signals.watch is not read as a medical phrase, so it is never "
+                "counted. Check its spelling, or add it to a lexicon in phrases.lexicons."
+            )
+    return list(phrases.values())

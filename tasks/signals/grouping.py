@@ -1,0 +1,86 @@
+"""Makes signals of findings, so that one event is told once.
+
+The strongest finding is taken first. A later one is then left out if the same concept has been
+found in most of its patients, as happens with values that go together. It joins a signal of the
+same value if it is mostly about that signal's patients, as "chest pain" and "myocarditis" may be.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from clintopics.tasks.counting.population import Population
+from clintopics.tasks.signals.events import Events
+from clintopics.tasks.signals.scan import Finding
+
+_MOST = 0.5  # of a finding's patients
+_BEYOND_CHANCE = 3  # times as many patients as two unrelated events would share
+
+
+@dataclass
+class Signal:
+    """Findings that tell of one event. The first is the strongest, and gives it its cell."""
+
+    findings: list[Finding]
+    new: bool
+    patients: set[int]  # of the first finding
+
+    @property
+    def lead(self) -> Finding:
+        """The first finding."""
+        return self.findings[0]
+
+
+def group_findings(
+    findings: list[Finding],
+    population: Population,
+    events: Events,
+    is_new: Callable[[Finding], bool],
+) -> list[Signal]:
+    """Returns the signals. A watched term leads its signal, and a topic only one of its own."""
+    kinds = ("watched", "concept", "topic")
+
+    def precedence(finding: Finding) -> tuple[bool, int, float, float]:
+        kind = kinds.index(events.all[finding.event].kind)
+        return finding.cell.value is None, kind, finding.p_value, -finding.least_ratio
+
+    # An event and a value may be found in several cells, of which the strongest is taken.
+    strongest: dict[tuple[int, tuple[str, str] | None], Finding] = {}
+    for finding in sorted(findings, key=precedence):
+        value = finding.cell.value
+        strongest.setdefault((finding.event, value[:2] if value else None), finding)
+
+    signals: dict[tuple[str, str] | None, list[Signal]] = defaultdict(list)  # by value
+    told: dict[int, set[int]] = defaultdict(set)  # each event's patients in the signals so far
+    told_as_new: dict[int, set[int]] = defaultdict(set)
+    for (event, value_key), finding in strongest.items():
+        patients = set(population.patients[finding.cases(events)].tolist())
+        own = Signal([finding], is_new(finding), patients)
+
+        # A new rise is news even among the patients of an association that has long been known.
+        explained = told_as_new[event] if own.new and not value_key else told[event]
+        if len(patients & explained) > _MOST * len(patients):
+            continue
+        told[event] |= patients
+        if own.new:
+            told_as_new[event] |= patients
+
+        may_join = events.all[event].kind != "watched"
+        home = next((one for one in signals[value_key] if may_join and _is_part_of(own, one)), None)
+        if home:
+            home.findings.append(finding)
+            home.new &= own.new
+        else:
+            signals[value_key].append(own)
+    return [signal for of_value in signals.values() for signal in of_value]
+
+
+def _is_part_of(part: Signal, whole: Signal) -> bool:
+    shared = len(part.patients & whole.patients)
+    smaller, larger = sorted([len(part.patients), len(whole.patients)])
+    notes = max(len(part.lead.cell.notes), len(whole.lead.cell.notes))
+    if shared > _MOST * larger:
+        return True
+    # What is new must not vanish into something older and broader.
+    is_related = shared >= _BEYOND_CHANCE * smaller * larger / notes
+    return part.new == whole.new and shared >= _MOST * smaller and is_related
