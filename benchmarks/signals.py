@@ -134,7 +134,9 @@ def _plant(
 
     disorders = feed.mentions.filter("present", group="disorder").drop_nulls("concept_id")
     is_rare = pl.col("note_id").n_unique().over("concept_id") <= RARE_PATIENTS
-    is_bare = (pl.col("start") == pl.col("concept_start")) & (pl.col("end") == pl.col("concept_end"))
+    is_bare = (pl.col("start") == pl.col("concept_start")) & (
+        pl.col("end") == pl.col("concept_end")
+    )
     rare = disorders.filter(is_rare, is_bare).unique("concept_id", keep="first").sort("concept_id")
     mention = rare[[int(chance.integers(len(rare)))] * PLANTED_NOTES]
     chosen = chance.choice(note_ids, PLANTED_NOTES, replace=False)

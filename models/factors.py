@@ -50,7 +50,7 @@ def start_from_factors(
     h = factorise(x[sample], topic_count, passes, generator)
 
     topics = np.empty(len(phrase_ids), np.int32)
-    note_of_phrase = np.repeat(np.arange(len(notes)), np.diff(notes.note_starts))
+    note_of_phrase = notes.phrase_notes
     by_phrase = h.T + _FLOOR * h.mean() + _TINY  # [distinct phrases, K]
     for first in range(0, len(topics), _PHRASES_AT_ONCE):
         some = slice(first, first + _PHRASES_AT_ONCE)

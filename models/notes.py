@@ -70,6 +70,11 @@ class Notes:
         """Where each note starts in `words`, and then the number of words: [notes + 1]."""
         return self.phrase_starts[self.note_starts]
 
+    @property
+    def phrase_notes(self) -> Ints:
+        """The note in which each phrase stands: [phrases]."""
+        return np.repeat(np.arange(len(self)), np.diff(self.note_starts))
+
     def word_counts(self) -> Ints:
         """Counts each word of the vocabulary over all notes: [V]."""
         return np.bincount(self.words, minlength=self.vocabulary_size)

@@ -21,6 +21,7 @@ class Attempt(BaseModel):
     run_id: str | None = None  # the run that it published, or found to be unchanged
     staged_run_id: str | None = None  # the run that it began to build, by which MLflow knows it
     held_back: bool = False  # whether that run is one that was held back
+    new_signals: int = 0  # of the run that it promoted
     reason: str | None = None  # why it failed, was killed or was held back
     trial: bool = False  # it was to stop early, and so says nothing of the workspace's health
     stale_hours: float | None = None  # its setting, for a `status` without the settings file

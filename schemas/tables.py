@@ -262,7 +262,9 @@ TABLES: dict[str, pa.Schema] = {
     ),
     "signals": _table(
         "What the notes have more of than expected. A signal is a reason to look, and no cause.",
-        rank=_Column(_INT32, "Counts the new signals from 1, the most striking first, then the rest."),
+        rank=_Column(
+            _INT32, "Counts the new signals from 1, the most striking first, then the rest."
+        ),
         kind=_Column(_STRING, "`association` with a metadata value, or `rise` in time."),
         label=_Column(_STRING, "The concepts, the topic or the watched term."),
         phrases=_Column(_STRINGS, "Its phrases in those notes, as in `mentions`, but no rare one."),

@@ -39,11 +39,6 @@ class Brief:
     headline: str
     sections: list[Section] = field(default_factory=list)
 
-    @property
-    def signals(self) -> list[Row]:
-        """The signals of all sections, in order."""
-        return [row for section in self.sections for row in section.signals]
-
 
 def read_brief(run: RunFolder, manifest: ManifestUpdate) -> Brief:
     """Returns the brief of a run, which may still be under way."""
@@ -70,7 +65,7 @@ def recent_sections(workspace: Workspace, run: RunFolder) -> list[Section]:
         )
         if is_recent and manifest.status == "promoted" and manifest.counts.get("new_signals"):
             new = earlier.scan("signals").filter("new").head(MOST_SIGNALS).collect()
-            heading = f"New on {_day(earlier.started.date())}, in run {earlier.run_id}"
+            heading = f"New on {_day(earlier.started.date())} (--run {earlier.run_id})"
             sections.append(Section(heading, new.to_dicts()))
     return sections
 
@@ -93,14 +88,16 @@ def sentence(row: Row) -> str:
     return f"{subject}: {count} {when}, where {_expectation(row['expected'])} expected."
 
 
-def as_markdown(brief: Brief) -> str:
-    """Returns the brief for Prefect and MLflow."""
+def as_markdown(run: RunFolder) -> str:
+    """Returns the brief of a published run, for Prefect and MLflow."""
+    brief = read_brief(run, run.manifest())
     paragraphs = [f"**{brief.headline}**"]
     for heading, signals in brief.sections:
         lines = [f"- {escape(sentence(row))} (signal {row['rank']})" for row in signals]
         paragraphs += [f"### {heading}", "\n".join(lines)]
     if brief.sections:
-        paragraphs += [CAUTION, "To read a signal's notes: `clintopics notes --signal RANK`"]
+        command = f"clintopics notes --run {run.run_id} --signal RANK"
+        paragraphs += [CAUTION, f"To read a signal's notes: `{command}`"]
     return "\n\n".join(paragraphs)
 
 

@@ -20,6 +20,7 @@ from prefect.states import Completed
 
 from clintopics.schemas.errors import ClintopicsError
 from clintopics.schemas.settings import Settings
+from clintopics.tasks.brief import as_markdown
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.background import repeated
 from clintopics.tasks.execution.progress import log
@@ -170,6 +171,9 @@ def _progress_artifact(context: RunContext, model: str) -> Iterator[None]:
 
 
 def _show_results(context: RunContext) -> None:
+    artifacts.create_markdown_artifact(
+        as_markdown(context.run), "brief", "What is new in the notes"
+    )
     changes = describe_changes(context.run)
     artifacts.create_markdown_artifact(changes, "drift", "The gate's verdict, and what has changed")
     artifacts.create_table_artifact(metric_rows(context.run), "metrics", "Each model's scores")

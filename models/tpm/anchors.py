@@ -45,7 +45,7 @@ def with_companions(topics: Ids, seed_topics: Ids, notes: Notes) -> Ids:
     Both arrays have an item for each phrase of the notes. `seed_topics` is -1 but for the seeds.
     """
     topics = topics.copy()
-    note_of_phrase = np.repeat(np.arange(len(notes)), np.diff(notes.note_starts))
+    note_of_phrase = notes.phrase_notes
     last_words = notes.phrase_starts[1:] - 1
     for topic in np.unique(seed_topics[seed_topics >= 0]):
         has_seed = np.bincount(note_of_phrase[seed_topics == topic], minlength=len(notes)) > 0
@@ -58,7 +58,7 @@ def without_intruders(
 ) -> Ids:
     """Moves phrases out of each seeded topic, to any other, if their note has none of its seeds."""
     topics = topics.copy()
-    note_of_phrase = np.repeat(np.arange(len(notes)), np.diff(notes.note_starts))
+    note_of_phrase = notes.phrase_notes
     seeded = np.unique(seed_topics[seed_topics >= 0])
     others = np.setdiff1d(np.arange(topic_count), seeded)
     for topic in seeded:

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,6 +17,7 @@ from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.config.options import flatten
 from clintopics.tasks.execution.redaction import redact_errors
 from clintopics.tasks.features import note_features, patient_features
+from clintopics.tasks.finding import NoteFinder
 from clintopics.tasks.workspace.run_folder import RunFolder
 from clintopics.tasks.workspace.workspace import Workspace
 
@@ -96,6 +98,44 @@ class Run:
         chosen = self.scan("topic_examples").filter(model=model, topic_id=topic_id)
         listed = chosen.select("rank", "weight", "note_id")
         return listed.join(self.scan("notes"), on="note_id").sort("rank").collect()
+
+    def find(
+        self,
+        *,
+        topic: int | None = None,
+        term: str | None = None,
+        signal: int | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        model: str | None = None,
+    ) -> pl.DataFrame:
+        """Returns the rows of `notes` that meet all the conditions given, the latest first.
+
+        Args:
+            topic: The id of a topic that has a fifth of the note or more. The rows then have its
+                `weight`, and the highest comes first.
+            term: Something that the patient has, however the note writes it. Words that are no
+                medical phrase are sought in the text.
+            signal: The `rank` of a row of `signals`.
+            metadata: A value for each field, or a list of labels that the note must all have.
+            since: The first day.
+            until: The last day.
+            model: The topic's model, by default the first that has topics.
+        """
+        finder = NoteFinder(self._folder)
+        if since or until:
+            finder.between(since, until)
+        for field, values in (metadata or {}).items():
+            for value in values if isinstance(values, list | tuple | set) else [values]:
+                finder.with_value(field, value)
+        if signal is not None:
+            finder.of_signal(signal)
+        if term is not None:
+            finder.with_term(term)
+        if topic is not None:
+            finder.of_topic(topic_model(self._manifest, model, topic), topic)
+        return finder.notes()
 
     def features(
         self, model: str | None = None, by: Literal["note", "patient"] = "note"

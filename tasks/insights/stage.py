@@ -8,15 +8,16 @@ import polars as pl
 from scipy import sparse
 
 from clintopics.models.notes import Reals
+from clintopics.schemas.settings import Settings
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.counting.population import has_shifted_dates
 from clintopics.tasks.insights.effects import topic_effects
+from clintopics.tasks.insights.examples import topic_examples
 from clintopics.tasks.insights.trends import choose_period_unit, topic_trends
 from clintopics.tasks.workspace.arrays import HAS_KNOWN_WORD, Corpus
 from clintopics.tasks.workspace.run_folder import Rows, RunFolder
 
 _TABLES = ("topic_effects", "topic_trends", "topic_examples")
-_SHORTEST_EXAMPLE = 10  # words
 
 
 def find_insights(context: RunContext) -> None:
@@ -27,14 +28,17 @@ def find_insights(context: RunContext) -> None:
     corpus = Corpus(run)
     notes, metadata = _modelled_notes(run, corpus)
     patients = notes["patient"].to_numpy()
-    period = _trend_period(context, notes["date"])
+    period = trend_unit(notes["date"], settings)
+    if has_shifted_dates(run.draft_manifest(), settings):
+        context.warn("The dates are shifted for each patient, so there are no topic_trends.")
+        period = None
 
     for name in settings.models:
         topic_ids = run.draft_manifest().models[name].topic_ids
         tables = {}
         if topic_ids:
             theta = _read_theta(run, name, notes["note_id"], len(topic_ids))
-            tables["topic_examples"] = _examples(notes, theta, settings.insights.examples)
+            tables["topic_examples"] = topic_examples(run, notes, theta, settings.insights.examples)
             # The effects of metadata on a model that was told the metadata would be circular.
             if not settings.hyperparameters(name).sees_metadata():
                 tables["topic_effects"] = topic_effects(
@@ -62,13 +66,9 @@ def _modelled_notes(run: RunFolder, corpus: Corpus) -> tuple[pl.DataFrame, spars
     return pl.concat(frames), sparse.vstack(metadata, "csr")
 
 
-def _trend_period(context: RunContext, dates: pl.Series) -> str | None:
-    """Returns the period of the trends, such as "month", or None if there can be no trends."""
-    settings = context.settings
-    shifted = has_shifted_dates(context.run.draft_manifest(), settings)
-    if shifted:
-        context.warn("The dates are shifted for each patient, so there are no topic_trends.")
-    if shifted or not dates.count():
+def trend_unit(dates: pl.Series, settings: Settings) -> str | None:
+    """Returns the unit of the trends, such as "month", or None if there are no dates."""
+    if not dates.count():
         return None
     if settings.insights.period == "auto":
         return choose_period_unit(dates, min_patients=settings.corpus.min_patients)
@@ -83,25 +83,6 @@ def _read_theta(run: RunFolder, name: str, note_ids: pl.Series, topics: int) -> 
         for part in run.parts()
     ]
     return np.reshape(np.concatenate(weights), (-1, topics))
-
-
-def _examples(notes: pl.DataFrame, theta: Reals, count: int) -> pl.DataFrame:
-    """Returns the notes in which each topic weighs most, at most one of each patient.
-
-    Very short notes are left out, because they are all one topic and show nothing.
-    """
-    sizes = notes["size"].to_numpy()
-    long_enough = sizes >= min(_SHORTEST_EXAMPLE, float(np.median(sizes)))
-    return pl.concat(
-        notes.with_columns(weight=weights)
-        .filter(long_enough)
-        .sort("weight", "note_id", descending=[True, False])
-        .unique("patient", keep="first", maintain_order=True)
-        .head(count)
-        .select("note_id", "weight", topic=topic)
-        .with_row_index("rank", 1)
-        for topic, weights in enumerate(np.ascontiguousarray(theta.T))
-    )
 
 
 def _with_topic_ids(table: pl.DataFrame, name: str, topic_ids: list[int]) -> pl.DataFrame:

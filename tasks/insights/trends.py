@@ -21,7 +21,7 @@ from clintopics.models.notes import Ints, Mask, Reals
 
 Period = date | None
 
-_POLARS_INTERVALS = {"week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
+POLARS_INTERVALS = {"week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
 _LONGEST_BULK_IN_DAYS = {"week": 180, "month": 4 * 366, "quarter": 15 * 366}
 _OUTLYING_SHARE = 0.001  # of the dates, at either end
 _CALENDAR_MARGIN = timedelta(days=366)  # beyond the bulk
@@ -58,7 +58,7 @@ def topic_trends(
     proportions. Returns a row for each period and topic, in the calendar's order and with the
     undated notes last. The column `topic` is the topic's column in `theta`.
     """
-    period_of_note = dates.dt.truncate(_POLARS_INTERVALS[unit])
+    period_of_note = dates.dt.truncate(POLARS_INTERVALS[unit])
     sizes = (
         pl.DataFrame({"period": period_of_note, "patient": patients})
         .group_by("period")
@@ -180,4 +180,4 @@ def _calendar(period_of_note: pl.Series, unit: str, min_patients: int) -> list[d
         for period in period_of_note.drop_nulls().unique().sort()
         if first - period <= _CALENDAR_MARGIN and period - last <= _CALENDAR_MARGIN
     ]
-    return list(pl.date_range(near[0], near[-1], _POLARS_INTERVALS[unit], eager=True))
+    return list(pl.date_range(near[0], near[-1], POLARS_INTERVALS[unit], eager=True))

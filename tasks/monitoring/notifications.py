@@ -1,7 +1,7 @@
 """Sends notifications to `notify.urls`, through Apprise.
 
-A notification leaves the machine, so it holds only the status and where to look, and never a
-reason. An address may hold a secret, so it is in no message or log.
+A notification leaves the machine, so it holds only the status, the number of new signals and where
+to look, and never a reason or a term. An address may hold a secret, so it is in no message or log.
 """
 
 import logging
@@ -23,7 +23,7 @@ _told: set[str] = set()  # attempts, in case a full disk keeps their records fro
 
 
 def notify_of(settings: Settings, attempt: Attempt, *, previous: Attempt | None) -> None:
-    """Tells of an attempt that went wrong, and of the first good one after it."""
+    """Tells of an attempt that went wrong, of the first good one after it, and of new signals."""
     if attempt.status == "failed":
         send(settings, "the night failed", "failure")
     elif attempt.status == "killed":
@@ -32,6 +32,9 @@ def notify_of(settings: Settings, attempt: Attempt, *, previous: Attempt | None)
         send(settings, "the night was held back", "warning")
     elif previous and previous.went_wrong:
         send(settings, "the nights have recovered", "success")
+    if attempt.new_signals:
+        signals = "signal" if attempt.new_signals == 1 else "signals"
+        send(settings, f"{attempt.new_signals} new {signals} in the notes", "info", command="brief")
 
 
 def notify_of_missed_attempt(settings: Settings) -> None:
@@ -53,13 +56,13 @@ def warn_of_invalid_addresses(settings: Settings) -> None:
             log.warning("Warning: address %d of notify.urls is none that Apprise knows.", number)
 
 
-def send(settings: Settings, news: str, kind: str) -> None:
+def send(settings: Settings, news: str, kind: str, *, command: str = "status") -> None:
     """Sends the news to every address. One that cannot be reached gets only a warning.
 
-    `kind` is Apprise's: success, warning or failure.
+    `kind` is Apprise's: info, success, warning or failure. `command` is the one that tells more.
     """
     title = f"clintopics: {news}"
-    command = f"clintopics status --workspace {shlex.quote(str(settings.workspace))}"
+    command = f"clintopics {command} --workspace {shlex.quote(str(settings.workspace))}"
     body = f"{title}. For more, run this on {socket.gethostname()}: {command}"
     for number, url in enumerate(settings.notify.urls, 1):
         if not _deliver(url, title, body, kind):

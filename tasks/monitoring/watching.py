@@ -95,6 +95,8 @@ def record_outcome(attempt: Attempt, context: RunContext) -> None:
     attempt.run_id = manifest.run_id
     attempt.held_back = manifest.status == "held_back"
     attempt.reason = " ".join(manifest.objections) or None
+    if context.status == "promoted":
+        attempt.new_signals = manifest.counts["new_signals"]
 
 
 def load_settings_for_attempt(

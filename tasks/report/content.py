@@ -2,21 +2,28 @@
 
 To keep the page small, things refer to each other by their index in a list. Below, `term` is an
 index into `labels`, `topic` one into a model's `topics`, `value` one into its `values`, and
-`period` one into its `periods`. Trends and effects are in percent.
+`period` one into its `periods`. Shares, trends and effects are in percent, rounded as shown.
 
     labels        how each term is shown: first the words, and then the phrases
     words         how many of the terms are words
     groups        a string with a digit for each term, which is its index into GROUPS
     aliases       [written form, term], for the search
     listLength    how many terms each of a topic's lists shows
-    vocabularies  [field, value's name, model's name, the words that the value makes likelier]
+    minPatients   under which no count is given
+    numeric       the names of the numeric fields
+    vocabularies  [field, value's name, model's name, [[word, its notes with the value], ...]]
+    values        [field, value's name], for `associations`
+    associations  by term, [how many there are, [value, patients, expected], ...]
+    periods       by unit, each period's [first day, patients], for `trends`
+    trends        by term, [unit, period, patients, period, patients, ...]
+    abridged      whether anything is left out to keep the page small
     curves        each model's [step, validation perplexity]; stage.py adds these
     models        for each model with topics:
       name
       homes       for each term, [topic, percentage, topic, percentage, ...]
       unit        of the periods, such as "month"
       periods     [first day, status, notes]
-      values      [field, value's name, notes]
+      values      [field, value's name, notes, how many effects it has]
       effects     [topic, value, effect, low, high]
       topics      for each topic, in the order of the list:
         id, label, npmi   as in the table `topics`
@@ -24,13 +31,13 @@ index into `labels`, `topic` one into a model's `topics`, `value` one into its `
         style             whether it is of mere reporting style
         seeded            whether it is one of `tpm.seeds`
         merged            the ids of the topics that a user merged into it
-        share             its prevalence, from 0 to 1
+        share             its prevalence
         new               whether it is new while other topics were kept from the previous run
         place             [x, y] on the map
         terms             [term, uses in this topic, uses in all topics]
         continuations     [beginning, [[ending, uses], ...]]
         trend             for each period, [prevalence, low, high]
-        rising            the periods in which it rises
+        effects           how many it has
 """
 
 from dataclasses import dataclass
@@ -40,6 +47,8 @@ import numpy as np
 import polars as pl
 
 from clintopics.models.notes import Reals
+from clintopics.tasks.report.groups import GROUPS
+from clintopics.tasks.report.term_facts import TermFacts
 from clintopics.tasks.report.terms import Listing, Terms
 from clintopics.tasks.workspace.run_folder import RunFolder
 
@@ -53,7 +62,8 @@ class Detail:
     models: int
     phrases: int  # that can be searched for, and as many written forms
     terms: int  # in each list
-    effects: int  # of either sign, for each topic and for each value
+    effects: int  # of either sign, for each topic and for each value; and associations of a term
+    described: int  # terms that have a trend and associations, the medical and common first
     periods: int  # the latest are kept
 
 
@@ -68,7 +78,7 @@ class ModelTopics:
 
 
 def page_data(
-    run: RunFolder, terms: Terms, models: list[ModelTopics], detail: Detail
+    run: RunFolder, terms: Terms, facts: TermFacts, models: list[ModelTopics], detail: Detail
 ) -> dict[str, Any]:
     """Builds the page's data, ready for `json.dumps`, with no more in it than `detail` allows."""
     model_data = [_model_data(run, model, detail) for model in models[: detail.models]]
@@ -90,6 +100,39 @@ def page_data(
         "listLength": detail.terms,
         "models": model_data,
         "vocabularies": _vocabularies(run, models, detail),
+        **_term_facts(facts, _terms_to_describe(terms, kept_terms, detail), detail),
+    }
+
+
+def _terms_to_describe(terms: Terms, kept_terms: list[int], detail: Detail) -> pl.DataFrame:
+    """Returns `term`, and its `number` in the page, of those that get a trend and associations."""
+    kept = pl.DataFrame({"term": kept_terms}, {"term": pl.Int64}).with_row_index("number")
+    is_other = np.array(terms.groups)[kept_terms] == GROUPS.index("other")
+    return kept[np.lexsort([-terms.counts[kept_terms], is_other])[: detail.described]]
+
+
+def _term_facts(facts: TermFacts, described: pl.DataFrame, detail: Detail) -> dict[str, Any]:
+    """Builds the page's `associations`, `periods` and `trends`."""
+    found = facts.associations.join(described, on="term", maintain_order="left")
+    found = found.select("number", "value", "patients", pl.col("expected").round(1))
+    associations: dict[int, list[Any]] = {}
+    for number, *association in found.iter_rows():
+        own = associations.setdefault(number, [0])
+        own[0] += 1
+        if own[0] <= detail.effects:
+            own.append(association)
+
+    periods = {unit: own.tail(detail.periods) for unit, own in facts.periods.items()}
+    trends: dict[int, list[Any]] = {}
+    for unit, calendar in periods.items():
+        places = calendar.select("period").with_row_index("place")
+        counts = facts.trends.filter(unit=unit).join(described, on="term").join(places, on="period")
+        for number, *count in counts.sort("number", "place")["number", "place", "patients"].rows():
+            trends.setdefault(number, [unit]).extend(count)
+    return {
+        "associations": associations,
+        "periods": {unit: own.cast({"period": pl.String}).rows() for unit, own in periods.items()},
+        "trends": trends,
     }
 
 
@@ -118,6 +161,16 @@ def _model_data(run: RunFolder, model: ModelTopics, detail: Detail) -> dict[str,
     periods = trends.unique("period", maintain_order=True).tail(detail.periods)
     trends = trends.join(periods, on="period", how="semi", nulls_equal=True, maintain_order="left")
 
+    topic_indexes = topics.select("topic_id").with_row_index("topic")
+    effects = run.read("topic_effects", model.name)
+    effects = _with_merges(effects, topics, ["field", "value"], ["effect", "low", "high"])
+    effects = effects.join(topic_indexes, on="topic_id", maintain_order="left")
+    values = effects.select("field", "value", "notes").unique(maintain_order=True)
+    discoveries = _discoveries(effects, values)
+    effects_of_topics = np.bincount(discoveries["topic"], minlength=len(topics)).tolist()
+    effects_of_values = np.bincount(discoveries["value_index"], minlength=len(values))
+    shares = topics.select(_as_percent("prevalence")).to_series()
+
     topic_data = []
     for index, topic in enumerate(topics.iter_rows(named=True)):
         topic_id = topic["topic_id"]
@@ -131,30 +184,25 @@ def _model_data(run: RunFolder, model: ModelTopics, detail: Detail) -> dict[str,
                 "style": topic["style"],
                 "seeded": topic["seeded"],
                 "merged": topic["merged"],
-                "share": round(topic["prevalence"], 5),
+                "share": shares[index],
                 "npmi": None if topic["npmi"] is None else round(topic["npmi"], 2),
                 "new": any_topic_kept and statuses[topic_id] == "new",
                 "place": model.places[index].round(2).tolist(),
                 "terms": model.listing.candidates(index, detail.terms),
                 "continuations": continuations,
                 "trend": trend.select(_as_percent("prevalence", "low", "high")).rows(),
-                "rising": trend["rising"].arg_true().to_list(),
+                "effects": effects_of_topics[index],
             }
         )
 
-    topic_indexes = topics.select("topic_id").with_row_index("topic")
-    effects = run.read("topic_effects", model.name)
-    effects = _with_merges(effects, topics, ["field", "value"], ["effect", "low", "high"])
-    effects = effects.join(topic_indexes, on="topic_id", maintain_order="left")
-    values = effects.select("field", "value", "notes").unique(maintain_order=True)
     return {
         "name": model.name,
         "topics": topic_data,
         "homes": model.listing.homes(),
         "unit": periods["unit"].first(),
         "periods": periods.select(pl.col("period").cast(pl.String), "status", "notes").rows(),
-        "values": values.rows(),
-        "effects": _strongest_effects(effects, values, detail.effects),
+        "values": values.with_columns(effects=effects_of_values).rows(),
+        "effects": _strongest_effects(discoveries, detail.effects),
     }
 
 
@@ -164,7 +212,7 @@ def _with_merges(
     """Adds to each topic's amounts those of the topics merged into it.
 
     Shares and effects add up exactly. The sum of the intervals is wider than the sum's own would
-    be. Whether a topic rises, and an effect's q-value, stay those of the topic that was kept.
+    be. An effect's q-value stays that of the topic that was kept.
     """
     targets = {
         part: whole for whole, parts in topics["topic_id", "merged"].rows() for part in parts
@@ -177,17 +225,21 @@ def _with_merges(
     return rows.with_columns(when.then(total) for when, total in zip(known, sums, strict=True))
 
 
-def _strongest_effects(effects: pl.DataFrame, values: pl.DataFrame, count: int) -> list[Any]:
-    """Keeps, for each topic and each value, the `count` strongest discoveries of either sign.
-
-    An effect is the stronger, the further its interval stays from 0.
-    """
-    discoveries = (
+def _discoveries(effects: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:
+    """Keeps the effects that stand out from chance, each with its value's index."""
+    return (
         effects.filter(pl.col("q_value") <= _FALSE_DISCOVERY_RATE)
         .filter(pl.col("low") * pl.col("high") > 0)  # the effects of merged topics may cancel
         .join(values.with_row_index("value_index"), on=["field", "value"])
         .sort("value_index", "topic")
     )
+
+
+def _strongest_effects(discoveries: pl.DataFrame, count: int) -> list[Any]:
+    """Keeps, for each topic and each value, the `count` strongest discoveries of either sign.
+
+    An effect is the stronger, the further its interval stays from 0.
+    """
     strength = pl.min_horizontal(pl.col("low", "high").abs())
     rank = strength.rank("ordinal", descending=True)
     sign = pl.col("effect") > 0
@@ -200,14 +252,18 @@ def _strongest_effects(effects: pl.DataFrame, values: pl.DataFrame, count: int) 
 def _vocabularies(run: RunFolder, models: list[ModelTopics], detail: Detail) -> list[Any]:
     """Lists the words that each metadata value makes likelier, in the first model that has any."""
     terms = run.scan("metadata_terms").filter(pl.col("rank") <= 2 * detail.terms).collect()
+    if "notes" not in terms:  # the first release listed words that the value's notes may lack
+        return []
     for model in models:
         model_terms = terms.filter(model=model.name)
         if not model_terms.is_empty():
             by_value = model_terms.group_by("field", "value", "model", maintain_order=True)
-            return by_value.agg("term").rows()
+            rows = by_value.agg("term", "notes").rows()
+            return [(*key, list(zip(words, notes, strict=True))) for *key, words, notes in rows]
     return []
 
 
 def _as_percent(*columns: str) -> pl.Expr:
-    """Turns proportions into percentages with few digits, which keeps the page small."""
-    return (pl.col(columns) * 100).round_sig_figs(3).round(3)
+    """Turns proportions into percentages, with the digits that data/elements.js shows."""
+    percent = pl.col(columns) * 100
+    return pl.when(percent.abs() < 1).then(percent.round(2)).otherwise(percent.round(1))

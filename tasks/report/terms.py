@@ -7,12 +7,14 @@ in a topic are how many of its occurrences the model expects to belong to that t
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
+from scipy import sparse
 
 from clintopics.models.interface import Model
 from clintopics.models.notes import Ints, Phrase, Reals
+from clintopics.tasks.counting.population import incidence
 from clintopics.tasks.report.groups import GROUPS, Words
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
@@ -37,6 +39,8 @@ class Terms:
         self, run: RunFolder, groups: dict[Words, int], forms: list[tuple[str, Words]]
     ) -> None:
         corpus = Corpus(run)
+        self._run = run
+        self._corpus = corpus
         words = corpus.vocabulary.filter("shown")
         phrases = run.scan("phrases").collect()
         spellings: list[Words] = [(word,) for word in words["word"]]
@@ -60,6 +64,27 @@ class Terms:
         self._phrases: list[Phrase] = [tuple(ids[a:b].tolist()) for a, b in pairwise(starts)]
         self._word_ids = words["word_id"].to_numpy()
         self._corpus_size = int(corpus.vocabulary["count"].sum())
+
+    def in_notes(self) -> sparse.csr_array:
+        """Returns whether each note has each term, alone or inside a phrase: [notes, terms]."""
+        spellings = [*((word,) for word in self._word_ids.tolist()), *self._phrases]
+        numbers = {spelling: term for term, spelling in enumerate(spellings)}
+        shards = []
+        for part in self._run.parts():
+            _, notes = self._corpus.part(part)
+            phrases, kinds = notes.distinct_phrases()
+            pairs = [
+                (kind, numbers[phrase[start:end]])
+                for kind, phrase in enumerate(phrases)
+                for start, end in combinations(range(len(phrase) + 1), 2)
+                if phrase[start:end] in numbers
+            ]
+            holders, held = np.array(pairs, np.int64).reshape(-1, 2).T
+            in_phrases = incidence(holders, held, (len(phrases), len(numbers)))
+            shards.append(
+                incidence(notes.phrase_notes, kinds, (len(notes), len(phrases))) @ in_phrases
+            )
+        return sparse.vstack(shards, "csr")
 
     def uses(self, model: Model) -> Reals:
         """Returns the uses [topics, terms] of every term under a model.

@@ -1,4 +1,4 @@
-"""Lists what is scanned, and which notes have it. An *event* is a concept, topic or watched term."""
+"""Lists what is scanned, and the notes with it. An *event* is a concept, topic or watched term."""
 
 from typing import Literal, NamedTuple
 

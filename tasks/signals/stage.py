@@ -118,7 +118,9 @@ def _figures(
     for cell, numbers in numbers_by_cell.items():
         counted, excess = counter.excess(cell, population.min_patients)
         rows = zip(counted.tolist(), excess.expected.tolist(), excess.ratio.tolist(), strict=True)
-        figures |= {number: (expected, ratio) for number, expected, ratio in rows if number in numbers}
+        figures |= {
+            number: (expected, ratio) for number, expected, ratio in rows if number in numbers
+        }
     return figures
 
 
@@ -133,7 +135,9 @@ def _phrases(signals: list[Signal], cases: list[Ints], events: Events) -> dict[i
     schema = {"signal": pl.Int64, "event": pl.Int64, "note": pl.Int64}
     mentions = events.phrases.cast({"event": pl.Int64, "note": pl.Int64})
     found = pl.DataFrame(wanted, schema, orient="row").join(mentions, on=["event", "note"])
-    counts = found.group_by("signal", "phrase").len().sort("len", "phrase", descending=[True, False])
+    counts = (
+        found.group_by("signal", "phrase").len().sort("len", "phrase", descending=[True, False])
+    )
     return dict(counts.group_by("signal").agg("phrase").iter_rows())
 
 

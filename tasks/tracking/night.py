@@ -12,6 +12,7 @@ from mlflow.entities import Dataset
 
 from clintopics.schemas.attempt import Attempt
 from clintopics.schemas.manifest import Manifest, ManifestUpdate, ModelSummary, TrainingStatus
+from clintopics.tasks.brief import as_markdown
 from clintopics.tasks.config.options import flatten
 from clintopics.tasks.config.privacy import without_note_files
 from clintopics.tasks.summaries import describe_model, describe_run, escape, list_topics
@@ -91,6 +92,7 @@ class Night:
             child.log(tags={_DESCRIPTION: describe_model(run, model)})
             client.log_text(child.id, list_topics(run, model), "topics.txt")
         client.log_dict(self.parent.id, manifest.model_dump(mode="json"), "manifest.json")
+        client.log_text(self.parent.id, as_markdown(run), "brief.md")
         client.log_artifact(self.parent.id, str(run.report_file))
         self.parent.log(tags=_verdict_tags(run, manifest), metrics=model_metrics(manifest))
         self.parent.end("FINISHED", manifest.finished)

@@ -9,9 +9,11 @@ from typing import Annotated
 
 import typer
 
+from clintopics.cli.brief import brief
 from clintopics.cli.compare import compare
 from clintopics.cli.export import export
 from clintopics.cli.init import init
+from clintopics.cli.notes import notes
 from clintopics.cli.output import printable
 from clintopics.cli.phrases import phrases
 from clintopics.cli.preview import preview
@@ -36,6 +38,8 @@ app = typer.Typer(
 # `--help` lists them in this order.
 app.command()(run)
 app.command()(demo)
+app.command()(brief)
+app.command()(notes)
 app.command()(preview)
 app.command()(phrases)
 app.command()(topics)

@@ -31,6 +31,9 @@ Json = Annotated[bool, typer.Option("--json", "-j", help="Print JSON and nothing
 ModelChoice = Annotated[
     str | None, typer.Option("--model", "-m", help="By default the first that suits.")
 ]
+RunChoice = Annotated[
+    str | None, typer.Option("--run", metavar="RUN_ID", help="Of this run, not the current.")
+]
 
 DEMO_WORKSPACE = Path("demo-workspace")
 

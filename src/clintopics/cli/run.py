@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from clintopics.cli.brief import print_brief
 from clintopics.cli.options import (
     DEMO_WORKSPACE,
     Assignments,
@@ -137,6 +138,9 @@ def _why_held_back(run: Run) -> str:
 
 
 def _print_summary(run: Run, settings: Settings) -> None:
+    from clintopics.tasks.workspace.run_folder import RunFolder
+    from clintopics.tasks.workspace.workspace import Workspace
+
     manifest = run.manifest
     print_line()
     if run.status == "unchanged" and manifest["status"] == "held_back":
@@ -155,6 +159,8 @@ def _print_summary(run: Run, settings: Settings) -> None:
         print_line("The purge is complete.")
     print_rollback_notice(settings.workspace)
     _print_where_to_look(run, settings)
+    if run.status in ("promoted", "held_back"):
+        print_brief(Workspace(settings.workspace), RunFolder(run.path), earlier=[])
 
 
 def _metrics(run: Run) -> dict[str, dict[str, float]]:

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from clintopics.cli.notes import print_notes
 from clintopics.cli.options import (
     Assignments,
     Config,
     Json,
     ModelChoice,
+    RunChoice,
     WorkspaceFolder,
     load_command_settings,
 )
@@ -20,9 +22,7 @@ from clintopics.cli.output import (
     console,
     format_number,
     new_table,
-    print_highlighted,
     print_json,
-    print_legend,
     printable,
 )
 from clintopics.schemas.errors import SettingsError
@@ -43,9 +43,7 @@ def topics(
     examples: Annotated[
         bool, typer.Option("--examples", "-e", help="Print the most typical notes of --topic.")
     ] = False,
-    run_id: Annotated[
-        str | None, typer.Option("--run", metavar="RUN_ID", help="Of this run, not the current.")
-    ] = None,
+    run_id: RunChoice = None,
     name: Annotated[
         str | None, typer.Option(help='Give --topic a name that stays with it; "" removes it.')
     ] = None,
@@ -203,8 +201,6 @@ def _select(rows: list[dict[str, Any]], topic: int | None) -> list[dict[str, Any
 
 def _print_examples(run: Run, model: str, topic: int, *, as_json: bool) -> None:
     """Prints the topic's most typical notes, with their mentions highlighted."""
-    import polars as pl
-
     notes = run.examples(topic, model=model)
     if as_json:
         examples = notes.select("rank", "weight", "note_id", "text").to_dicts()
@@ -212,31 +208,4 @@ def _print_examples(run: Run, model: str, topic: int, *, as_json: bool) -> None:
         return
 
     console().print(topic_table(run, model, terms=_TERMS_ABOVE_EXAMPLES, topic=topic))
-    in_these_notes = pl.col("note_id").is_in(notes["note_id"].implode())
-    mentions = run.scan("mentions").filter(in_these_notes).collect()
-    print_legend()
-    kind = "Synthetic note" if run.manifest["synthetic"] else "Note"
-    for note in notes.iter_rows(named=True):
-        title = f"{kind} {note['note_id']}: {note['weight']:.0%} of it is this topic"
-        print_highlighted(title, note["text"], mentions.filter(note_id=note["note_id"]).to_dicts())
-        console().print(printable(_date_and_metadata(note)), style="dim")
-
-
-def _date_and_metadata(note: dict[str, Any]) -> str:
-    """Returns a line such as "2024-01-31; unit: ICU; age: 70". Vectors are left out."""
-    from clintopics.schemas.tables import METADATA_PREFIX
-
-    parts = []
-    if note["date"]:
-        parts.append(str(note["date"]))
-    for column, value in note.items():
-        if not column.startswith(METADATA_PREFIX) or value is None or _is_vector(value):
-            continue
-        items = value if isinstance(value, list) else [value]
-        written = [item if isinstance(item, str) else f"{item:g}" for item in items]
-        parts.append(f"{column.removeprefix(METADATA_PREFIX)}: {', '.join(written)}")
-    return "; ".join(parts)
-
-
-def _is_vector(value: object) -> bool:
-    return isinstance(value, list) and any(isinstance(item, float) for item in value)
+    print_notes(run, notes)

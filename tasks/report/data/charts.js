@@ -2,7 +2,7 @@
 
 /** A line chart's size, and the margins that hold its labels. */
 const CHART = { width: 440, height: 190, left: 46, right: 18, top: 14, bottom: 24 };
-const MOST_X_LABELS = 6;
+const LABEL_GAP = 16;
 
 /** Returns a few round numbers, evenly spaced, that reach from `low` or less to `high` or more. */
 function ticks(low, high) {
@@ -35,10 +35,10 @@ function unbrokenStretches(points) {
 }
 
 /**
- * Draws a line through points of the form { x, label, y, low, high, marked }.
+ * Draws a line through points of the form { x, label, y, low, high }.
  *
- * A y of null breaks the line. `low` and `high`, if given, bound a band around it. A marked point
- * is a triangle. `title` is for screen readers, and `suffix` follows each y that is written.
+ * A y of null breaks the line. `low` and `high`, if given, bound a band around it. `title`
+ * is for screen readers, and `suffix` follows each y that is written.
  */
 function lineChart(points, { title, suffix = "", fromZero = false }) {
   const { width, height, left, right, top, bottom } = CHART;
@@ -76,8 +76,7 @@ function lineChart(points, { title, suffix = "", fromZero = false }) {
 
   function drawLabel(point) {
     const x = pixelX(point.x);
-    const anchor = x > width - 35 ? "end" : "middle";
-    return svg("text", { x, y: height - 6, "text-anchor": anchor }, point.label);
+    return svg("text", { x, y: height - 6, "text-anchor": "middle" }, point.label);
   }
 
   function drawStretch(stretch) {
@@ -93,14 +92,20 @@ function lineChart(points, { title, suffix = "", fromZero = false }) {
     const x = pixelX(point.x);
     const y = pixelY(point.y);
     const tooltip = svg("title", {}, `${point.label}: ${formatNumber(point.y)}${suffix}`);
-    if (point.marked) {
-      return svg("path", { class: "mark", d: `M${x},${y - 6}l6,10h-12z` }, tooltip);
-    }
     return svg("circle", { class: "dot", cx: x, cy: y, r: 2.5 }, tooltip);
   }
 
-  const labelEvery = Math.ceil(points.length / MOST_X_LABELS);
-  const labelled = points.filter((_, index) => index % labelEvery === 0);
+  // A label is left out if it would touch the one before it, or the edge.
+  const labelled = [];
+  let freeFrom = 0;
+  for (const point of points) {
+    const halfWidth = (LETTER_WIDTH * point.label.length) / 2;
+    const x = pixelX(point.x);
+    if (x - halfWidth >= freeFrom && x + halfWidth <= width) {
+      labelled.push(point);
+      freeFrom = x + halfWidth + LABEL_GAP;
+    }
+  }
   return svg(
     "svg",
     { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title },
@@ -111,33 +116,60 @@ function lineChart(points, { title, suffix = "", fromZero = false }) {
   );
 }
 
-/** Draws a table of effects with their intervals. A row is { heading, effect, low, high }. */
-function forestPlot(rows) {
+/** Returns a function that draws an effect and its interval, 120 by 16, on the rows' scale. */
+function intervalDrawer(rows) {
   const lowest = Math.min(0, ...rows.map((row) => row.low));
   const highest = Math.max(0, ...rows.map((row) => row.high));
 
-  // Each picture is 120 wide, with a margin of 4 on either side.
   function pixelX(effect) {
     return 4 + (112 * (effect - lowest)) / (highest - lowest || 1);
   }
 
-  function drawRow({ heading, effect, low, high }) {
-    const picture = svg(
-      "svg",
-      { viewBox: "0 0 120 16", "aria-hidden": "true" },
-      svg("line", { class: "zero", x1: pixelX(0), x2: pixelX(0), y1: 0, y2: 16 }),
-      svg("line", { class: "line", x1: pixelX(low), x2: pixelX(high), y1: 8, y2: 8 }),
-      svg("circle", { class: "dot", cx: pixelX(effect), cy: 8, r: 3 }),
-    );
-    const interval = ` (${formatSigned(low)} to ${formatSigned(high)})`;
+  return ({ effect, low, high }) => [
+    svg("line", { class: "zero", x1: pixelX(0), x2: pixelX(0), y1: 0, y2: 16 }),
+    svg("line", { class: "line", x1: pixelX(low), x2: pixelX(high), y1: 8, y2: 8 }),
+    svg("circle", { class: "dot", cx: pixelX(effect), cy: 8, r: 3 }),
+  ];
+}
+
+/** Writes an effect's interval, as " (+1.2 to +3.4)". */
+function intervalText({ low, high }) {
+  return ` (${formatSigned(low)} to ${formatSigned(high)})`;
+}
+
+/** Draws a table of effects. A row is { name, effect, low, high }, and may have a `link`. */
+function forestPlot(rows) {
+  const drawInterval = intervalDrawer(rows);
+
+  function drawRow(row) {
+    const picture = svg("svg", { viewBox: "0 0 120 16", "aria-hidden": "true" }, drawInterval(row));
+    const interval = html("span", { class: "quiet small" }, intervalText(row));
     return html(
       "tr",
       {},
-      html("th", { scope: "row" }, heading),
+      html("th", { scope: "row" }, row.link ?? row.name),
       html("td", {}, picture),
-      html("td", {}, formatSigned(effect), html("span", { class: "quiet small" }, interval)),
+      html("td", {}, formatSigned(row.effect), interval),
     );
   }
 
   return html("table", { class: "forest" }, rows.map(drawRow));
+}
+
+/** Draws the same as one picture, which can be saved. */
+function forestPicture(rows) {
+  const drawInterval = intervalDrawer(rows);
+  const left = 16 + LETTER_WIDTH * Math.max(...rows.map((row) => row.name.length));
+
+  function drawRow(row, position) {
+    return svg(
+      "g",
+      { transform: `translate(${left} ${16 * position})` },
+      svg("text", { x: -8, y: 12, "text-anchor": "end" }, row.name),
+      drawInterval(row),
+      svg("text", { x: 128, y: 12 }, formatSigned(row.effect) + intervalText(row)),
+    );
+  }
+
+  return svg("svg", { viewBox: `0 0 ${left + 290} ${16 * rows.length + 8}` }, rows.map(drawRow));
 }

@@ -46,10 +46,10 @@ function show(id, ...children) {
   fill(byId(id), {}, children);
 }
 
-/** Replaces the options of the drop-down list with this id. A repeated name is offered once. */
+/** Replaces the options of the drop-down list with this id. They are sorted, as 2 before 10. */
 function showOptions(id, names) {
-  const distinct = [...new Set(names)];
-  show(id, distinct.map((name) => html("option", { value: name }, name)));
+  const sorted = [...new Set(names)].sort(new Intl.Collator("en", { numeric: true }).compare);
+  show(id, sorted.map((name) => html("option", { value: name }, name)));
 }
 
 /** Makes a paragraph of small print. */
@@ -60,6 +60,36 @@ function smallPrint(text) {
 /** Makes a button that looks like a link. */
 function link(text, onclick) {
   return html("button", { class: "link", type: "button", onclick }, text);
+}
+
+/** Makes a table with a header. Each row starts with its own heading. */
+function table(header, rows) {
+  const drawRow = ([heading, ...cells]) => {
+    const others = cells.map((cell) => html("td", {}, cell));
+    return html("tr", {}, html("th", { scope: "row" }, heading), others);
+  };
+  const headings = header.map((heading) => html("th", { scope: "col" }, heading));
+  return html("table", {}, html("thead", {}, html("tr", {}, headings)), rows.map(drawRow));
+}
+
+/**
+ * Draws `first`, says how many of `total` that is, and offers to draw `all` instead.
+ *
+ * `all` has fewer than `total` if the page is abridged. `draw` makes the elements of a list.
+ */
+function shortList(first, all, total, draw) {
+  const box = html("div");
+
+  function showItems(items) {
+    const showAll = () => showItems(all);
+    const offer = all.length === total ? "Show all" : `Show ${all.length}`;
+    const count = [`${items.length} of ${total} are shown. `, items.length < all.length && link(offer, showAll)];
+    box.replaceChildren();
+    fill(box, {}, [draw(items), items.length < total && smallPrint(count)]);
+  }
+
+  showItems(first);
+  return box;
 }
 
 /** Writes 12345 as "12,345". */

@@ -1,40 +1,70 @@
-// The section "Topics": the map and the list, the chosen topic, and the search.
+// The topics: the main themes, the list and the map, and the chosen topic.
 //
 // A topic is passed around as its `index` in its model's list. Only its `id` is shown, which is
 // the id that the tables have.
 
 const GROUP_TITLES = ["Disorders", "Findings", "Drugs", "Procedures", "Other"]; // as in groups.py
-const MOST_MATCHES = 8;
-const MOST_RISING = 4;
+const MODEL_TITLES = { tpm: "tpm, a model of phrases", metrnn: "metrnn, a language model" };
+const MAIN_THEMES = 10;
 const MAP_WIDTH = 350;
 
-/** What the reader has chosen. There is no model if none of the run's models has topics. */
-const chosen = { model: data.models[0], index: 0 };
+/** The model and the topic that the page shows now. The index is -1 if no topic is open. */
+const shown = { model: null, index: -1 };
 
-// ---- Choosing a model and a topic
+// ---- Showing a model and a topic
 
-/** Shows a model's map and list, and opens its first topic. */
-function showModel(model) {
-  chosen.model = model;
-  byId("model").value = model.name;
-  show("list", model.topics.map((_, index) => listItem(model, index)));
-  show("map", topicMap(model));
-  show("rising", risingTopics(model));
-  showTopic(0);
-  showMatches();
+/** Lists the first model's commonest topics, each on a bar. Those of style are left out. */
+function showMainThemes(model) {
+  const themes = model.topics.filter((topic) => !topic.style).slice(0, MAIN_THEMES);
+  const items = themes.map((topic) => {
+    const style = `--size:${(topic.share) / themes[0].share}%`;
+    const opening = choiceLink(titleOf(topic), choiceOf(model, topic), "topic");
+    return html("li", { style }, opening, html("span", {}, formatPercent(topic.share)));
+  });
+  show("main-themes", items);
 }
 
-/** Opens a topic of the chosen model. */
+/** Shows a model's list and map, unless they are there already. */
+function showModel(model) {
+  byId("model").value = model.name;
+  if (model !== shown.model) {
+    shown.model = model;
+    show("list", model.topics.map((_, index) => listItem(model, index)));
+    show("map", topicMap(model));
+  }
+}
+
+/** Returns the index of the topic that has this id, or that it is merged into, or else -1. */
+function indexOfTopic(model, id) {
+  return model.topics.findIndex((topic) => [topic.id, ...topic.merged].includes(Number(id)));
+}
+
+/** Opens a topic of the model that is shown, or none for the index -1. */
 function showTopic(index) {
-  chosen.index = index;
-  const topic = chosen.model.topics[index];
+  shown.index = index;
   highlightTopic(index);
+  byId("topic").hidden = index < 0;
+  byId("no-topic").hidden = index >= 0;
+  if (index < 0) {
+    const why = choices.topic ? `Topic ${choices.topic} is hidden, or not in this run. ` : "";
+    show("no-topic", `${why}Choose a topic from the list.`);
+    show("topic-title");
+    return;
+  }
+  const { model } = shown;
+  const topic = model.topics[index];
   show("topic-title", `${topic.id} · ${titleOf(topic)}`);
   show("topic-facts", summaryOf(topic));
   showTerms();
-  show("trend", trendOf(chosen.model, topic));
-  show("effects", effectsOnTopic(chosen.model, index));
+  show("trend", trendOf(model, topic));
+  show("effects", effectsOnTopic(model, index));
   show("continuations", continuationsOf(topic));
+  show("topic-command", notesCommand(`--model ${model.name} --topic ${topic.id}`));
+}
+
+/** Returns the command that prints this run's notes with these options. */
+function notesCommand(options) {
+  return `clintopics notes --run ${byId("run-id").textContent} ${options}`;
 }
 
 /** Marks a topic on the map and in the list, and scrolls the list to it if it is out of sight. */
@@ -46,7 +76,7 @@ function highlightTopic(index) {
   for (const item of list.children) {
     const isChosen = item.dataset.index === String(index);
     item.setAttribute("aria-selected", isChosen);
-    item.tabIndex = isChosen ? 0 : -1;
+    item.tabIndex = item.dataset.index === String(Math.max(index, 0)) ? 0 : -1;
     if (isChosen) {
       const offset = item.getBoundingClientRect().top - list.getBoundingClientRect().top;
       if (offset < 0 || offset > list.clientHeight - 30) {
@@ -56,17 +86,15 @@ function highlightTopic(index) {
   }
 }
 
-/** Makes a link that opens a topic of any model, and moves the focus to it. */
+/** Returns the choices that open a topic. */
+function choiceOf(model, topic) {
+  return { model: model.name, topic: topic.id };
+}
+
+/** Makes a link that opens a topic of any model. */
 function topicLink(model, index, suffix = "") {
   const topic = model.topics[index];
-  return link(`${topic.id} ${titleOf(topic)}${suffix}`, () => {
-    if (model !== chosen.model) {
-      showModel(model);
-    }
-    showTopic(index);
-    byId("topic").focus({ preventScroll: true });
-    byId("topic-title").scrollIntoView({ block: "nearest" });
-  });
+  return choiceLink(`${topic.id} ${titleOf(topic)}${suffix}`, choiceOf(model, topic), "topic");
 }
 
 /** Returns the name that a user gave the topic, or else its label of top terms. */
@@ -80,7 +108,7 @@ function summaryOf(topic) {
   if (topic.name && topic.label) {
     parts.push(topic.label);
   }
-  parts.push(`${formatPercent(100 * topic.share)} of the average note`);
+  parts.push(`${formatPercent(topic.share)} of the average note`);
   if (topic.merged.length > 0) {
     parts.push(`with ${topic.merged.map((id) => `topic ${id}`).join(" and ")}`);
   }
@@ -88,7 +116,7 @@ function summaryOf(topic) {
     parts.push("about how notes are written");
   }
   if (topic.npmi !== null) {
-    parts.push(`coherence ${topic.npmi}`);
+    parts.push(`coherence ${topic.npmi} (at 0 its terms share notes only by chance, at 1 always)`);
   }
   return parts.join(" · ");
 }
@@ -98,16 +126,15 @@ function summaryOf(topic) {
 /** Makes a topic's line in the list. */
 function listItem(model, index) {
   const topic = model.topics[index];
-  const risingMark = isRising(model, topic) ? "\u00a0▲" : "";
   const newMark = topic.new ? " (new)" : "";
-  const styleMark = topic.style ? " (style)" : "";
+  const styleMark = topic.style ? " (writing style)" : "";
   const seededMark = topic.seeded ? " (seeded)" : "";
   return html(
     "div",
-    { role: "option", "data-index": index, onclick: () => showTopic(index) },
+    { role: "option", "data-index": index, onclick: () => choose(choiceOf(model, topic)) },
     html("span", { class: "quiet" }, String(topic.id)),
-    html("span", {}, titleOf(topic) + risingMark + newMark + styleMark + seededMark),
-    html("span", { class: "quiet" }, formatPercent(100 * topic.share)),
+    html("span", {}, titleOf(topic) + newMark + styleMark + seededMark),
+    html("span", { class: "quiet" }, formatPercent(topic.share)),
   );
 }
 
@@ -141,11 +168,7 @@ function topicMap(model) {
     const text = { x, y, dy: "0.35em", "text-anchor": "middle", style: `font-size:${fontSize}px` };
     return svg(
       "g",
-      {
-        "data-index": index,
-        class: isRising(model, topic) ? "rising" : "",
-        onclick: () => showTopic(index),
-      },
+      { "data-index": index, onclick: () => choose(choiceOf(model, topic)) },
       svg("title", {}, titleOf(topic)),
       svg("circle", { cx: x, cy: y, r: radius }),
       svg("text", text, String(topic.id)),
@@ -162,7 +185,7 @@ function topicMap(model) {
 /** Lists the chosen topic's phrases and words by group, ranked as the slider says. */
 function showTerms() {
   const lambda = Number(byId("relevance").value);
-  const ranked = chosen.model.topics[chosen.index].terms.map(([term, uses, totalUses]) => {
+  const ranked = shown.model.topics[shown.index].terms.map(([term, uses, totalUses]) => {
     const relevance = Math.log(uses) - (1 - lambda) * Math.log(totalUses);
     return { term, uses, relevance };
   });
@@ -194,7 +217,8 @@ function termList(ranked, group) {
   const mostUses = Math.max(...ranked.map(({ uses }) => uses)); // all groups share one scale
   const items = inGroup.slice(0, data.listLength).map(({ term, uses }) => {
     const style = `--size:${(100 * uses) / mostUses}%`;
-    return html("li", { style }, data.labels[term], html("span", {}, formatNumber(uses)));
+    const opening = choiceLink(data.labels[term], searchFor(data.labels[term]), "topics");
+    return html("li", { style }, opening, html("span", {}, formatNumber(uses)));
   });
   return html("ul", { class: "terms" }, items);
 }
@@ -232,46 +256,12 @@ function periodName(day, unit) {
   return nameByUnit[unit];
 }
 
-/** Returns the index of the latest dated period that has figures, or -1. */
-function latestPeriod(model) {
-  return model.periods.findLastIndex(([day, status]) => day && status === "shown");
-}
-
-/** Tells whether a topic rises in the latest period. */
-function isRising(model, topic) {
-  return topic.rising.includes(latestPeriod(model));
-}
-
-/** Links to the topics that rise in the latest period, those that gained most first. */
-function risingTopics(model) {
-  const rising = [...model.topics.keys()].filter((index) => isRising(model, model.topics[index]));
-  if (rising.length === 0) {
-    return [];
-  }
-  const latest = latestPeriod(model);
-
-  function gain(index) {
-    const prevalences = model.topics[index].trend.map(([prevalence]) => prevalence);
-    return prevalences[latest] - (prevalences[latest - 1] ?? 0);
-  }
-
-  rising.sort((a, b) => gain(b) - gain(a));
-  const [day] = model.periods[latest];
-  const unlisted = rising.length - MOST_RISING;
-  return [
-    html("strong", {}, `Rising in ${periodName(day, model.unit)}:`),
-    rising.slice(0, MOST_RISING).map((index) => topicLink(model, index)),
-    unlisted > 0 && html("span", { class: "quiet" }, `and ${unlisted} more, marked ▲`),
-  ];
-}
-
 /** Shows a topic's prevalence over time, as a chart with a caption and as a table. */
 function trendOf(model, topic) {
   const points = model.periods.map(([day, status, notes], period) => {
     const [prevalence, low, high] = topic.trend[period];
     const label = periodName(day, model.unit);
-    const marked = topic.rising.includes(period);
-    return { x: period, y: prevalence, low, high, label, marked, day, status, notes };
+    return { x: period, y: prevalence, low, high, label, day, status, notes };
   });
   const drawn = points.filter((point) => point.day && point.y !== null);
   if (drawn.length === 0) {
@@ -288,7 +278,7 @@ function trendOf(model, topic) {
   }
   const summary = `Its clearest peak is in ${peak.label}, at ${formatPercent(peak.y)}.`;
 
-  const caption = [summary, "The band is a 95% interval, and ▲ marks a rise."];
+  const caption = [summary, "The band is a 95% interval."];
   if (drawnWithGaps.length > drawn.length) {
     caption.push("The line breaks where a period has too few patients or none.");
   }
@@ -297,12 +287,15 @@ function trendOf(model, topic) {
     caption.push(`Undated notes: ${prevalenceText(undated)}.`);
   }
 
-  const table = html("table", {}, points.map(trendRow));
+  const title = `Topic ${topic.id} (${titleOf(topic)}): share of the average note`;
+  const draw = () => lineChart(drawnWithGaps, { title: summary, suffix: "%", fromZero: true });
+  const header = ["period", "notes", "percent", "low", "high"];
+  const rows = points.map(({ label, notes, y, low, high }) => [label, notes, y, low, high]);
+  const figures = table(["Period", "Notes", "Share", "Interval"], points.map(trendRow));
   return [
-    html("h4", {}, "Over time"),
-    lineChart(drawnWithGaps, { title: summary, suffix: "%", fromZero: true }),
-    smallPrint(caption.join(" ")),
-    html("details", {}, html("summary", {}, "As a table"), table),
+    html("figure", {}, html("h4", {}, "Its share over time"), draw(), smallPrint(caption.join(" "))),
+    savingLinks(title, [header, ...rows], draw),
+    html("details", {}, html("summary", {}, "As a table"), figures),
   ];
 }
 
@@ -314,87 +307,10 @@ function prevalenceText(point) {
   return point.status === "gap" ? "no notes" : "too few patients";
 }
 
-/** Makes a period's row in the table under the trend. */
+/** Lists the cells of a period's row in the table under the trend. */
 function trendRow(point) {
   const { low, high } = point;
-  const mark = point.marked ? " ▲" : "";
-  const notes = point.notes ? `${formatNumber(point.notes)} notes` : "";
+  const notes = point.notes ? formatNumber(point.notes) : "";
   const interval = low === null ? "" : `${formatPercent(low)} to ${formatPercent(high)}`;
-  return html(
-    "tr",
-    {},
-    html("th", { scope: "row" }, point.label + mark),
-    html("td", {}, notes),
-    html("td", {}, prevalenceText(point)),
-    html("td", {}, interval),
-  );
-}
-
-// ---- The search
-
-/** Each text that can be searched for, with its term: the labels, and then the written forms. */
-const SEARCHABLE = [
-  ...data.labels.map((label, term) => [label.toLowerCase(), term]),
-  ...data.aliases,
-];
-
-/** Drops a common ending. A label is one spelling of its word, and "seizures" must find it too. */
-function stem(text) {
-  return text.replace(/(?<=\p{L}{3})(?:ies|es|s|ed|ing|e|y)$/u, "");
-}
-
-/** Returns the terms of the chosen model that match a lower-case query, the best matches first. */
-function matchesOf(query) {
-  const queryStem = stem(query);
-  const exact = [];
-  const otherForms = [];
-  const atWordStart = [];
-  const insideWord = [];
-  for (const [text, term] of SEARCHABLE) {
-    if (!text.includes(queryStem) || chosen.model.homes[term].length === 0) {
-      continue;
-    }
-    const stems = text.split(" ").map(stem).join(" ");
-    if (text === query) {
-      exact.push(term);
-    } else if (stem(text) === queryStem) {
-      otherForms.push(term);
-    } else if (` ${text}`.includes(` ${query}`) || ` ${stems} `.includes(` ${queryStem} `)) {
-      atWordStart.push(term);
-    } else if (text.includes(query)) {
-      insideWord.push(term);
-    }
-  }
-  return [...new Set([...exact, ...otherForms, ...atWordStart, ...insideWord])];
-}
-
-/** Lists the terms that match the search box, and opens the main topic of the first. */
-function showMatches() {
-  const query = byId("search").value.trim().toLowerCase().replace(/\s+/g, " ");
-  if (!query) {
-    show("found");
-    return;
-  }
-  const terms = matchesOf(query);
-  if (terms.length === 0) {
-    const advice = "No term matches. It may be too rare to be modelled, or spelt otherwise.";
-    show("found", smallPrint(advice));
-    return;
-  }
-  const unlisted = terms.length - MOST_MATCHES;
-  const more = unlisted > 0 ? `, and ${formatNumber(unlisted)} more terms match` : "";
-  const lines = terms.slice(0, MOST_MATCHES).map(matchLine);
-  show("found", lines, smallPrint(`Percentages are of the term's uses${more}.`));
-  const [mainTopic] = chosen.model.homes[terms[0]];
-  showTopic(mainTopic);
-}
-
-/** Makes a line with a term, and links to the topics that use it most. */
-function matchLine(term) {
-  const homes = chosen.model.homes[term]; // topic, percentage, topic, percentage, ...
-  const links = [];
-  for (let position = 0; position < homes.length; position += 2) {
-    links.push(topicLink(chosen.model, homes[position], ` (${homes[position + 1]}%)`));
-  }
-  return html("p", {}, html("strong", {}, data.labels[term]), links);
+  return [point.label, notes, prevalenceText(point), interval];
 }
