@@ -86,13 +86,12 @@ def against_past(
 
 
 def discovery_rates(p_values: Reals, tests: int) -> Reals:
-    """Returns the q-values of Benjamini and Yekutieli (2001), which hold for dependent tests.
+    """Returns the q-values of Benjamini and Hochberg (1995).
 
     `tests` counts the whole family. Those that `p_values` leaves out are taken to have p = 1.
     """
     order = np.argsort(p_values)
-    harmonic_sum = special.digamma(tests + 1) + np.euler_gamma
-    scaled = p_values[order] * tests * harmonic_sum / np.arange(1, len(order) + 1)
+    scaled = p_values[order] * tests / np.arange(1, len(order) + 1)
     q_values = np.empty_like(p_values)
     q_values[order] = np.minimum.accumulate(scaled[::-1])[::-1].clip(max=1)
     return q_values

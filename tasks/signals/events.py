@@ -1,5 +1,7 @@
 """Lists what is scanned, and the notes with it. An *event* is a concept, topic or watched term."""
 
+import re
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +16,8 @@ from clintopics.tasks.topic_choices import chosen_topics
 from clintopics.tasks.topic_notes import notes_of_topics
 
 _SCANNED_GROUPS = ("disorder", "finding", "organism")
+# Where a narrower name ends in a broader one: after "acute ", or after a form such as "myo".
+_BEFORE_BROADER_NAME = re.compile(r" |(?<=\w\wo)(?<!hypo)(?<!pseudo)-?(?=\w{8})")
 
 
 class Event(NamedTuple):
@@ -61,7 +65,7 @@ class Events:
     def _add_concepts(self, mentions: pl.DataFrame) -> pl.DataFrame:
         """Adds the concepts of enough patients, each under its standard name."""
         least = self._population.min_patients
-        scanned = mentions.filter(pl.col("group").is_in(_SCANNED_GROUPS))
+        scanned = _with_broader_concepts(mentions.filter(pl.col("group").is_in(_SCANNED_GROUPS)))
         patients = pl.col("patient").n_unique()
         common = scanned.group_by("concept").agg(patients).filter(pl.col("patient") >= least)
         names = (
@@ -128,6 +132,32 @@ def _mentions(context: RunContext, population: Population) -> pl.DataFrame:
         .select("note", "patient", "concept", "phrase", "group", name=name, is_standard=is_standard)
         .collect(engine="streaming")
     )
+
+
+def _with_broader_concepts(mentions: pl.DataFrame) -> pl.DataFrame:
+    """Counts a mention of a disorder for each broader disorder whose name ends its own, too.
+
+    Otherwise the first few cases of one disease would be divided among "viral meningitis" and
+    "aseptic meningitis", or "pericarditis" and "myopericarditis", and none would have enough.
+    """
+    disorders = mentions.filter("is_standard", group="disorder")
+    names = disorders.select("name", "concept").unique().sort("name", "concept")
+    concepts = dict(names.iter_rows())
+    pairs = [
+        (concept, concepts[ending], ending)
+        for name, concept in names.iter_rows()
+        for ending in _endings(name)
+        if ending in concepts
+    ]
+    schema = dict.fromkeys(["concept", "broader", "broader_name"], pl.String)
+    narrower = mentions.join(pl.DataFrame(pairs, schema, orient="row").unique(), on="concept")
+    broader = narrower.with_columns(concept="broader", name="broader_name", is_standard=True)
+    return pl.concat([mentions, broader.select(mentions.columns)])
+
+
+def _endings(name: str) -> Iterator[str]:
+    for boundary in _BEFORE_BROADER_NAME.finditer(name):
+        yield name[boundary.end() :]
 
 
 def _watched_phrases(context: RunContext) -> list[list[str]]:

@@ -1,19 +1,22 @@
 """Makes signals of findings, so that one event is told once.
 
 The strongest finding is taken first. A later one is then left out if the same concept has been
-found in most of its patients, as happens with values that go together. It joins a signal of the
+found, about as far in excess, in most of its patients. That happens with values that go together,
+since a value that is only a bystander cannot have the higher ratio. A finding joins a signal of the
 same value if it is mostly about that signal's patients, as "chest pain" and "myocarditis" may be.
 """
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clintopics.tasks.counting.population import Population
 from clintopics.tasks.signals.events import Events
 from clintopics.tasks.signals.scan import Finding
 
 _MOST = 0.5  # of a finding's patients
+_BROAD = 0.25  # of the notes. Such a value, as a sex is, says little of where to look, so it waits.
+_ABOUT_AS_HIGH = 2 / 3  # of a finding's ratio
 _BEYOND_CHANCE = 3  # times as many patients as two unrelated events would share
 
 
@@ -40,9 +43,11 @@ def group_findings(
     """Returns the signals. A watched term leads its signal, and a topic only one of its own."""
     kinds = ("watched", "concept", "topic")
 
-    def precedence(finding: Finding) -> tuple[bool, int, float, float]:
+    def precedence(finding: Finding) -> tuple[bool, bool, int, float, float]:
+        value = finding.cell.value
+        is_broad = bool(value and len(value.notes) > _BROAD * len(population))
         kind = kinds.index(events.all[finding.event].kind)
-        return finding.cell.value is None, kind, finding.p_value, -finding.least_ratio
+        return value is None, is_broad, kind, finding.p_value, -finding.least_ratio
 
     # An event and a value may be found in several cells, of which the strongest is taken.
     strongest: dict[tuple[int, tuple[str, str] | None], Finding] = {}
@@ -51,19 +56,15 @@ def group_findings(
         strongest.setdefault((finding.event, value[:2] if value else None), finding)
 
     signals: dict[tuple[str, str] | None, list[Signal]] = defaultdict(list)  # by value
-    told: dict[int, set[int]] = defaultdict(set)  # each event's patients in the signals so far
-    told_as_new: dict[int, set[int]] = defaultdict(set)
+    told: dict[int, list[Signal]] = defaultdict(list)  # by event, each of one finding
     for (event, value_key), finding in strongest.items():
         patients = set(population.patients[finding.cases(events)].tolist())
         own = Signal([finding], is_new(finding), patients)
 
-        # A new rise is news even among the patients of an association that has long been known.
-        explained = told_as_new[event] if own.new and not value_key else told[event]
+        explained = set().union(*(one.patients for one in told[event] if _may_explain(one, own)))
         if len(patients & explained) > _MOST * len(patients):
             continue
-        told[event] |= patients
-        if own.new:
-            told_as_new[event] |= patients
+        told[event].append(replace(own))
 
         may_join = events.all[event].kind != "watched"
         home = next((one for one in signals[value_key] if may_join and _is_part_of(own, one)), None)
@@ -73,6 +74,13 @@ def group_findings(
         else:
             signals[value_key].append(own)
     return [signal for of_value in signals.values() for signal in of_value]
+
+
+def _may_explain(earlier: Signal, later: Signal) -> bool:
+    if later.lead.cell.value:
+        return earlier.lead.ratio >= _ABOUT_AS_HIGH * later.lead.ratio
+    # A new rise is news even among the patients of an association that has long been known.
+    return earlier.new or not later.new
 
 
 def _is_part_of(part: Signal, whole: Signal) -> bool:

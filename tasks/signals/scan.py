@@ -51,6 +51,7 @@ class Finding(NamedTuple):
     event: int
     cell: Cell
     p_value: float
+    ratio: float
     least_ratio: float
     q_value: float = 1.0
 
@@ -141,11 +142,12 @@ def scan(population: Population, events: Events) -> list[Finding]:
             eligible &= concurrent.p_value <= _CONCURRENT_P_VALUE
 
         least_ratios = excess.least_ratio
+        figures = np.column_stack([excess.p_value, excess.ratio, least_ratios])
         for family in families:
             family.tests += int((family.events & tested).sum())
             is_candidate = eligible & family.events[counted] & (least_ratios >= family.least_ratio)
             family.candidates += [
-                Finding(int(counted[place]), cell, excess.p_value[place], least_ratios[place])
+                Finding(int(counted[place]), cell, *figures[place])
                 for place in np.flatnonzero(is_candidate)
             ]
     return [finding for family in families for finding in family.discoveries()]

@@ -51,7 +51,11 @@ def _counts_of_watched_terms(
     cells = [Cell(None, None, population.since(None)), *rise_cells(population)]
     rising = {signal.lead.event for signal in signals if not signal.lead.cell.value}
     return [
-        Signal([Finding(number, cells[-1], p_value=1, least_ratio=0)], new=False, patients=set())
+        Signal(
+            [Finding(number, cells[-1], p_value=1, ratio=1, least_ratio=0)],
+            new=False,
+            patients=set(),
+        )
         for number, event in enumerate(events.all)
         if event.kind == "watched" and number not in rising
     ]

@@ -33,7 +33,8 @@ GRAPH = {
     "evaluate-tpm": {"train-tpm"},
     "evaluate-metrnn": {"train-metrnn"},
     "insights": {"evaluate-tpm", "evaluate-metrnn"},
-    "gate": {"insights"},
+    "signals": {"insights"},
+    "gate": {"signals"},
     "report": {"gate"},
     "publish": {"report"},
     "track": {"publish"},
@@ -64,6 +65,7 @@ def assert_a_night_is_shown(prefect, flow_run, mlflow_runs):
     found = prefect.call("/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run]}}})
     artifacts = {artifact["key"]: artifact["data"] for artifact in found}
     assert "promoted" in artifacts["drift"]
+    assert "This is the first look" in artifacts["brief"]
     assert artifacts["training-tpm"] == artifacts["training-metrnn"] == 100
     descriptions = {artifact["key"]: artifact["description"] for artifact in found}
     assert descriptions["training-tpm"].startswith("Training tpm: ")  # only a live update adds more

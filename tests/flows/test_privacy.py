@@ -44,6 +44,7 @@ def test_nothing_private_leaves_the_workspace(
 
     def run(*arguments, status=0):
         told = "-s", f"notify.urls={inbox.url}"
+        told += "-s", "signals.watch=tremor"
         told += "-s", "tracking.send_weights=true", "-s", "tracking.experiment=private"
         environment = prefect.environment | {"MLFLOW_TRACKING_URI": mlflow_server.url}
         result = cli("run", *arguments, *told, status=status, env=environment)
@@ -102,17 +103,20 @@ def test_nothing_private_leaves_the_workspace(
         "server.log",
         "mlflow.db",
         "topics.txt",
+        "brief.md",
         "report.html",
         "weights.safetensors",
     } <= names
     assert {
         p: leaks(p.read_bytes()) for p in searched if p.is_file() and leaks(p.read_bytes())
     } == {}
+    printed += [cli("brief").stdout, cli("brief", "--json").stdout]
+    assert "Tremor: no patients, or too few to count" in printed[-2]
     printed += [cli("runs").stdout, cli("status", status=3).stdout, json.dumps(inbox.messages)]
     assert leaks("".join(printed).encode()) == []
     stored = [file for file in (tmp_path / "workspace").rglob("*") if file.is_file()]
     assert not [file for file in stored if b"Xk4secret" in file.read_bytes()]
-    for table in ("vocabulary", "phrases", "topics", "topic_terms", "metadata_terms"):
+    for table in ("vocabulary", "phrases", "topics", "topic_terms", "metadata_terms", "signals"):
         assert leaks(getattr(published, table).write_json().encode()) == []
 
 

@@ -27,6 +27,7 @@ STAGES = [
     "tasks.evaluate.stage:write_note_scores",
     "models.checkpoints:Checkpoint.save",  # MeTRNN
     "tasks.insights.stage:topic_trends",
+    "tasks.signals.stage:group_findings",
     "tasks.gate.stage:measure_drift",
     "tasks.report.stage:term_groups",
     "tasks.workspace.run_folder:RunFolder.write_manifest",

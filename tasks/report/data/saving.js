@@ -33,7 +33,7 @@ function save(title, extension, type, content) {
 /** Returns a chart under its title, as the text of a file that needs nothing else. */
 function asSvgFile(title, chart) {
   const box = chart.viewBox.baseVal;
-  const width = Math.max(box.width, LETTER_WIDTH * title.length + 16);
+  const width = Math.max(box.width, (LETTER_WIDTH + 1) * title.length);
   const height = box.height + SAVED_TITLE_HEIGHT;
   const file = svg(
     "svg",

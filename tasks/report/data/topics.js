@@ -17,7 +17,7 @@ const shown = { model: null, index: -1 };
 function showMainThemes(model) {
   const themes = model.topics.filter((topic) => !topic.style).slice(0, MAIN_THEMES);
   const items = themes.map((topic) => {
-    const style = `--size:${(topic.share) / themes[0].share}%`;
+    const style = `--size:${(100 * topic.share) / themes[0].share}%`;
     const opening = choiceLink(titleOf(topic), choiceOf(model, topic), "topic");
     return html("li", { style }, opening, html("span", {}, formatPercent(topic.share)));
   });

@@ -246,3 +246,11 @@ def test_a_flag_is_compared_with_its_blanks():
     )
     assert found["value"].to_list() == ["Y", "Y"]
     assert found["effect"].to_list() == pytest.approx([0.3, -0.3], abs=0.01)
+
+
+def test_no_two_examples_are_near_copies(night, rows):
+    copied = rows[0]["text"]
+    copies = [row | {"text": f"{copied} Seen on day {n}."} for n, row in enumerate(rows[200:230])]
+    run = night(rows[:200] + copies, {"insights.examples": 30})
+    per_topic = [run.examples(topic)["text"].str.starts_with(copied).sum() for topic in range(4)]
+    assert max(per_topic) == 1

@@ -110,3 +110,8 @@ def test_guillain_barre_syndrome_is_found_where_vaers_names_it(stages, real_data
     found = [any("guillain-barre" in phrase for phrase in phrases(text)) for text in texts]
     assert len(found) > 100
     assert sum(found) > 0.97 * len(found)
+
+
+def test_ich_is_no_bleed_where_it_names_the_regulators_criteria(phrases):
+    assert "intracranial hemorrhage" not in phrases("It does not meet ICH serious criteria.")
+    assert "intracranial hemorrhage" in phrases("CT showed ICH.")
