@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from clintopics.models.notes import Ints
+from clintopics.models.notes import Ids, Ints
 from clintopics.schemas.manifest import ManifestUpdate
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import METADATA_PREFIX
@@ -91,7 +91,7 @@ class Population:
         return patients, incidence(rows, notes, (len(patients), len(self))) @ has
 
 
-def incidence(rows: Ints, columns: Ints, shape: tuple[int, int]) -> sparse.csr_array:
+def incidence(rows: Ints, columns: Ints | Ids, shape: tuple[int, int]) -> sparse.csr_array:
     """Returns a Boolean matrix that is true at those places."""
     places = (rows.astype(np.int32), columns.astype(np.int32))
     return sparse.csr_array((np.ones(len(rows), bool), places), shape)

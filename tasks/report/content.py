@@ -108,7 +108,8 @@ def _terms_to_describe(terms: Terms, kept_terms: list[int], detail: Detail) -> p
     """Returns `term`, and its `number` in the page, of those that get a trend and associations."""
     kept = pl.DataFrame({"term": kept_terms}, {"term": pl.Int64}).with_row_index("number")
     is_other = np.array(terms.groups)[kept_terms] == GROUPS.index("other")
-    return kept[np.lexsort([-terms.counts[kept_terms], is_other])[: detail.described]]
+    medical_and_common_first = np.lexsort([-terms.counts[kept_terms], is_other])
+    return kept[pl.Series(medical_and_common_first[: detail.described])]
 
 
 def _term_facts(facts: TermFacts, described: pl.DataFrame, detail: Detail) -> dict[str, Any]:

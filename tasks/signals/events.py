@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from clintopics.models.notes import Ids
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.counting.population import Population, incidence
 from clintopics.tasks.phrases.stage import load_extractor, standard_wording
@@ -57,7 +58,7 @@ class Events:
         common = common.filter(pl.col("patient") >= population.min_patients)
         self.phrases = found.join(common, on="phrase", how="semi")
 
-    def notes_of(self, event: int) -> np.ndarray:
+    def notes_of(self, event: int) -> Ids:
         """Returns the notes that have an event, in order."""
         starts = self._by_event.indptr
         return np.asarray(self._by_event.indices[starts[event] : starts[event + 1]])

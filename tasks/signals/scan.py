@@ -57,7 +57,8 @@ class Finding(NamedTuple):
 
     def cases(self, events: Events) -> Ints:
         """Returns the cell's notes that have the event."""
-        return np.intersect1d(events.notes_of(self.event), self.cell.notes, assume_unique=True)
+        with_event = events.notes_of(self.event)
+        return np.asarray(np.intersect1d(with_event, self.cell.notes, assume_unique=True))
 
 
 @dataclass

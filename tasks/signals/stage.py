@@ -64,7 +64,7 @@ def _counts_of_watched_terms(
 def _cases(signal: Signal, events: Events) -> Ints:
     """Returns the notes of the signal's cell that have any of its events."""
     notes = np.concatenate([events.notes_of(event) for event in _counted_events(signal, events)])
-    return np.intersect1d(notes, signal.lead.cell.notes)
+    return np.asarray(np.intersect1d(notes, signal.lead.cell.notes))
 
 
 def _counted_events(signal: Signal, events: Events) -> list[int]:
@@ -118,7 +118,7 @@ def _figures(
     for number, signal in enumerate(signals):
         if signal.lead.cell.value or signal.lead.cell.first_day:  # or it has nothing to compare
             numbers_by_cell[signal.lead.cell].add(number)
-    figures = {}
+    figures: dict[int, tuple[float, float]] = {}
     for cell, numbers in numbers_by_cell.items():
         counted, excess = counter.excess(cell, population.min_patients)
         rows = zip(counted.tolist(), excess.expected.tolist(), excess.ratio.tolist(), strict=True)

@@ -13,7 +13,18 @@ from clintopics.tasks.signals.events import _endings
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 COMPLAINTS = ["cough", "fever", "headache", "nausea", "rash", "dizziness", "back pain", "fatigue"]
-FILLER = "garden window music travel breakfast daughter letter weather bicycle kitchen".split()
+FILLER = [
+    "garden",
+    "window",
+    "music",
+    "travel",
+    "breakfast",
+    "daughter",
+    "letter",
+    "weather",
+    "bicycle",
+    "kitchen",
+]
 UNITS = ["north", "south", "east", "west", "=1+1 <b>", "day", "night", "icu"]
 LAST_DAY = date(2024, 6, 30)
 SETTINGS = {"input.metadata": ["unit"], "gate.enabled": False, "corpus.drop_copied": False}
