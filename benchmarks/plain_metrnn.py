@@ -18,6 +18,7 @@ from clintopics.models.metrnn.training import (
     ADAMW_RULES,
     KL_ANNEALING,
     MAX_GRADIENT_NORM,
+    USUAL_BATCH_SIZE,
     UpdateRule,
     adamw_schedule,
 )
@@ -51,7 +52,7 @@ def train_plainly(network: Network, notes: Notes) -> None:
     positions_read = 0
     for _ in range(hyper.epochs):
         shuffled = torch.randperm(len(notes)).numpy()
-        for batch in np.array_split(shuffled, len(notes) // hyper.batch_size):
+        for batch in np.array_split(shuffled, len(notes) // USUAL_BATCH_SIZE):
             tokens = nn.utils.rnn.pad_sequence(
                 [sequences[note] for note in batch], batch_first=True, padding_value=PADDING
             )
@@ -66,7 +67,7 @@ def train_plainly(network: Network, notes: Notes) -> None:
                 for group in optimizer.param_groups:
                     group["lr"] = hyper.learning_rate * adamw_schedule(done) * group["factor"]
                 optimizer.zero_grad()
-                (loss / (hyper.batch_size * hyper.window)).backward()
+                (loss / (USUAL_BATCH_SIZE * hyper.window)).backward()
                 nn.utils.clip_grad_norm_(network.parameters(), MAX_GRADIENT_NORM)
                 optimizer.step()
 

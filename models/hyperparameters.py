@@ -212,7 +212,7 @@ class MetrnnHyperparameters(Hyperparameters):
     """The hyperparameters of MeTRNN, which its recurrent baselines inherit."""
 
     name = "metrnn"
-    adjustable = ("warm_epochs", "warm_rate", "replay", "processes", "batch_size")
+    adjustable = ("warm_epochs", "warm_rate", "replay", "processes", "batch_size", "max_words")
 
     profile: Literal["default", "paper"] = _option(
         "default", "Which defaults the model's other settings take: ours, or the paper's"
@@ -223,7 +223,9 @@ class MetrnnHyperparameters(Hyperparameters):
     patience: int = _option(
         3, "Stop after this many epochs without a lower validation perplexity", ge=1
     )
-    batch_size: int = _option(16, "Notes in one training step; more if they are short", ge=1)
+    batch_size: int | None = _option(
+        None, "Notes in one training step, or more short ones; by default 16, more on a GPU", ge=1
+    )
     window: int = _option(
         50, "Words of each note in one training step; gradients reach no further back", ge=1
     )
@@ -262,6 +264,9 @@ class MetrnnHyperparameters(Hyperparameters):
     )
     alpha: float = _option(1.0, "Parameter α of the Dirichlet prior on topic proportions", gt=0)
     beta: float = _option(1.0, "Weight β that the KL term of the loss rises to in training", ge=0)
+    max_words: int = _option(
+        50_000_000, "Most words to read in all epochs together; 0 is no limit", ge=0
+    )
 
     @classmethod
     def with_profile(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -364,6 +369,7 @@ _PAPER_PROFILE = {
     "bag_weight": 0.0,
     "start_iterations": 0,
     "samples": 0,
+    "max_words": 0,
     "alpha": 1.0,
     "beta": 0.01,
 }

@@ -127,6 +127,13 @@ class Notes:
             patients=None if self.patients is None else self.patients[notes],
         )
 
+    def sample(self, words: int) -> Self:
+        """Returns evenly spaced notes with about that many words, or all if they have no more."""
+        if len(self.words) <= words:
+            return self
+        count = max(1, len(self) * words // len(self.words))
+        return self.chosen(np.arange(count) * len(self) // count)
+
     def widespread(self, kinds: Ints, places: Ints, count: int) -> Mask:
         """Marks the kinds of phrase that at least `min_patients` patients have: [count].
 

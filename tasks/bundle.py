@@ -25,7 +25,7 @@ from clintopics.tasks.corpus.terms import find_terms
 from clintopics.tasks.corpus.vocabulary import TermCutter, corpus_row
 from clintopics.tasks.evaluate.notes import NoteScores, score_notes
 from clintopics.tasks.execution.progress import log
-from clintopics.tasks.execution.runtime import load_model, model_runtime
+from clintopics.tasks.execution.runtime import load_model, runtime_beside_flow
 from clintopics.tasks.phrases.resources import BUILT_IN, resource_versions
 from clintopics.tasks.phrases.stage import load_extractor, tag_notes, with_note_ids
 from clintopics.tasks.text.placeholders import Placeholders
@@ -154,7 +154,7 @@ def load_bundle(run: RunFolder, settings: Settings) -> Bundle:
     The last few are kept for the whole process, because stored MLflow models call
     `clintopics.load(folder).score(frame)` anew for every prediction.
     """
-    runtime = model_runtime(settings)
+    runtime = runtime_beside_flow(settings)
     run = RunFolder(run.path.resolve())
     run_id = run.manifest().run_id  # a folder may come to hold another run
     return _cached_bundle(run, run_id, runtime.seed, runtime.threads, runtime.device)

@@ -5,33 +5,65 @@ gradients before each update, so the copies stay equal. In a group of one, nothi
 anything.
 """
 
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, distributed
 
+from clintopics.models.devices import choose_device
 from clintopics.models.interface import Group
+
+_PATIENCE = timedelta(minutes=30)  # for the others, of which the slowest may still be starting
+
+
+class Place(NamedTuple):
+    """Where a process of a group trains."""
+
+    device: torch.device
+    all_on_gpus: bool  # whether every process of the group has a GPU
 
 
 @contextmanager
-def join_group(group: Group, device: torch.device, *, own_gpus: bool) -> Iterator[None]:
-    """Connects this process to the others of its group, until the block ends.
-
-    They talk through NCCL if each has a GPU of its own. Otherwise they use Gloo, because NCCL
-    refuses two processes on one GPU.
-    """
+def join_group(group: Group, device_setting: str) -> Iterator[Place]:
+    """Chooses this process's device, and connects it to its group until the block ends."""
     if group.size == 1:
-        yield
+        device = choose_device(device_setting)
+        yield Place(device, all_on_gpus=device.type == "cuda")
         return
+
+    meeting = distributed.rendezvous(group.meeting, group.rank, group.size, timeout=_PATIENCE)
+    store, _, _ = next(meeting)
+    store.set_timeout(_PATIENCE)
+
+    def exchange(question: str, answer: str) -> list[str]:
+        """Returns the answers of all processes, by rank."""
+        store.set(f"{question} {group.rank}", answer)
+        return [store.get(f"{question} {rank}").decode() for rank in range(group.size)]
+
+    machines = exchange("machine", socket.gethostname())
+    rank_on_machine = machines[: group.rank].count(machines[group.rank])
+    device = choose_device(device_setting, rank_on_machine)
+    devices = exchange("device", str(device))
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    backend = "nccl" if own_gpus else "gloo"
-    distributed.init_process_group(backend, group.meeting, world_size=group.size, rank=group.rank)
+    backend = choose_backend(machines, devices)
+    distributed.init_process_group(
+        backend, store=store, world_size=group.size, rank=group.rank, timeout=_PATIENCE
+    )
     try:
-        yield
+        yield Place(device, all_on_gpus="cpu" not in devices)
     finally:
         distributed.destroy_process_group()
+
+
+def choose_backend(machines: list[str], devices: list[str]) -> str:
+    """Returns NCCL if each process has a GPU of its own, as NCCL demands, and else Gloo."""
+    is_shared = len(set(zip(machines, devices, strict=True))) < len(devices)
+    return "gloo" if is_shared or "cpu" in devices else "nccl"
 
 
 def sum_over_group(tensors: Sequence[Tensor], group: Group) -> None:

@@ -30,6 +30,8 @@ from clintopics.models.metrnn.training import Trainer, train_epochs
 from clintopics.models.notes import Ints, Mask, Notes, Phrase, Reals, starts_of
 
 _SCORING_BATCH_SIZE = 32
+_MOST_VALIDATION_WORDS = 100_000  # after each epoch, to choose the best
+_WORDS_FOR_MEAN_THETA = 500_000
 # A lone note is read in few, wide windows, because most of its time goes to starting operations.
 _LONE_NOTE_WINDOW = 400
 
@@ -163,19 +165,19 @@ class Metrnn:
         self, train: Notes, valid: Notes, runtime: Runtime, to_learn: Mask | None
     ) -> History:
         """Trains the network in place. `to_learn` is None unless this is a warm start."""
+        judged = valid.sample(_MOST_VALIDATION_WORDS)
 
         def valid_perplexity() -> float:
-            return self.log_probabilities(valid).perplexity()
+            return self.log_probabilities(judged).perplexity()
 
         group = runtime.group
-        network = self.network.to(choose_device(runtime.device, group.rank))
-        own_gpus = runtime.device in ("auto", "cuda") and group.size <= torch.cuda.device_count()
-        with join_group(group, network.bias.device, own_gpus=own_gpus):
+        with join_group(group, runtime.device) as place:
+            network = self.network.to(place.device)
             torch.manual_seed(runtime.seed)
             generator = np.random.default_rng(runtime.seed)
-            trainer = Trainer(network, train, generator, group, to_learn)
+            trainer = Trainer(network, train, generator, group, to_learn, on_gpus=place.all_on_gpus)
             history = train_epochs(network, trainer, valid_perplexity, runtime)
-        mean_theta = self.topic_proportions(train).mean(axis=0)
+        mean_theta = self.topic_proportions(train.sample(_WORDS_FOR_MEAN_THETA)).mean(axis=0)
         network.prevalence.copy_(torch.from_numpy(mean_theta))
         return history
 

@@ -32,6 +32,7 @@ from clintopics.models.themes import are_coherent, bursting, cheapest_merge
 from clintopics.models.tpm.model import Tpm
 
 _UNKNOWN_WORD = 0  # the id of <unk>
+_MOST_WORDS_FOR_TPM = 5_000_000
 _MIN_LIFT = 0.02  # a topic starts with at least this share of each word's usual frequency
 
 # For teaching the recognition network a new topic.
@@ -99,7 +100,8 @@ def _tpm_counts(
     """Returns how often a TPM puts each word into each topic: [V, K]."""
     settings = TpmHyperparameters(topics=topics, iterations=hyperparameters.start_iterations)
     few_notes = train.chosen(np.flatnonzero(np.diff(train.note_starts))[:10])  # for its curves
-    model, _ = Tpm.fit(train, few_notes, settings, replace(runtime, show_curves=lambda _: None))
+    sample = train.sample(_MOST_WORDS_FOR_TPM)
+    model, _ = Tpm.fit(sample, few_notes, settings, replace(runtime, show_curves=lambda _: None))
     counts = model.word_weights().T * len(train.words)
     return np.pad(counts, ((0, 1), (0, 0))).astype(np.float32)  # the end token has none
 

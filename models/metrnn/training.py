@@ -37,6 +37,11 @@ from clintopics.models.notes import Ints, Mask, Notes
 MAX_GRADIENT_NORM = 1.0
 KL_ANNEALING = 0.25  # the share of training over which the KL term's weight rises from 0 to β
 
+USUAL_BATCH_SIZE = 16
+
+_LARGEST_GPU_BATCH_SIZE = 128
+_FEWEST_GPU_STEPS = 5000  # in all epochs; a larger batch would leave too few to learn from
+_RATE_POWER = 0.25
 _WARM_UP = 0.02  # the share of training over which AdamW's learning rate rises from 0
 _MIN_REPLAYED_NOTES = 200
 # In a larger corpus the weight decay is scaled down, or a rare word's weights would decay to
@@ -186,6 +191,8 @@ class Trainer:
         generator: np.random.Generator,
         group: Group,
         to_learn: Mask | None = None,
+        *,
+        on_gpus: bool = False,
     ) -> None:
         """Prepares training. All processes of a group must pass generators in the same state.
 
@@ -206,8 +213,9 @@ class Trainer:
         self._warm_start = None if to_learn is None else self._warm_start_rates(to_learn)
 
         self.epochs = self._hyper.epochs if to_learn is None else self._hyper.warm_epochs
-        self.batch_size = self._hyper.batch_size  # halved when a GPU runs out of memory
         self.words_in_epoch = 0  # of the latest one
+        # It is halved when a GPU runs out of memory.
+        self.batch_size = self._hyper.batch_size or self._suited_batch_size(on_gpus=on_gpus)
 
     def epoch(self, number: int, progress: Callable[[float], None]) -> dict[str, float]:
         """Trains for the epoch with this number, counted from 1, and returns its mean losses.
@@ -282,14 +290,35 @@ class Trainer:
         self.batch_size = values["lanes"]
 
     def _choose_notes(self) -> Ints:
-        """Returns the indices of one epoch's notes, in random order."""
-        shuffled = self._generator.permutation(len(self._notes))
-        if self._to_learn is None:
-            return shuffled
-        is_new = self._to_learn[shuffled]
-        replay_count = max(self._hyper.replay * is_new.sum(), _MIN_REPLAYED_NOTES)
-        old_notes_so_far = (~is_new).cumsum()
-        return np.asarray(shuffled[is_new | (old_notes_so_far <= replay_count)])
+        """Returns the indices of one epoch's notes, in random order.
+
+        If they have more words than `max_words` allows an epoch, it gets a sample of them.
+        """
+        chosen = self._generator.permutation(len(self._notes))
+        if self._to_learn is not None:
+            is_new = self._to_learn[chosen]
+            old_notes_so_far = (~is_new).cumsum()
+            chosen = chosen[is_new | (old_notes_so_far <= self._replay_count())]
+        if not self._hyper.max_words:
+            return chosen
+        words_so_far = np.diff(self._notes.word_starts)[chosen].cumsum()
+        count = np.searchsorted(words_so_far, self._hyper.max_words / self.epochs, side="right")
+        return chosen[: max(1, count)]
+
+    def _replay_count(self) -> float:
+        assert self._to_learn is not None
+        return max(self._hyper.replay * float(self._to_learn.sum()), _MIN_REPLAYED_NOTES)
+
+    def _suited_batch_size(self, *, on_gpus: bool) -> int:
+        """Returns the default batch size. A GPU takes about as long for a large one as for 16."""
+        if not on_gpus:
+            return USUAL_BATCH_SIZE
+        words = self.epochs * float(len(self._notes.words))
+        if self._to_learn is not None:
+            words *= min(1, (self._to_learn.sum() + self._replay_count()) / len(self._notes))
+        words = min(words, self._hyper.max_words or words)
+        suited = words // (_FEWEST_GPU_STEPS * self._hyper.window)
+        return int(np.clip(suited, USUAL_BATCH_SIZE, _LARGEST_GPU_BATCH_SIZE))
 
     def _sample_tables(self, window: Window) -> tuple[Ints | None, WordTables, Tensor]:
         """Returns the words of this step's softmax, their tables, and their log-frequencies.
@@ -316,6 +345,8 @@ class Trainer:
 
     def _learning_rate(self, done: float) -> float:
         rate = self._hyper.learning_rate
+        if self._hyper.batch_size is None:  # a larger batch has less noise, and so bears more
+            rate *= (self.batch_size / USUAL_BATCH_SIZE) ** _RATE_POWER
         if self._to_learn is not None:
             rate *= self._hyper.warm_rate
         if self._hyper.optimizer == "adamw":

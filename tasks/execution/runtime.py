@@ -1,5 +1,7 @@
 """Chooses the cores and the device that a model runs on, and loads a saved model onto them."""
 
+from dataclasses import replace
+
 import loky
 
 from clintopics.models.interface import Model, NewerFormatError, Runtime, model_class
@@ -33,6 +35,11 @@ def model_runtime(settings: Settings) -> Runtime:
     return Runtime(seed=settings.seed, threads=thread_count(settings), device=settings.device)
 
 
+def runtime_beside_flow(settings: Settings) -> Runtime:
+    """Returns the runtime for a model on this machine. With a cluster, `device` is its workers'."""
+    return replace(model_runtime(settings), device="cpu" if settings.cluster else settings.device)
+
+
 def load_model(run: RunFolder, name: str, runtime: Runtime) -> Model:
     """Loads one of a run's models."""
     try:
@@ -42,7 +49,7 @@ def load_model(run: RunFolder, name: str, runtime: Runtime) -> Model:
 
 
 def check_device(settings: Settings) -> None:
-    """Raises SettingsError if the settings ask for a GPU that is not there."""
+    """Raises SettingsError if the settings ask for a GPU that is not there, or does not work."""
     if not settings.device.startswith("cuda"):
         return
     from clintopics.models.devices import choose_device  # imports torch

@@ -1,7 +1,6 @@
 """Spreads a stage's work over this machine's cores, or over a Dask cluster.
 
-A job reads and writes the run's folder, and may be run twice if its worker dies. It uses Dask's
-client and not prefect-dask, so that the workers need no route to Prefect.
+A job reads and writes the run's folder, and may be run twice if its worker dies.
 """
 
 import re
@@ -19,6 +18,12 @@ import loky
 from clintopics.schemas.errors import SettingsError, StageError
 from clintopics.schemas.settings import InputSettings, NotifySettings, Settings
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.execution.cluster import (
+    check_versions,
+    dask_client,
+    map_on_cluster,
+    run_together,
+)
 from clintopics.tasks.execution.guardian import guarded_variables
 from clintopics.tasks.execution.progress import log, progress
 from clintopics.tasks.execution.redaction import redact_errors
@@ -28,7 +33,6 @@ T = TypeVar("T")
 Job = TypeVar("Job")
 
 _SHARDS_PER_PROCESS = 2  # a process takes about as long to start as a shard takes to read
-_CONNECT_SECONDS = 30
 _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 _TALK_ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK}
 _ONE_THREAD = {"POLARS_MAX_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -65,7 +69,7 @@ def run_distributed(
     """
     call = _job_function(name, work, context)
     if context.settings.cluster:
-        return _run_on_cluster(name, call, context.settings.cluster, jobs)
+        return run_together(name, call, context.settings.cluster, jobs)
     if len(jobs) == 1:
         return [call(jobs[0])]
     with _process_pool(len(jobs), _TALK_ON_LOOPBACK) as pool:
@@ -88,10 +92,11 @@ def stop_if_abandoned(context: RunContext) -> None:
 
 
 def check_cluster(settings: Settings) -> None:
-    """Raises SettingsError unless the cluster's workers can see the workspace and the device."""
+    """Raises SettingsError unless each worker has our versions, the workspace and the device."""
     if not settings.cluster:
         return
-    with _dask_client(settings.cluster) as client:
+    with dask_client(settings.cluster) as client:
+        check_versions(client)
         sees_workspace = client.run(Path.is_dir, settings.workspace / "staging")
         client.run(check_device, _without_secrets(settings))
     if not sees_workspace:
@@ -123,30 +128,12 @@ def _without_secrets(settings: Settings) -> Settings:
     return settings.model_copy(update={"input": InputSettings(), "notify": NotifySettings()})
 
 
-def _run_on_cluster(
-    name: str, call: Callable[[Job], T], address: str, jobs: Sequence[Job]
-) -> list[T]:
-    with _dask_client(address) as client:
-        # A single job may go anywhere, and moves if its worker dies.
-        workers: list[Any] = [None] if len(jobs) == 1 else sorted(client.nthreads())
-        if len(workers) < len(jobs):
-            raise SettingsError(
-                f"{name} needs {len(jobs)} workers, and the cluster has {len(workers)}. "
-                "Start more, or lower the model's setting processes."
-            )
-        futures = [
-            client.submit(call, job, workers=worker, pure=False)
-            for job, worker in zip(jobs, workers, strict=False)
-        ]
-        return list(client.gather(futures))
-
-
 @contextmanager
 def _parallel_map(settings: Settings, processes: int) -> Iterator[Any]:
     """Yields a function like `map`: the cluster's, a process pool's, or the built-in one."""
     if settings.cluster:
-        with _dask_client(settings.cluster) as client:
-            yield client.get_executor(pure=False).map
+        with dask_client(settings.cluster) as client:
+            yield partial(map_on_cluster, client)
     elif processes < 2:
         yield map
     else:
@@ -182,21 +169,3 @@ def _explain_death(error: Exception) -> Exception:
         f"One of the run's processes ended with {exit_codes[1]}. Unless someone stopped it, a "
         "library has crashed. Run again with --set threads=1, and report it if it recurs."
     )
-
-
-@contextmanager
-def _dask_client(address: str) -> Iterator[Any]:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise SettingsError(
-            "The setting cluster needs Dask: python -m pip install 'dask[distributed]'"
-        ) from None
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
-    except (OSError, ValueError):
-        raise SettingsError(
-            f"No Dask scheduler answers at {address}. Start it, or leave cluster unset."
-        ) from None
-    with client:
-        yield client

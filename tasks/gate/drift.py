@@ -12,7 +12,7 @@ from clintopics.schemas.errors import SettingsError
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.bundle import Bundle
 from clintopics.tasks.execution.progress import log
-from clintopics.tasks.execution.runtime import load_model, model_runtime
+from clintopics.tasks.execution.runtime import load_model, runtime_beside_flow
 from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus, corpus_rows, note_digests
 from clintopics.tasks.workspace.run_folder import RunFolder
 
@@ -49,7 +49,7 @@ def measure_drift(run: RunFolder, parent: RunFolder, settings: Settings) -> dict
         usual = before.arrays(_corpus_rows(parent, usual_sample))
     else:
         # Both samples are read again as the parent reads notes, since its models know only that.
-        bundle = Bundle(parent, model_runtime(settings))
+        bundle = Bundle(parent, runtime_beside_flow(settings))
         try:
             new = before.arrays(bundle.transform(_notes(run, new_sample)).rows)
             usual = before.arrays(bundle.transform(_notes(parent, usual_sample)).rows)
@@ -64,7 +64,7 @@ def measure_drift(run: RunFolder, parent: RunFolder, settings: Settings) -> dict
             drift[f"level_shift.{field.name}"] = shift
 
     for name, summary in parent.manifest().models.items():
-        model = load_model(parent, name, model_runtime(settings))
+        model = load_model(parent, name, runtime_beside_flow(settings))
         new_losses = _log_perplexities(model, new)
         usual_losses = _log_perplexities(model, usual)
         if len(new_losses) and len(usual_losses):

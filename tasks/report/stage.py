@@ -19,7 +19,7 @@ from clintopics.schemas.state import State
 from clintopics.tasks.brief import CAUTION, read_brief, sentence
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.counting.population import Population
-from clintopics.tasks.execution.runtime import load_model, model_runtime
+from clintopics.tasks.execution.runtime import load_model, runtime_beside_flow
 from clintopics.tasks.insights.stage import trend_unit
 from clintopics.tasks.report.aliases import written_forms
 from clintopics.tasks.report.content import Detail, ModelTopics, page_data
@@ -142,7 +142,7 @@ def _fitting_data(
     for name in settings.models:
         topics = as_shown(chosen_topics(run, name, state))
         if len(topics):
-            own_uses = terms.uses(load_model(run, name, model_runtime(settings)))
+            own_uses = terms.uses(load_model(run, name, runtime_beside_flow(settings)))
             uses = _uses_as_shown(own_uses, summaries[name].topic_ids, topics)
             places = place_topics(uses[: len(topics), : terms.word_count])
             listing = Listing(terms, uses, settings.corpus.min_patients, len(topics))

@@ -109,3 +109,22 @@ def test_two_gloo_processes_train_as_one(train, valid, tmp_path):
     alone = Metrnn.fit(train, valid, settings, Runtime())[0]
     scores = [model.log_probabilities(valid).log_probabilities for model in (first, alone)]
     np.testing.assert_allclose(*scores, atol=0.01)
+
+
+def test_an_epoch_reads_its_share_of_max_words_and_the_next_reads_other_notes():
+    notes = Notes.from_phrases([[(n,)] * 10 for n in range(100)], vocabulary_size=100)
+    trainer = trainer_of(notes, max_words=600, epochs=3, window=20, start_iterations=0)
+    epochs = [{w for window in trainer.windows() for w in window.targets[:, 0]} for _ in range(2)]
+    assert [len(epoch) for epoch in epochs] == [20, 20]
+    assert epochs[0] != epochs[1]
+
+
+@pytest.mark.parametrize(
+    ("on_gpus", "given", "epochs", "batch_size"),
+    [(False, None, 10**5, 16), (True, None, 1, 16), (True, None, 10**5, 128), (True, 8, 10**5, 8)],
+)
+def test_a_long_training_on_a_gpu_takes_a_larger_batch(train, on_gpus, given, epochs, batch_size):
+    hyper = replace(SMALL, batch_size=given, epochs=epochs)
+    network = Network(13, train.metadata.shape[1], 3, hyper)
+    trainer = Trainer(network, train, np.random.default_rng(0), Group(), on_gpus=on_gpus)
+    assert trainer.batch_size == batch_size

@@ -7,7 +7,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from clintopics.models import devices
 from clintopics.models.checkpoints import Checkpoint
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
@@ -156,8 +158,37 @@ def test_each_resumes_as_if_it_had_not_stopped(threads, backend, tmp_path, monke
 def test_auto_takes_a_gpu_only_for_a_large_corpus(monkeypatch):
     assert samplers.sampling_device("auto", "cpu", 10**8) is None
     assert samplers.sampling_device("torch", "cpu", 10) == "cpu"
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "_prove", lambda _: None)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     assert samplers.sampling_device("auto", "auto", 4_999_999) is None
     assert samplers.sampling_device("auto", "auto", 5_000_000) == "cuda:0"
     assert samplers.sampling_device("numba", "auto", 5_000_000) is None
+
+
+class Operations(TorchDispatchMode):
+    """Counts torch's operations, views too, and those whose result a GPU must be waited for."""
+
+    count = waits = 0
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        may_wait = bool(tags & set(operation.tags))
+        if operation == torch.ops.aten.index.Tensor:  # it waits only for a mask
+            may_wait = any(index.dtype == torch.bool for index in arguments[1] if index is not None)
+        self.count += 1
+        self.waits += may_wait
+        return operation(*arguments, **options or {})
+
+
+def test_a_sweep_in_torch_is_a_few_operations_for_phrases_of_eight_words():
+    generator = np.random.default_rng(0)
+    notes = generator.integers(V, size=(40, 10, 8)).tolist()
+    corpus = PhraseCorpus.from_phrases(Notes.from_phrases(notes, vocabulary_size=V))
+    topics = generator.integers(K, size=len(corpus.dishes), dtype=np.int32)
+    priors = pitman_yor_priors(np.full(K, 0.5))
+    sampler = samplers.new_sampler(corpus, topics, priors, generator, threads=1, device="cpu")
+    with Operations() as operations:
+        sampler.sweep()
+    print(operations.count, operations.waits)
+    assert 0 < operations.count <= 5000
+    assert 0 < operations.waits <= 2

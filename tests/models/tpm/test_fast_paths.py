@@ -160,14 +160,7 @@ def test_many_words_in_torch(corpus, sampler, expected, device):
     in_torch = TorchSampler(
         corpus, sampler.topics, PRIORS, sampler.counts(), threads=1, device=device
     )
-    dishes = torch.arange(len(expected), device=device)
-
-    in_all_topics = in_torch.probabilities(dishes[:, None], torch.arange(K, device=device)[None])
-    np.testing.assert_allclose(in_all_topics.cpu(), expected, rtol=SINGLE_PRECISION)
-    in_one_topic = in_torch.probabilities(dishes, dishes % K)
-    np.testing.assert_allclose(
-        in_one_topic.cpu(), in_all_topics[dishes, dishes % K].cpu(), rtol=SINGLE_PRECISION
-    )
+    np.testing.assert_allclose(in_torch.probabilities().cpu(), expected, rtol=SINGLE_PRECISION)
 
 
 @pytest.mark.parametrize(
