@@ -73,6 +73,7 @@ class ManifestUpdate(BaseModel):
     # Set by signals
     last_day: date | None = None  # on which the notes end
     baseline: bool | None = None  # whether no earlier run has signals, so that none is new
+    uncounted_terms: list[str] = []  # of signals.watch, which are no medical phrases
     # Set by check-input and the gate
     objections: list[str] = []  # why the run is held back, and last how to accept it
     rolled_back: bool | None = None  # whether a rollback was among the reasons

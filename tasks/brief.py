@@ -38,6 +38,7 @@ class Brief:
 
     headline: str
     sections: list[Section] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
 
 
 def read_brief(run: RunFolder, manifest: ManifestUpdate) -> Brief:
@@ -52,7 +53,17 @@ def read_brief(run: RunFolder, manifest: ManifestUpdate) -> Brief:
     if manifest.baseline:
         standing = signals.filter(~pl.col("watched")).head(MOST_SIGNALS)
         sections.append(Section("Already in the notes", standing.to_dicts()))
-    return Brief(_headline(len(new), manifest), [one for one in sections if one.signals])
+    sections = [one for one in sections if one.signals]
+    notices = [why_uncounted(term) for term in manifest.uncounted_terms]
+    return Brief(_headline(len(new), manifest), sections, notices)
+
+
+def why_uncounted(term: str) -> str:
+    """Says that a watched term has no count, and what to do."""
+    return (
+        f"{term!r} of signals.watch is not read as a medical phrase, so it is not counted. Check "
+        "its spelling and phrases.enabled, or add it to a lexicon in phrases.lexicons."
+    )
 
 
 def recent_sections(workspace: Workspace, run: RunFolder) -> list[Section]:
@@ -91,7 +102,9 @@ def sentence(row: Row) -> str:
 def as_markdown(run: RunFolder) -> str:
     """Returns the brief of a published run, for Prefect and MLflow."""
     brief = read_brief(run, run.manifest())
-    paragraphs = [f"**{brief.headline}**"]
+    paragraphs = [f"**{brief.headline}**", *map(escape, brief.notices)]
+    if run.manifest().status == "held_back":
+        paragraphs.insert(0, "**This run is held back, so its notes may be faulty.**")
     for heading, signals in brief.sections:
         lines = [f"- {escape(sentence(row))} (signal {row['rank']})" for row in signals]
         paragraphs += [f"### {heading}", "\n".join(lines)]

@@ -10,6 +10,7 @@ from clintopics.schemas.tables import METADATA_PREFIX
 from clintopics.tasks.term_search import TermSearch, key_of, present_mentions, search_key
 from clintopics.tasks.topic_choices import read_topics
 from clintopics.tasks.topic_notes import notes_of_topics
+from clintopics.tasks.workspace.preprocessing import load_preprocessing
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 
@@ -39,8 +40,8 @@ class NoteFinder:
         """Keeps the notes whose patient has the term, or that say it, if it is not medical."""
         if not key_of(term).strip():
             raise SettingsError("A term needs a letter or a digit.")
-        phrases = TermSearch(self._run).phrases_of(term)
-        if phrases:
+        phrases = TermSearch(self._run, load_preprocessing(self._run).phrases).phrases_of(term)
+        if phrases is not None:
             self._keep(present_mentions(self._run).filter(pl.col("phrase").is_in(phrases)))
         else:
             has_term = search_key(pl.col("text")).str.contains(key_of(term), literal=True)

@@ -1,6 +1,7 @@
 import re
 import runpy
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 import polars as pl
@@ -85,9 +86,13 @@ def test_the_walkthrough_leads_to_its_finding(real_data, prefect, cli, tmp_path,
     (tmp_path / "vaers").mkdir()
     for name in re.findall(r"`(\d+VAERSData.zip)`", page("walkthrough")):
         shutil.copy(real_data / "vaers" / name, tmp_path / "vaers")
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page("walkthrough"), re.DOTALL))
-    for command in blocks["sh"].splitlines():
-        cli(*command.split()[1:], env=prefect.environment)
+    blocks = defaultdict(str)
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page("walkthrough"), re.DOTALL):
+        blocks[language] += code
+    commands = [line.split()[1:] for line in blocks["sh"].splitlines()]
+    *_, night, reading = [cli(*command, env=prefect.environment).stdout for command in commands]
+    assert blocks["text"].strip() in night
+    assert "pericarditis" in reading.lower()
     monkeypatch.chdir(tmp_path)
     exec(blocks["python"], found := {})
     terms = found["run"].topic_terms.filter(pl.col("rank") <= 2, topic_id=found["topic"])

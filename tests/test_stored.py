@@ -100,3 +100,16 @@ def test_its_topics_can_be_hidden(name, tmp_path, cli):
     assert after.topics.select(topics.columns).equals(topics)
     assert after.topics.filter("hidden").select("model", "topic_id").rows() == [("tpm", 0)]
     assert vocabularies(after) == listed != []
+
+
+@pytest.mark.parametrize("name", WORKSPACES)
+def test_it_has_a_brief_and_its_notes_can_be_found(name, tmp_path, cli):
+    run = restore(name, tmp_path)
+    assert "no signals" in cli("brief").stdout
+    mentions = run.mentions.filter(
+        ~pl.any_horizontal("negated", "uncertain", "historical", "relative")
+    )
+    commonest = mentions["phrase"].mode().sort()[0]
+    assert set(mentions.filter(phrase=commonest)["note_id"]) <= set(
+        run.find(term=commonest)["note_id"]
+    )

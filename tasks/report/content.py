@@ -14,7 +14,7 @@ index into `labels`, `topic` one into a model's `topics`, `value` one into its `
     vocabularies  [field, value's name, model's name, [[word, its notes with the value], ...]]
     values        [field, value's name], for `associations`
     associations  by term, [how many there are, [value, patients, expected], ...]
-    periods       by unit, each period's [first day, patients], for `trends`
+    periods       by unit, each period's [first day, patients or null], for `trends`
     trends        by term, [unit, period, patients, period, patients, ...]
     abridged      whether anything is left out to keep the page small
     curves        each model's [step, validation perplexity]; stage.py adds these

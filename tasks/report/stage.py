@@ -83,6 +83,7 @@ def _write(run: RunFolder, manifest: ManifestUpdate, settings: Settings, state: 
     )
     templates.filters["count"] = safe_count
     templates.filters["sentence"] = sentence
+    templates.filters["term"] = _term_to_explore
     page = templates.get_template("report.html").render(
         run_id=run.run_id,
         started=run.started,
@@ -102,6 +103,12 @@ def _write(run: RunFolder, manifest: ManifestUpdate, settings: Settings, state: 
     )
     with atomic_write(run.report_file) as file:
         file.write_text(page, encoding="utf-8")
+
+
+def _term_to_explore(signal: dict[str, Any]) -> str:
+    """Returns a signal's commonest phrase or, if that is a narrower form of another, the other."""
+    phrases: list[str] = signal["phrases"] or [signal["label"]]
+    return min((one for one in phrases if f" {one} " in f" {phrases[0]} "), key=len)
 
 
 def _name_of_input(manifest: ManifestUpdate) -> str:

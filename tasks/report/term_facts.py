@@ -2,7 +2,7 @@
 
 A note uses a term if one of its modelled phrases holds it, so "severe chest pain" counts for "chest
 pain" and for "pain". A negated finding is a term of its own. No count of too few patients is
-given, nor a total from which one could be worked out.
+given.
 """
 
 import numpy as np
@@ -47,7 +47,7 @@ class TermFacts:
         self.associations = self._find_associations()
 
     def _count_by_period(self, unit: str) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Returns the periods that have enough patients, and each term's patients in them."""
+        """Returns each period's patients, or null if they are too few, and each term's."""
         population = self._population
         days = population.dates.dt.truncate(POLARS_INTERVALS[unit]).to_frame("period")
         groups = days.with_row_index("note").drop_nulls().group_by("period").agg("note")
@@ -61,7 +61,8 @@ class TermFacts:
                 own = {"term": terms, "period": period, "patients": numbers}
                 counts.append(pl.DataFrame(own).cast(_COUNTS))
         schema = {"period": pl.Date, "patients": pl.Int64}
-        return pl.DataFrame(periods, schema, orient="row"), pl.concat(counts)
+        shown = pl.DataFrame(periods, schema, orient="row")
+        return _with_gaps(shown, unit), pl.concat(counts)
 
     def _in_finest_unit(self, counts: pl.DataFrame) -> pl.DataFrame:
         """Gives each term the finest unit in which most of its patients can be shown, or years."""
@@ -88,3 +89,14 @@ class TermFacts:
             .sort("least_ratio", "term", "value", descending=True)
             .select(pl.col("term", "value", "patients").cast(pl.Int64), "expected")
         )
+
+
+def _with_gaps(periods: pl.DataFrame, unit: str) -> pl.DataFrame:
+    """Adds the periods between the first and the last, but no more than a year of a long gap."""
+    if periods.is_empty():
+        return periods
+    shown = periods["period"]
+    calendar = pl.date_range(shown[0], shown[-1], POLARS_INTERVALS[unit], eager=True)
+    every = calendar.to_frame("period").join(periods, "period", "left", maintain_order="left")
+    last_shown = pl.when(pl.col("patients").is_not_null()).then("period").forward_fill()
+    return every.filter(pl.col("period") <= last_shown.dt.offset_by("1y"))

@@ -1,7 +1,5 @@
 """Lists what is scanned, and the notes with it. An *event* is a concept, topic or watched term."""
 
-import re
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,16 +7,18 @@ import polars as pl
 from scipy import sparse
 
 from clintopics.models.notes import Ids
+from clintopics.schemas.settings import BUILT_IN_STOP_LISTS
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.counting.population import Population, incidence
-from clintopics.tasks.phrases.stage import load_extractor, standard_wording
-from clintopics.tasks.term_search import TermSearch, present_mentions
+from clintopics.tasks.term_search import (
+    CLINICAL_GROUPS,
+    TermSearch,
+    broader_names,
+    present_mentions,
+)
+from clintopics.tasks.text.words import WordFinder
 from clintopics.tasks.topic_choices import chosen_topics
 from clintopics.tasks.topic_notes import notes_of_topics
-
-_SCANNED_GROUPS = ("disorder", "finding", "organism")
-# Where a narrower name ends in a broader one: after "acute ", or after a form such as "myo".
-_BEFORE_BROADER_NAME = re.compile(r" |(?<=\w\wo)(?<!hypo)(?<!pseudo)-?(?=\w{8})")
 
 
 class Event(NamedTuple):
@@ -36,16 +36,21 @@ class Events:
         all: The events, which are known by their place in this list.
         has: Whether each note has each event, as [notes, events].
         phrases: `note, event, phrase` of the mentions whose phrase passes the privacy threshold.
+        concepts_of_watched: For each watched term, the concepts that it counts whole.
+        uncounted: The watched terms that are not read as a medical phrase.
     """
 
     def __init__(self, context: RunContext, population: Population) -> None:
         self.all: list[Event] = []
+        self.concepts_of_watched: dict[int, set[int]] = {}
+        self.uncounted: list[str] = []
         self._population = population
         mentions = _mentions(context, population)
+        of_concepts = self._add_concepts(mentions)
         found = pl.concat(
             [
-                self._add_concepts(mentions),
-                *self._add_watched_terms(context, mentions),
+                of_concepts,
+                *self._add_watched_terms(context, mentions, of_concepts),
                 self._add_topics(context, mentions),
             ],
             how="diagonal_relaxed",
@@ -66,7 +71,7 @@ class Events:
     def _add_concepts(self, mentions: pl.DataFrame) -> pl.DataFrame:
         """Adds the concepts of enough patients, each under its standard name."""
         least = self._population.min_patients
-        scanned = _with_broader_concepts(mentions.filter(pl.col("group").is_in(_SCANNED_GROUPS)))
+        scanned = _with_broader_concepts(mentions.filter(pl.col("group").is_in(CLINICAL_GROUPS)))
         patients = pl.col("patient").n_unique()
         common = scanned.group_by("concept").agg(patients).filter(pl.col("patient") >= least)
         names = (
@@ -82,13 +87,25 @@ class Events:
         self.all += [Event("concept", key, name) for key, name in names.iter_rows()]
         return scanned.join(numbered, on="concept").select("note", "event", "phrase")
 
-    def _add_watched_terms(self, context: RunContext, mentions: pl.DataFrame) -> list[pl.DataFrame]:
+    def _add_watched_terms(
+        self, context: RunContext, mentions: pl.DataFrame, of_concepts: pl.DataFrame
+    ) -> list[pl.DataFrame]:
         terms = context.settings.signals.watch
+        if not terms:
+            return []
+        search = TermSearch(context.run, context.settings.phrases)
         found = []
-        for term, phrases in zip(terms, _watched_phrases(context), strict=True):
-            own = mentions.filter(pl.col("phrase").is_in(phrases))
-            found.append(own.select("note", "phrase", event=len(self.all)))
+        for term in terms:
+            phrases = search.phrases_of(term)
+            if phrases is None:
+                self.uncounted.append(term)
+                continue
+            event = len(self.all)
+            is_own = pl.col("phrase").is_in(phrases)
+            found.append(mentions.filter(is_own).select("note", "phrase", event=event))
             self.all.append(Event("watched", f"watched {term.casefold()}", term))
+            concepts = of_concepts.group_by("event").agg(is_own=is_own.all())
+            self.concepts_of_watched[event] = set(concepts.filter("is_own")["event"])
         return found
 
     def _add_topics(self, context: RunContext, mentions: pl.DataFrame) -> pl.DataFrame:
@@ -103,7 +120,7 @@ class Events:
             return pl.DataFrame()
         model = with_topics[0]
         topics = chosen_topics(run, model, context.workspace.state())
-        others = mentions.filter(~pl.col("group").is_in(_SCANNED_GROUPS))["phrase"].unique()
+        others = mentions.filter(~pl.col("group").is_in(CLINICAL_GROUPS))["phrase"].unique()
         first_term = pl.col("label").str.split(", ").list.first()
         is_scanned = pl.col("seeded") | ~(pl.col("style") | first_term.is_in(others.implode()))
         topics = topics.filter(~pl.col("hidden"), is_scanned)
@@ -129,6 +146,7 @@ def _mentions(context: RunContext, population: Population) -> pl.DataFrame:
     name = pl.when(is_standard).then("phrase").otherwise(written.str.to_lowercase())
     return (
         present_mentions(context.run)
+        .filter(~pl.col("text").is_in(_stop_listed_texts(context)))
         .join(notes.with_row_index("note"), on="note_id")
         .select("note", "patient", "concept", "phrase", "group", name=name, is_standard=is_standard)
         .collect(engine="streaming")
@@ -147,7 +165,7 @@ def _with_broader_concepts(mentions: pl.DataFrame) -> pl.DataFrame:
     pairs = [
         (concept, concepts[ending], ending)
         for name, concept in names.iter_rows()
-        for ending in _endings(name)
+        for ending in broader_names(name)
         if ending in concepts
     ]
     schema = dict.fromkeys(["concept", "broader", "broader_name"], pl.String)
@@ -156,27 +174,12 @@ def _with_broader_concepts(mentions: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([mentions, broader.select(mentions.columns)])
 
 
-def _endings(name: str) -> Iterator[str]:
-    for boundary in _BEFORE_BROADER_NAME.finditer(name):
-        yield name[boundary.end() :]
-
-
-def _watched_phrases(context: RunContext) -> list[list[str]]:
-    """Returns each watched term's phrases, and warns of a term that could never have any."""
-    terms = context.settings.signals.watch
-    if not terms:
+def _stop_listed_texts(context: RunContext) -> list[str]:
+    """Returns the mentions' texts that have no word but those of the user's own stop lists."""
+    clean = context.settings.clean
+    own_lists = [name for name in clean.stopwords if name not in BUILT_IN_STOP_LISTS]
+    if not own_lists:
         return []
-    search = TermSearch(context.run)
-    phrases = {term: search.phrases_of(term) for term in terms}
-    unseen = [term for term in terms if not phrases[term]]
-    extractor = load_extractor(context.settings.phrases) if unseen else None
-    for term in unseen:
-        wording = standard_wording(extractor, term)
-        if wording:
-            phrases[term] = search.phrases_of(wording)
-        else:
-            context.warn(
-                f"{term!r} of signals.watch is not read as a medical phrase, so it is never "
-                "counted. Check its spelling, or add it to a lexicon in phrases.lexicons."
-            )
-    return list(phrases.values())
+    finder = WordFinder(clean.model_copy(update={"stopwords": own_lists}))
+    texts = context.run.scan("mentions").select("text").unique().collect()["text"]
+    return [text for text in texts if all(word.stop for word in finder.find(text))]

@@ -66,8 +66,8 @@ def group_findings(
             continue
         told[event].append(replace(own))
 
-        may_join = events.all[event].kind != "watched"
-        home = next((one for one in signals[value_key] if may_join and _is_part_of(own, one)), None)
+        homes = (one for one in signals[value_key] if _may_join(event, one.lead.event, events))
+        home = next((one for one in homes if _is_part_of(own, one)), None)
         if home:
             home.findings.append(finding)
             home.new &= own.new
@@ -81,6 +81,14 @@ def _may_explain(earlier: Signal, later: Signal) -> bool:
         return earlier.lead.ratio >= _ABOUT_AS_HIGH * later.lead.ratio
     # A new rise is news even among the patients of an association that has long been known.
     return earlier.new or not later.new
+
+
+def _may_join(event: int, lead: int, events: Events) -> bool:
+    """A watched term's signal counts that term alone, so another concept would vanish in it."""
+    kind = events.all[event].kind
+    if kind == "concept" and lead in events.concepts_of_watched:
+        return event in events.concepts_of_watched[lead]
+    return kind != "watched"
 
 
 def _is_part_of(part: Signal, whole: Signal) -> bool:

@@ -8,6 +8,7 @@ import polars as pl
 
 from clintopics.models.notes import Ints
 from clintopics.schemas.manifest import ManifestUpdate
+from clintopics.tasks.brief import why_uncounted
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.counting.population import Population, incidence
 from clintopics.tasks.execution.progress import log
@@ -38,9 +39,13 @@ def find_signals(context: RunContext) -> None:
 
     new = sum(signal.new for signal in signals)
     update = ManifestUpdate(
-        counts={"new_signals": new}, last_day=population.last_day, baseline=history.is_baseline
+        counts={"new_signals": new},
+        last_day=population.last_day,
+        baseline=history.is_baseline,
+        uncounted_terms=events.uncounted,
     )
     run.update_manifest(update)
+    context.warn(*map(why_uncounted, events.uncounted))
     log.info("signals: %d new", new)
 
 

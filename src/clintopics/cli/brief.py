@@ -51,6 +51,8 @@ def print_brief(workspace: Workspace, run: RunFolder, earlier: list[Section]) ->
     told = read_brief(run, run.manifest())
     print_line()
     console().print(told.headline, style="bold")
+    for notice in told.notices:
+        print_line(notice)
     for heading, signals in [*told.sections, *earlier]:
         print_line(f"\n{heading}:")
         for row in signals:

@@ -63,6 +63,7 @@ def notes(
     A note must meet all the conditions that you give.
     """
     from clintopics.results import Run
+    from clintopics.tasks.brief import sentence
     from clintopics.tasks.workspace.workspace import Workspace
 
     metadata = _values_by_field(values or [])
@@ -82,6 +83,9 @@ def notes(
         print_json({"run_id": run.run_id, "total": len(found), "notes": listed})
         return
 
+    if signal is not None:
+        row = run.signals.filter(rank=signal).row(0, named=True)
+        print_line(f"Signal {signal} of the run {run.run_id}: {sentence(row)}")
     printed = found.head(rows or _NOTES_PRINTED)
     if len(printed):
         print_notes(run, printed)

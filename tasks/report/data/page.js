@@ -36,7 +36,13 @@ function startTopics() {
   }
   for (const element of explorations) {
     const search = new URLSearchParams(element.getAttribute("href").slice(1)).get("search");
-    const opening = choiceLink(element.textContent, searchFor(search), "topics");
+    const isTopic = /^topic \d/.test(search);
+    if (!isTopic && matchesOf(search).length === 0) {
+      element.remove(); // too few of the training notes have it
+      continue;
+    }
+    const changes = { ...searchFor(search), ...(isTopic && { model: data.models[0].name }) };
+    const opening = choiceLink(element.textContent, changes, "topics");
     element.replaceWith(fill(opening, { class: "explores" }, []));
   }
   showMainThemes(data.models[0]);

@@ -25,7 +25,8 @@ function savingLinks(title, rows, draw = null) {
 }
 
 function save(title, extension, type, content) {
-  const name = title.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 80);
+  const words = title.toLowerCase().match(/[\p{L}\p{N}]+/gu);
+  const name = words.join("-").slice(0, 80);
   const href = URL.createObjectURL(new Blob([content], { type }));
   html("a", { href, download: `${name}.${extension}` }).click();
 }

@@ -149,7 +149,7 @@ function trendOfTerm(term) {
   const draw = () => lineChart(points, { title: summary, suffix: "%", fromZero: true });
   const rows = points.map(({ label, patients, all, y }) => [label, patients, all, y]);
   const cells = rows.map(([label, patients, all]) => {
-    return [label, patients ? formatNumber(patients) : tooFew, formatNumber(all)];
+    return [label, patients ? formatNumber(patients) : tooFew, all ? formatNumber(all) : tooFew];
   });
   const figures = table(["Period", "With the term", "All patients"], cells);
   return [

@@ -9,7 +9,8 @@ import pytest
 
 import clintopics
 from clintopics.tasks.brief import as_markdown, sentence
-from clintopics.tasks.signals.events import _endings
+from clintopics.tasks.summaries import escape
+from clintopics.tasks.term_search import broader_names
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 COMPLAINTS = ["cough", "fever", "headache", "nausea", "rash", "dizziness", "back pain", "fatigue"]
@@ -99,6 +100,7 @@ def test_a_held_back_night_does_not_use_up_the_news(signals_of):
     signals_of(USUAL)
     held_back = signals_of(USUAL[:700] + CLUSTER, {"gate.enabled": True})
     assert held_back.status == "held_back"
+    assert "held back" in as_markdown(RunFolder(held_back.path)).splitlines()[0]
     assert len(new(held_back)) == len(new(signals_of(USUAL + CLUSTER))) == 1
 
 
@@ -141,7 +143,42 @@ def test_watched_terms_are_always_counted_but_never_under_the_threshold(signals_
     assert "too few to count" in sentence(rows.filter(label="Pancreatitis").row(0, named=True))
     assert rows.filter(label="syncope", kind="association")["patients"].item() == 6
     assert any("'sofa' of signals.watch" in warning for warning in run.manifest["warnings"])
-    assert "<b>" not in as_markdown(RunFolder(run.path))
+    assert "sofa" not in rows["label"]
+    markdown = as_markdown(RunFolder(run.path))
+    assert "is not counted" in markdown
+    assert escape(UNITS[4]) in markdown
+    assert "<b>" not in markdown
+
+
+def test_a_watched_term_counts_what_find_finds_and_hides_no_other_signal(signals_of):
+    vaccinated = notes(12, 20, "Given measles vaccine.", first=6000, unit="day")
+    narrower = notes(8, 20, "Has myopericarditis.", first=7000, unit="west")
+    dosed = notes(6, 20, "Given amoxicillin 500 mg.", first=8000)
+    terms = ["measles", "pericarditis", "amoxicillin", "jaundice", "fainted"]
+    fainted = notes(7, 20, "Has syncope.", first=9000)
+    rows = USUAL + CLUSTER + vaccinated + narrower + dosed + fainted
+    run = signals_of(rows, {"signals.watch": terms})
+    counts = dict(run.signals.filter("watched", kind="rise")["label", "patients"].rows())
+    assert [counts[term] for term in terms] == [None, 8, 6, 9, 7]
+    assert [len(run.find(term=term)) for term in terms] == [0, 8, 6, 9, 7]
+    assert run.signals.filter(value="icu")["label"].to_list() == ["jaundice", "pancreatitis"]
+
+
+def test_a_word_of_the_users_stop_list_is_no_signal(signals_of, tmp_path):
+    (tmp_path / "names.txt").write_text("jaundice")
+    run = signals_of(USUAL + CLUSTER, {"clean.stopwords": ["english", str(tmp_path / "names.txt")]})
+    assert run.signals["label"].to_list() == ["pancreatitis"]
+
+
+def test_an_old_association_that_has_crept_up_is_no_news(signals_of):
+    old = notes(4, 20, "Has pancreatitis.", first=5000, until=date(2023, 12, 1), unit="icu")
+    one_more = notes(1, 1, "Has pancreatitis.", first=6000, unit="icu")
+    usual = [row | {"unit": f"unit {n % 40}"} for n, row in enumerate(USUAL)]
+    usual += notes(20, 300, first=7000, unit="icu")
+    assert signals_of(usual + old).signals.is_empty()
+    assert signals_of(usual + old + one_more).signals.is_empty()
+    recent = notes(2, 1, "Has pancreatitis.", first=6100, unit="icu")
+    assert [row[2] for row in new(signals_of(usual + old + one_more + recent))] == ["icu"]
 
 
 def test_a_purge_forgets_what_only_deleted_notes_had(signals_of):
@@ -161,7 +198,7 @@ def test_a_purge_forgets_what_only_deleted_notes_had(signals_of):
     ],
 )
 def test_a_narrower_disorder_counts_for_the_broader(name, broader, holds):
-    assert (broader in _endings(name)) == holds
+    assert (broader in broader_names(name)) == holds
 
 
 def test_find_keeps_the_notes_that_meet_every_condition(signals_of, cli):
