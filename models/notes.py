@@ -75,6 +75,11 @@ class Notes:
         """The note in which each phrase stands: [phrases]."""
         return np.repeat(np.arange(len(self)), np.diff(self.note_starts))
 
+    def has_known_word(self) -> Mask:
+        """Marks the notes that have a word other than word 0, which is <unk>: [notes]."""
+        known_so_far = starts_of((self.words != 0).astype(np.int64))
+        return np.diff(known_so_far[self.word_starts]) > 0
+
     def word_counts(self) -> Ints:
         """Counts each word of the vocabulary over all notes: [V]."""
         return np.bincount(self.words, minlength=self.vocabulary_size)

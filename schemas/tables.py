@@ -200,7 +200,11 @@ TABLES: dict[str, pa.Schema] = {
         note_id=_NOTE_ID,
         model=_MODEL,
         topic_id=_TOPIC_ID,
-        weight=_Column(_FLOAT, "The topic's share. The weights of one note and model sum to 1."),
+        weight=_Column(
+            _FLOAT,
+            "The topic's share. The weights of one note and model sum to 1. A run stores four "
+            "decimals, or one digit of a weight under 0.0001.",
+        ),
     ),
     "note_scores": _table(
         "How well each model predicts each note.",
@@ -212,6 +216,9 @@ TABLES: dict[str, pa.Schema] = {
         perplexity=_optional(_FLOAT, "exp(−`log_likelihood` / `words`). Lower is more typical."),
         reason=_optional(
             _STRING, "`no_words` or `no_known_words` if the note has no score, and so no topics."
+        ),
+        scored_in=_optional(
+            _STRING, "The earlier run whose model gave the score, or null if this run's model did."
         ),
     ),
     "metadata_terms": _table(

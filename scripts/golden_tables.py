@@ -27,9 +27,9 @@ def read_notes(night: str) -> pl.DataFrame:
 
 def repeatable_table(run: clintopics.Run, name: str) -> pl.DataFrame:
     """Returns a table without the ids, paths and speeds that differ between equal runs."""
-    table = run.scan(name).drop("run_id", "previous_run_id", "source", strict=False)
+    table = run.scan(name).drop("run_id", "previous_run_id", "scored_in", "source", strict=False)
     if name == "metrics":
-        table = table.filter(pl.col("metric") != "words_per_second")
+        table = table.filter(~pl.col("metric").str.contains("second"))
     return table.collect()
 
 

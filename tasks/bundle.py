@@ -22,7 +22,7 @@ from clintopics.schemas.settings import Settings
 from clintopics.tasks.corpus import boilerplate
 from clintopics.tasks.corpus.splits import number_patients
 from clintopics.tasks.corpus.terms import find_terms
-from clintopics.tasks.corpus.vocabulary import TermCutter, corpus_row
+from clintopics.tasks.corpus.vocabulary import TermCutter, corpus_columns
 from clintopics.tasks.evaluate.notes import NoteScores, score_notes
 from clintopics.tasks.execution.progress import log
 from clintopics.tasks.execution.runtime import load_model, runtime_beside_flow
@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from clintopics.tasks.phrases.extractor import Extractor
 
 _BUNDLES_KEPT = 4
-_CORPUS_COLUMNS = pl.Schema({"words": pl.List(pl.String), "phrase_lengths": pl.List(pl.Int32)})
 _NO_COPIES: Ints = np.zeros(0, np.int64)
 
 
@@ -100,8 +99,7 @@ class Bundle:
                 finder=self._word_finder,
                 settings=self.preprocessing.phrases,
             )
-        cut = self._cutter.cut_notes(terms, len(notes))
-        rows = pl.DataFrame([corpus_row(phrases) for phrases in cut], _CORPUS_COLUMNS)
+        rows = corpus_columns(self._cutter.cut(terms), len(notes))
         return Transformed(
             notes.drop("text").hstack(rows), with_note_ids(mentions, notes["note_id"])
         )

@@ -31,6 +31,8 @@ from clintopics.tasks.workspace.workspace import Workspace
 Compute = Callable[[RunContext, str, pl.Series], dict[str, pl.DataFrame]]
 
 _FORMAT_VERSION = 1
+_MOST_READS_A_SHARD = 4  # of cached parts, on average
+_PARTS_AT_ONCE = 16
 _PLACES = pl.Schema({"content": pl.String, "from_part": pl.String, "from_note": pl.Int32})
 
 
@@ -56,14 +58,20 @@ def compute_new_notes(
         for part in run.parts()
     )
     cached = _cached_places(context, name, tables)
-    notes = places.join(cached, on="content", how="left", maintain_order="left").drop("content")
-    shards = notes.partition_by("part", maintain_order=True)
+    unchanged = _link_unchanged_shards(run, places, cached, tables)
+    notes = places.filter(~pl.col("part").is_in(unchanged)).join(
+        cached.unique("content", keep="first"), on="content", how="left", maintain_order="left"
+    )
+    notes = _regrouped_if_scattered(notes, tables, Parts(run.work.path / f"regrouped-{stage}"))
+    shards = notes.drop("content").partition_by("part", maintain_order=True)
     jobs = [_Job(compute, tables, shard["part"][0], shard) for shard in shards]
-    map_shards(stage, _fill_shard, context, jobs)
+    new = notes["from_part"].null_count()
+    # Copying needs no other process, and a few new notes take less time than one takes to start.
+    is_little = new <= len(places) / len(run.parts())
+    map_shards(stage, _fill_shard, context, jobs, in_threads=is_little)
 
     if context.use_cache:
         _write_cache(context, stage, name, tables, places)
-    new = notes["from_part"].null_count()
     run.update_manifest(ManifestUpdate(recipes={stage: key}, counts={f"new_for_{stage}": new}))
     return new
 
@@ -99,7 +107,7 @@ def _cached_places(context: RunContext, name: str, tables: Sequence[str]) -> pl.
             continue
         places = Parts(cache).read("places", "all", _PLACES.names())
         found.append(places.with_columns(cache=pl.lit(str(cache))))
-    return pl.concat(found).unique("content", keep="first")
+    return pl.concat(found)
 
 
 def _damaged_cache_files(cache: Path, tables: Sequence[str]) -> list[Path]:
@@ -122,23 +130,65 @@ def _fill_shard(context: RunContext, job: _Job) -> None:
 
     for notes in job.notes.drop_nulls().partition_by("cache", "from_part"):
         for name in job.tables:
-            pieces[name].append(_read_cached(Parts(Path(notes["cache"][0])), name, notes))
+            pieces[name].append(_read_cached(name, notes))
 
     for name, tables in pieces.items():
         context.run.work.write(name, job.part, pl.concat(tables).sort("note", maintain_order=True))
 
 
-def _read_cached(cache: Parts, name: str, notes: pl.DataFrame) -> pl.DataFrame:
-    """Returns a cached table's rows for notes of one cached part, with their new row numbers."""
-    renumbering = notes.lazy().select(note="from_note", new_number="note")
-    return (
-        cache.scan(name, notes["from_part"][0])
-        .filter(pl.col("note").is_in(notes["from_note"].implode()))
-        .join(renumbering, on="note", maintain_order="left")
-        .with_columns(note="new_number")
-        .drop("new_number")
-        .collect()
-    )
+def _link_unchanged_shards(
+    run: RunFolder, places: pl.DataFrame, cached: pl.DataFrame, tables: Sequence[str]
+) -> list[str]:
+    """Links the tables of each shard that has just the texts of a cached part, and lists those."""
+    texts = pl.col("content").str.join()
+    shards = places.group_by("part").agg(texts)
+    same = shards.join(cached.group_by("cache", "from_part").agg(texts), on="content")
+    same = same.unique("part").select("part", "cache", "from_part")
+    for part, cache, from_part in same.iter_rows():
+        for name in tables:
+            target = run.work.file(name, part)
+            target.parent.mkdir(exist_ok=True)
+            target.unlink(missing_ok=True)  # an earlier try may have left it
+            link_or_copy(Parts(Path(cache)).file(name, from_part), target)
+    return same["part"].to_list()
+
+
+def _regrouped_if_scattered(
+    notes: pl.DataFrame, tables: Sequence[str], into: Parts
+) -> pl.DataFrame:
+    """Returns the notes with new places, if the export's rows have been shuffled.
+
+    Each shard would then read every cached part. So the parts are read once, several at a time,
+    and their rows are dealt out to the shards.
+    """
+    cached = notes.drop_nulls("from_part")
+    reads = len(cached.unique(["part", "cache", "from_part"]))
+    if reads <= _MOST_READS_A_SHARD * notes["part"].n_unique():
+        return notes
+    sources = cached.sort("cache", "from_part").partition_by("cache", "from_part")
+    moved = [notes.filter(pl.col("from_part").is_null())]
+    for first in range(0, len(sources), _PARTS_AT_ONCE):
+        some = sources[first : first + _PARTS_AT_ONCE]
+        own = pl.concat(some).with_columns(piece=pl.format("{}-{}", "part", pl.lit(first)))
+        for name in tables:
+            rows = pl.concat(_read_cached(name, source, "part") for source in some)
+            by_shard = rows.partition_by("part", as_dict=True, include_key=False)
+            for part, piece in own.select("part", "piece").unique().iter_rows():
+                into.write(name, piece, by_shard.get((part,), rows.drop("part").clear()))
+        place = {"cache": pl.lit(str(into.path)), "from_part": "piece", "from_note": "note"}
+        moved.append(own.with_columns(**place).drop("piece"))
+    return pl.concat(moved).sort("part", "note")
+
+
+def _read_cached(name: str, notes: pl.DataFrame, *added: str) -> pl.DataFrame:
+    """Returns a cached table's rows for notes of one cached part, with their new row numbers.
+
+    The `added` columns of `notes` are joined to them.
+    """
+    cache, part = notes.select("cache", "from_part").row(0)
+    renumbering = notes.select(*added, note="from_note", new_number="note")
+    rows = Parts(Path(cache)).read(name, part).join(renumbering, on="note", maintain_order="left")
+    return rows.with_columns(note="new_number").drop("new_number")
 
 
 def _write_cache(

@@ -438,7 +438,7 @@ def tables_of(run, *names):
     """Without what differs between equal runs."""
     found = {name: run.scan(name).collect().drop("run_id") for name in names or run.tables}
     if "metrics" in found:
-        found["metrics"] = found["metrics"].filter(pl.col("metric") != "words_per_second")
+        found["metrics"] = found["metrics"].filter(~pl.col("metric").str.contains("second"))
     return found
 
 

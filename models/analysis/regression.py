@@ -35,14 +35,14 @@ the small group.
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import linalg, sparse, stats
 
 from clintopics.models.notes import Ints, Mask, Reals, starts_of
 
-_NOTES_AT_ONCE = 10_000  # bounds the memory that the weights and residuals take
+_VALUES_AT_ONCE = 500_000  # bounds the memory that the weights and residuals take
 _NEGLIGIBLE = 1e-10  # an eigenvalue under this share of the largest one counts as zero
 
 
@@ -58,29 +58,46 @@ class Estimates(NamedTuple):
     p_value: Reals  # two-sided, against a value of 0
 
 
+class Outcomes(Protocol):
+    """A matrix that is read some rows at a time, and so need not fit in memory. An array is one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of rows and columns."""
+
+    def __getitem__(self, rows: Ints, /) -> Reals: ...
+
+
 def estimate(
-    design: sparse.csr_array, outcomes: Reals, contrasts: Reals, patients: Ints
+    design: sparse.csr_array,
+    outcomes: Outcomes,
+    contrasts: Reals,
+    patients: Ints,
+    rows: Ints | None = None,
 ) -> Estimates:
     """Estimates each contrast for each outcome, by the formulas at the head of this module.
 
     `patients` [N] has the same number for all notes of one patient. If the design's two columns
     mark January's and February's notes, the contrast [-1, 1] is the change in the mean outcome.
+    `rows` [N] are the notes' rows of `outcomes`, if those are not all of them.
     """
     by_patient = np.argsort(patients, kind="stable")
     design = design[by_patient].astype(np.float64)
-    outcomes = outcomes[by_patient]
+    rows = by_patient if rows is None else rows[by_patient]
     note_count = len(patients)
 
     gram = (design.T @ design).toarray()  # XᵀX
     inverse = np.linalg.pinv(gram, _NEGLIGIBLE, hermitian=True)
-    coefficients = inverse @ (design.T @ outcomes)  # β [P, K]
+    coefficients = inverse @ sums_by_column(design, outcomes, rows)  # β [P, K]
     projection = inverse @ gram  # onto the contrasts that the design can tell
     rank = round(np.trace(projection))
 
     sums = _VarianceSums(len(contrasts), outcomes.shape[1])
-    for notes, patient_sizes in _batches_of_whole_patients(patients):
-        weights = design[notes] @ (inverse @ contrasts.T)  # w [notes, C]
-        residuals = outcomes[notes] - design[notes] @ coefficients  # e [notes, K]
+    column_weights = inverse @ contrasts.T  # [P, C]
+    notes_at_once = _VALUES_AT_ONCE // max(len(contrasts), outcomes.shape[1], 1)
+    for notes, patient_sizes in _batches_of_whole_patients(patients, notes_at_once):
+        weights = design[notes] @ column_weights  # w [notes, C]
+        residuals = outcomes[rows[notes]] - design[notes] @ coefficients  # e [notes, K]
         sums.add(weights, residuals, patient_sizes)
 
     # A NaN among the degrees of freedom carries through to all results of its contrast.
@@ -97,6 +114,16 @@ def estimate(
     margin = stats.t.ppf(0.975, freedom) * standard_error
     p_value = 2 * stats.t.sf(np.abs(value) / standard_error, freedom)
     return Estimates(value, value - margin, value + margin, p_value)
+
+
+def sums_by_column(design: sparse.csr_array, outcomes: Outcomes, rows: Ints) -> Reals:
+    """Returns Xᵀy [P, K], where y is those rows of `outcomes`."""
+    sums = np.zeros((design.shape[1], outcomes.shape[1]))
+    notes_at_once = _VALUES_AT_ONCE // max(outcomes.shape[1], 1)
+    for first in range(0, len(rows), notes_at_once):
+        notes = slice(first, first + notes_at_once)
+        sums += design[notes].T @ outcomes[rows[notes]]
+    return sums
 
 
 def credit_shared_effects(
@@ -158,14 +185,14 @@ def _is_estimable(contrasts: Reals, projection: Reals) -> Mask:
     return np.asarray(change.max(axis=1, initial=0) < 1e-6)
 
 
-def _batches_of_whole_patients(patients: Ints) -> Iterator[tuple[slice, Ints]]:
+def _batches_of_whole_patients(patients: Ints, size: int) -> Iterator[tuple[slice, Ints]]:
     """Cuts the notes, once sorted by patient, into batches that divide no patient.
 
     Yields a batch's notes, and how many notes each of its patients has.
     """
     _, patient_sizes = np.unique(patients, return_counts=True)
     patient_starts = starts_of(patient_sizes)
-    wanted_cuts = [*range(0, len(patients), _NOTES_AT_ONCE), len(patients)]
+    wanted_cuts = [*range(0, len(patients), size), len(patients)]
     cuts = np.unique(np.searchsorted(patient_starts, wanted_cuts))  # each at the next patient
     for first, end in pairwise(cuts):
         yield slice(patient_starts[first], patient_starts[end]), patient_sizes[first:end]
@@ -192,7 +219,11 @@ class _VarianceSums:
         starts = starts_of(patient_sizes)
 
         def sum_by_patient(values: Reals) -> Reals:
-            return np.add.reduceat(values, starts[:-1])
+            return (
+                values
+                if len(values) == len(patient_sizes)
+                else np.add.reduceat(values, starts[:-1])
+            )
 
         # Most patients often have a single note, and one product serves all of those.
         single = np.repeat(patient_sizes == 1, patient_sizes)

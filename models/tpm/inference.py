@@ -8,7 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clintopics.models.compiled import Floats, RandomState, kernel, new_random_state, uniform
+from clintopics.models.compiled import (
+    Floats,
+    RandomState,
+    inlined,
+    kernel,
+    new_random_state,
+    uniform,
+)
 from clintopics.models.notes import Ids, Ints, Phrase, Reals, starts_of
 from clintopics.models.tpm.counts import Ngrams
 from clintopics.models.tpm.restaurants import CUSTOMERS, TABLES, TOPIC, Seating
@@ -158,12 +165,14 @@ def infer_proportions(
 
     The passes draw nothing, so a note's θ does not depend on the notes that are scored beside it.
     """
-    counts = np.tile(alpha, (len(starts), 1))  # [ranges, K]: α plus the expected counts
+    prior = alpha.astype(np.float32)
+    counts = np.zeros((len(starts), len(alpha)), np.float32)  # [ranges, K]: as expected
     longest = int((ends - starts).max(initial=0))
     responsibilities = np.empty((longest, len(alpha)), np.float32)
     likelihoods = _relative_likelihoods(log_likelihoods)
-    _variational_passes(likelihoods, tokens, starts, ends, alpha, responsibilities, counts)
-    return np.asarray(counts / counts.sum(axis=1, keepdims=True))
+    _variational_passes(likelihoods, tokens, starts, ends, prior, responsibilities, counts)
+    weights = counts.clip(0) + alpha
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
 def draw_topics(
@@ -194,27 +203,42 @@ def _variational_passes(
     tokens: Ids,
     starts: Ints,
     ends: Ints,
-    alpha: Reals,
+    alpha: Floats,
     responsibilities: Floats,
-    counts: Reals,
+    counts: Floats,
 ) -> None:
-    """Shares each token among the topics, in proportion to its likelihood times `counts`."""
+    """Shares each token among the topics, in proportion to its likelihood times C_dk + α_k."""
     for note in range(len(starts)):
         count = counts[note]  # [K]
-        for step in range(_VARIATIONAL_PASSES):
-            for i in range(ends[note] - starts[note]):
-                responsibility = responsibilities[i]  # [K]
-                likelihood = likelihoods[tokens[starts[note] + i]]  # [K]
-                total = 0.0
+        own_tokens = tokens[starts[note] : ends[note]]
+        # The first pass ignores the note's other tokens, and so their order.
+        for i, token in enumerate(own_tokens):
+            responsibility = responsibilities[i]  # [K]
+            likelihood = likelihoods[token]  # [K]
+            total = np.float32(0)
+            for k in range(len(count)):
+                responsibility[k] = likelihood[k] * alpha[k]
+                total += responsibility[k]
+            _add_shares(responsibility, total, count)
+
+        for _ in range(_VARIATIONAL_PASSES - 1):
+            for i, token in enumerate(own_tokens):
+                responsibility = responsibilities[i]
+                likelihood = likelihoods[token]
+                total = np.float32(0)
                 for k in range(len(count)):
-                    if step > 0:
-                        count[k] = max(count[k] - responsibility[k], alpha[k])
-                    # The first pass ignores the note's other tokens, and so their order.
-                    responsibility[k] = likelihood[k] * (count[k] if step > 0 else alpha[k])
+                    count[k] = max(count[k] - responsibility[k], np.float32(0))
+                    responsibility[k] = likelihood[k] * (count[k] + alpha[k])
                     total += responsibility[k]
-                for k in range(len(count)):
-                    responsibility[k] /= total
-                    count[k] += responsibility[k]
+                _add_shares(responsibility, total, count)
+
+
+@inlined
+def _add_shares(responsibility: Floats, total: np.float32, count: Floats) -> None:
+    scale = np.float32(1) / total
+    for k in range(len(count)):
+        responsibility[k] *= scale
+        count[k] += responsibility[k]
 
 
 @kernel

@@ -198,8 +198,7 @@ class Trainer(Generic[TrainedModel]):
         """Gives the bursting phrases spare topics, sweeps, and merges back to K topics."""
         topic_count = state.priors.topic_count
         spare_count = ceil(topic_count / _TOPICS_PER_SPARE)
-        note_of_phrase = np.repeat(np.arange(len(self.train)), np.diff(self.train.note_starts))
-        spare_topics = topic_count + note_of_phrase % spare_count
+        spare_topics = topic_count + self.train.phrase_notes % spare_count
         topics = np.where(is_bursting, spare_topics, state.topics).astype(np.int32)
         alpha = np.append(state.priors.alpha, [state.priors.alpha.min()] * spare_count)
         with_spares = TpmState(topics, replace(state.priors, alpha=alpha))

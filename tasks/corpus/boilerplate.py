@@ -171,7 +171,7 @@ def _covered(starts: Ints, ends: Ints, size: int) -> Mask:
 
 
 def _template_shingles(words: pl.DataFrame) -> _Shingles:
-    hashes = _word_hashes(words["word"].str.replace_all(r"\d[\d.,]*", "0"))
+    hashes = _word_hashes(words["word"], numbers_are_equal=True)
     found = [_sliding_shingles(hashes, words["note"], _TEMPLATE_WORDS)]
     sentence_starts = np.flatnonzero(words["opens"].to_numpy())
     sentence_lengths = np.diff(sentence_starts, append=len(words))
@@ -194,8 +194,11 @@ def _shingles_at(hashes: Hashes, starts: Ints, length: int) -> _Shingles:
     return _Shingles(combined, starts, starts + length)
 
 
-def _word_hashes(words: pl.Series) -> Hashes:
+def _word_hashes(words: pl.Series, *, numbers_are_equal: bool = False) -> Hashes:
     """Hashes each word. Polars' own hash changes between its versions, and templates are saved."""
-    listed = words.to_list()
-    digests = {word: hashlib.blake2b(word.encode(), digest_size=8).digest() for word in set(listed)}
-    return np.frombuffer(b"".join(map(digests.__getitem__, listed)), "<u8")
+    encoded = words.to_arrow().dictionary_encode()
+    distinct = pl.Series(encoded.dictionary)
+    if numbers_are_equal:
+        distinct = distinct.str.replace_all(r"\d[\d.,]*", "0")
+    digests = [hashlib.blake2b(word.encode(), digest_size=8).digest() for word in distinct]
+    return np.asarray(np.frombuffer(b"".join(digests), "<u8")[encoded.indices.to_numpy()])

@@ -4,6 +4,7 @@ It writes the table `boilerplate`, the work table `passages`, and the templates.
 """
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 import polars as pl
@@ -21,7 +22,7 @@ def mark_boilerplate(context: RunContext, patients: int) -> None:
     """Marks the passages that the models will not see. `patients` counts the training split's."""
     run = context.run
     settings = context.settings.corpus
-    sizes = sum(map_shards("boilerplate", _write_shingles, context, run.parts()), Counter[str]())
+    sizes = _sum_over_shards(_write_shingles, context)
     templates = boilerplate.find_templates(run.work, sizes["template"], patients, settings)
     boilerplate.find_copies(run.work, sizes["patient"])
 
@@ -48,6 +49,13 @@ def mark_boilerplate(context: RunContext, patients: int) -> None:
         )
 
 
+def _sum_over_shards(
+    work: Callable[[RunContext, str], Counter[str]], context: RunContext
+) -> Counter[str]:
+    counts = map_shards("boilerplate", work, context, context.run.parts(), in_threads=True)
+    return sum(counts, Counter[str]())
+
+
 def _write_shingles(context: RunContext, part: str) -> Counter[str]:
     """Writes one shard's shingles. Returns the number of each kind, and that of its words."""
     work = context.run.work
@@ -68,7 +76,7 @@ def _write_all_passages(context: RunContext, templates: boilerplate.Hashes) -> C
     run = context.run
     run.models.mkdir(exist_ok=True)
     np.save(run.models / boilerplate.TEMPLATES_FILE, templates)
-    return sum(map_shards("boilerplate", _write_passages, context, run.parts()), Counter[str]())
+    return _sum_over_shards(_write_passages, context)
 
 
 def _write_passages(context: RunContext, part: str) -> Counter[str]:

@@ -97,7 +97,9 @@ def _choose_vocabulary(context: RunContext, note_count: int) -> tuple[Vocabulary
     rows = 0
     lone_uses: Counter[str] = Counter()
     parts = context.run.parts()
-    for shard_rows, shard_uses in iterate_shards("vocabulary", _write_terms, context, parts):
+    for shard_rows, shard_uses in iterate_shards(
+        "vocabulary", _write_terms, context, parts, in_threads=True
+    ):
         rows += shard_rows
         lone_uses.update(shard_uses)
     totals = sum_tallies(context.run.work, rows, note_count)

@@ -3,10 +3,13 @@
 import json
 from collections import Counter
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 
+from clintopics.models.notes import starts_of
 from clintopics.schemas.settings import CorpusSettings
 from clintopics.schemas.tables import UNKNOWN_WORD
 
@@ -26,14 +29,20 @@ class TermCutter:
         self._words = words
         self._phrases = phrases
 
-    def cut_notes(self, terms: pl.DataFrame, note_count: int) -> list[list[Phrase]]:
-        """Returns each note's phrases, from a table of terms with `note, term, stops`."""
+    def cut(self, terms: pl.DataFrame) -> pl.DataFrame:
+        """Returns `note, phrase` in order, from a table of terms with `note, term, stops`.
+
+        A phrase is written as a term is, with spaces between its words.
+        """
         distinct = terms.unique("term", keep="first").select("term", "stops")
-        pieces = {term: self._cut(term.split(" "), stops) for term, stops in distinct.iter_rows()}
-        notes: list[list[Phrase]] = [[] for _ in range(note_count)]
-        for note, term in terms.select("note", "term").iter_rows():
-            notes[note] += pieces[term]
-        return notes
+        pieces = [
+            (term, " ".join(phrase))
+            for term, stops in distinct.iter_rows()
+            for phrase in self._cut(term.split(" "), stops)
+        ]
+        by_term = pl.DataFrame(pieces, {"term": pl.String, "phrase": pl.String}, orient="row")
+        cut = terms.select("note", "term").join(by_term, on="term", maintain_order="left_right")
+        return cut.drop("term")
 
     def save(self, folder: Path) -> None:
         """Writes the modelled terms into a run's `models` folder."""
@@ -60,12 +69,18 @@ class TermCutter:
         return [(word if word in self._words else UNKNOWN_WORD,) for word in kept]
 
 
-def corpus_row(phrases: list[Phrase]) -> dict[str, list[Any]]:
-    """Returns a note's phrases as the columns `words` and `phrase_lengths` of `corpus`."""
-    return {
-        "words": [word for phrase in phrases for word in phrase],
-        "phrase_lengths": [len(phrase) for phrase in phrases],
-    }
+def corpus_columns(phrases: pl.DataFrame, note_count: int) -> pl.DataFrame:
+    """Returns the columns `words` and `phrase_lengths` of `corpus`, from what `cut` returns."""
+    words = phrases["phrase"].str.split(" ").to_arrow()
+    lengths = words.value_lengths().to_numpy().astype(np.int32)
+    note_starts = np.searchsorted(phrases["note"].to_numpy(), np.arange(note_count + 1))
+    word_starts = starts_of(lengths.astype(np.int64))[note_starts]
+    return pl.DataFrame(
+        {
+            "words": pa.LargeListArray.from_arrays(word_starts, words.flatten()),
+            "phrase_lengths": pa.LargeListArray.from_arrays(note_starts, lengths),
+        }
+    )
 
 
 class Vocabulary:
@@ -98,11 +113,11 @@ class Vocabulary:
         self._words = words.filter(~pl.col("stop") | pl.col("term").is_in(in_phrases))
         self.cutter = TermCutter(set(self._words["term"]), set(modelled))
 
-    def word_table(self, counts: Counter[Phrase], *, unknown_patients: int) -> pl.DataFrame:
+    def word_table(self, counts: Counter[str], *, unknown_patients: int) -> pl.DataFrame:
         """Returns the table `vocabulary`. `counts` are of the training split's phrases as cut."""
         uses: Counter[str] = Counter()
         for phrase, count in counts.items():
-            for word in phrase:
+            for word in phrase.split(" "):
                 uses[word] += count
         unknown = pl.DataFrame(
             {
@@ -119,9 +134,9 @@ class Vocabulary:
         count_column = pl.Series([uses[word] for word in table["word"]], dtype=pl.Int64)
         return table.with_columns(count=count_column).with_row_index("word_id")
 
-    def phrase_table(self, counts: Counter[Phrase]) -> pl.DataFrame:
+    def phrase_table(self, counts: Counter[str]) -> pl.DataFrame:
         """Returns the table `phrases`, without those that only occur inside longer ones."""
-        uses = [counts[tuple(term.split(" "))] for term in self._phrases["term"]]
+        uses = [counts[term] for term in self._phrases["term"]]
         table = self._phrases.select(
             "label",
             "patients",

@@ -7,12 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from clintopics.models.interface import Model
+from clintopics.models.interface import LanguageModel, Model
 from clintopics.models.notes import Notes, Reals
-from clintopics.tasks.execution.progress import with_progress
+from clintopics.tasks.context import RunContext
+from clintopics.tasks.evaluate.earlier_scores import EarlierScores
+from clintopics.tasks.execution.runtime import thread_count
+from clintopics.tasks.execution.workers import map_in_threads
 from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus
 from clintopics.tasks.workspace.digests import digest
-from clintopics.tasks.workspace.run_folder import RunFolder
+
+_HELD_OUT = ("valid", "test")
+_UNITS = 10_000  # of a stored weight, in a whole note
 
 
 class NoteScores(NamedTuple):
@@ -44,6 +49,10 @@ class HeldOut:
         notes = corpus_rows.filter(has_score).select("words", "phrase_lengths")
         self.note_digests += [digest(repr(note)) for note in notes.rows()]
 
+    def __add__(self, other: "HeldOut") -> "HeldOut":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return HeldOut(*(own + others for own, others in pairs))
+
     def perplexity(self) -> float:
         """Returns exp(-log-likelihood / words)."""
         return float(np.exp(-self.log_likelihood / self.words))
@@ -54,36 +63,102 @@ class HeldOut:
         return f"{protocol}/{digest(*vocabulary.sort())[:8]}/{notes[:8]}"
 
 
+class _Shard(NamedTuple):
+    """What the totals need of one shard."""
+
+    held_out: dict[str, HeldOut]
+    topic_sums: Reals  # over its modelled notes
+
+
 def write_note_scores(
-    run: RunFolder, corpus: Corpus, name: str, model: Model, topic_ids: list[int]
+    context: RunContext, corpus: Corpus, name: str, model: Model, topic_ids: list[int]
 ) -> tuple[dict[str, HeldOut], Reals]:
     """Scores all of the run's notes. Returns the held-out totals, and each topic's prevalence.
 
     A topic's prevalence is its mean share of the modelled notes.
     """
-    held_out = {"valid": HeldOut(), "test": HeldOut()}
-    topic_sums = []
-    for part in with_progress(f"evaluate {name}", run.parts()):
-        rows, notes = corpus.part(part)
-        scored = score_notes(name, model, topic_ids, rows["note_id"], notes)
-        run.write("note_scores", f"{name}-{part}", scored.scores)
-        run.write("note_topics", f"{name}-{part}", scored.topics)
+    run = context.run
+    is_language_model = isinstance(model, LanguageModel)
+    earlier = EarlierScores(context, name) if is_language_model else None
 
+    def write_shard(part: str) -> _Shard:
+        rows, notes = corpus.part(part)
+        carried = earlier.of_part(part, rows) if earlier else None
+        scores = _scores(name, model, rows["note_id"], notes, carried)
+        has_score = scores["reason"].is_null()
+        proportions = _proportions(model, notes, has_score)
+        topics = _topic_rows(
+            name, topic_ids, rows["note_id"].filter(has_score), rounded(proportions)
+        )
+        run.write("note_scores", f"{name}-{part}", scores)
+        run.write("note_topics", f"{name}-{part}", topics)
+
+        held_out = {split: HeldOut() for split in _HELD_OUT}
         for split, totals in held_out.items():
             in_split = rows["split"] == split
-            totals.add(rows.filter(in_split), scored.scores.filter(in_split))
-        splits = rows["split"].filter(scored.scores["reason"].is_null())
-        topic_sums.append(scored.proportions[(splits != "duplicate").to_numpy()].sum(axis=0))
-    return held_out, np.sum(topic_sums, axis=0) / (np.sum(topic_sums) or 1)
+            totals.add(rows.filter(in_split), scores.filter(in_split))
+        is_modelled = rows["split"].filter(has_score) != "duplicate"
+        return _Shard(held_out, proportions[is_modelled.to_numpy()].sum(axis=0))
+
+    # A network uses all threads by itself.
+    threads = 1 if is_language_model else thread_count(context.settings)
+    shards = list(map_in_threads(f"evaluate {name}", write_shard, run.parts(), threads))
+    held_out = {
+        split: sum((one.held_out[split] for one in shards), HeldOut()) for split in _HELD_OUT
+    }
+    topic_sums = np.sum([shard.topic_sums for shard in shards], axis=0)
+    return held_out, topic_sums / (topic_sums.sum() or 1)
 
 
 def score_notes(
     name: str, model: Model, topic_ids: list[int], note_ids: pl.Series, notes: Notes
 ) -> NoteScores:
     """Scores notes with the model called `name`. A note without a known word gets no score."""
+    scores = _fresh_scores(name, model, note_ids, notes)
+    has_score = scores["reason"].is_null()
+    proportions = _proportions(model, notes, has_score)
+    topics = _topic_rows(name, topic_ids, note_ids.filter(has_score), proportions)
+    return NoteScores(scores, topics, proportions)
+
+
+def rounded(proportions: Reals) -> Reals:
+    """Rounds [notes, topics] to four decimals, so that each note's weights still sum to 1.
+
+    A smaller weight keeps one digit, since users may take its logarithm.
+    """
+    if not proportions.size:
+        return proportions
+    units = proportions * _UNITS
+    is_small = units < 1
+    whole = np.floor(units)
+    small = units[is_small].clip(1e-30)
+    digit = 10.0 ** np.floor(np.log10(small))
+    whole[is_small] = np.round(small / digit) * digit
+
+    # The units that are left go to the weights that have lost most, and the rest to the largest.
+    losses = np.where(is_small, -1, units - whole)
+    ranks = np.argsort(np.argsort(-losses, axis=1, kind="stable"), axis=1)
+    left = np.round(_UNITS - whole.sum(axis=1, keepdims=True))
+    whole += (ranks < left) & ~is_small
+    whole[np.arange(len(whole)), units.argmax(axis=1)] += _UNITS - whole.sum(axis=1)
+    return np.asarray(whole / _UNITS)
+
+
+def _scores(
+    name: str, model: Model, note_ids: pl.Series, notes: Notes, carried: pl.DataFrame | None
+) -> pl.DataFrame:
+    """Returns the rows of `note_scores`: the `carried` ones, and fresh ones for the other notes."""
+    if carried is None or carried.is_empty():
+        return _fresh_scores(name, model, note_ids, notes)
+    others = np.flatnonzero(~note_ids.is_in(carried["note_id"].implode()).to_numpy())
+    fresh = _fresh_scores(name, model, note_ids.gather(others), notes.chosen(others))
+    scores = pl.concat([fresh, carried.select(fresh.columns)], how="vertical_relaxed")
+    return note_ids.to_frame().join(scores, on="note_id", maintain_order="left")
+
+
+def _fresh_scores(name: str, model: Model, note_ids: pl.Series, notes: Notes) -> pl.DataFrame:
     sizes = np.diff(notes.word_starts)
-    note_of_word = np.repeat(np.arange(len(notes)), sizes)
-    has_score = np.bincount(note_of_word[notes.words != UNKNOWN_ID], minlength=len(notes)) > 0
+    has_score = notes.has_known_word()
 
     scored = model.log_probabilities(notes)
     scored_words = np.diff(scored.note_starts)
@@ -92,9 +167,7 @@ def score_notes(
         mean_losses = -log_likelihoods / scored_words
     # The last digit of NumPy's exp depends on the processor.
     perplexities = pl.Series(mean_losses).exp().to_numpy()
-    proportions = model.topic_proportions(notes)[has_score]
-    if not np.isfinite(proportions).all() or not np.isfinite(perplexities[has_score]).all():
-        raise FloatingPointError("it gave a note a score that is not finite")
+    _check_finite(perplexities[has_score])
 
     reasons = np.full(len(notes), None)
     reasons[~has_score] = "no_known_words"
@@ -102,7 +175,7 @@ def score_notes(
     scores = pl.DataFrame(
         {
             "note_id": note_ids,
-            "model": name,
+            "model": pl.repeat(name, len(notes), eager=True),
             "words": np.where(sizes > 0, scored_words, 0),
             "oov_words": scored.per_note((scored.words == UNKNOWN_ID) * 1.0).astype(np.int64),
             "log_likelihood": np.where(has_score, log_likelihoods, np.nan),
@@ -111,11 +184,29 @@ def score_notes(
         },
         nan_to_null=True,
     )
+    return scores.with_columns(scored_in=pl.lit(None, pl.String))
+
+
+def _proportions(model: Model, notes: Notes, has_score: pl.Series) -> Reals:
+    proportions = np.asarray(model.topic_proportions(notes)[has_score.to_numpy()])
+    _check_finite(proportions)
+    return proportions
+
+
+def _topic_rows(
+    name: str, topic_ids: list[int], note_ids: pl.Series, proportions: Reals
+) -> pl.DataFrame:
+    """Returns the rows of `note_topics`."""
     topics = pl.DataFrame(
         {
-            "note_id": note_ids.gather(np.repeat(np.flatnonzero(has_score), len(topic_ids))),
+            "note_id": note_ids.gather(np.repeat(np.arange(len(note_ids)), len(topic_ids))),
             "topic_id": np.tile(np.array(topic_ids, np.int32), len(proportions)),
             "weight": proportions.ravel(),
         }
     )
-    return NoteScores(scores, topics.with_columns(model=pl.lit(name)), proportions)
+    return topics.with_columns(model=pl.lit(name))
+
+
+def _check_finite(values: Reals) -> None:
+    if not np.isfinite(values).all():
+        raise FloatingPointError("it gave a note a score that is not finite")

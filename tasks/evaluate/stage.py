@@ -61,7 +61,7 @@ def _evaluate(context: RunContext, name: ModelName, summary: ModelSummary) -> Mo
     topics = topic_terms(corpus, phrases, model, concepts, settings.evaluate.terms)
     lineage = trace_lineage(context, name, model, topics)
     seeded = {title: lineage.ids[topic] for title, topic in seeded_topics(model).items()}
-    held_out, prevalence = write_note_scores(run, corpus, name, model, lineage.ids)
+    held_out, prevalence = write_note_scores(context, corpus, name, model, lineage.ids)
     coherence = measure_coherence(run, corpus, topics, settings)
     metrics = _metrics(held_out, coherence) | summary.metrics
     for metric, value in metrics.items():

@@ -44,7 +44,7 @@ def progress(name: str) -> Iterator[ShowProgress]:
         details = [remark] if remark else []
         seconds_left = bar.tasks[0].time_remaining
         if seconds_left:
-            details.append(f"about {_duration(seconds_left)} left")
+            details.append(f"about {duration(seconds_left)} left")
         bar.update(task, description=", ".join(details))
         if not has_bar and monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
             log.info("%s: %s", name, ", ".join([f"{share:.0%}", *details]))
@@ -62,7 +62,8 @@ def with_progress(name: str, items: Sequence[T]) -> Iterator[T]:
             show(done / len(items), "")
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    """Words a time roughly, such as "40 s" or "12 min"."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     if seconds < 90 * 60:

@@ -7,7 +7,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -39,23 +39,48 @@ _ONE_THREAD = {"POLARS_MAX_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_
 
 
 def map_shards(
-    name: str, work: Callable[[RunContext, Job], T], context: RunContext, jobs: Sequence[Job]
+    name: str,
+    work: Callable[[RunContext, Job], T],
+    context: RunContext,
+    jobs: Sequence[Job],
+    *,
+    in_threads: bool = False,
 ) -> list[T]:
     """Calls `work(context, job)` for each job, in parallel, and returns the results in order.
 
-    `work` must be a function that a worker can import. `name` is shown with the progress.
+    `work` must be a function that a worker can import. `name` is shown with the progress. Without a
+    cluster it runs in processes, or else `in_threads`, which suits work that is mostly in Polars.
     """
-    return list(iterate_shards(name, work, context, jobs))
+    return list(iterate_shards(name, work, context, jobs, in_threads=in_threads))
 
 
 def iterate_shards(
-    name: str, work: Callable[[RunContext, Job], T], context: RunContext, jobs: Sequence[Job]
+    name: str,
+    work: Callable[[RunContext, Job], T],
+    context: RunContext,
+    jobs: Sequence[Job],
+    *,
+    in_threads: bool = False,
 ) -> Iterator[T]:
     """Does as `map_shards`, but yields the results, for those too large to hold all at once."""
     call = _job_function(name, work, context)
-    processes = min(thread_count(context.settings), len(jobs) // _SHARDS_PER_PROCESS)
+    threads = thread_count(context.settings)
+    if in_threads and not context.settings.cluster:
+        yield from map_in_threads(name, call, jobs, threads)
+        return
+    processes = min(threads, len(jobs) // _SHARDS_PER_PROCESS)
     with progress(name) as show, _parallel_map(context.settings, processes) as parallel_map:
         for done, result in enumerate(parallel_map(call, jobs), 1):
+            yield result
+            show(done / len(jobs), "")
+
+
+def map_in_threads(
+    name: str, work: Callable[[Job], T], jobs: Sequence[Job], threads: int
+) -> Iterator[T]:
+    """Yields `work(job)` for each job, in order. It is for work that mostly releases the GIL."""
+    with progress(name) as show, _thread_pool(threads) as pool:
+        for done, result in enumerate(pool.map(work, jobs), 1):
             yield result
             show(done / len(jobs), "")
 
@@ -139,6 +164,16 @@ def _parallel_map(settings: Settings, processes: int) -> Iterator[Any]:
     else:
         with _process_pool(processes, _ONE_THREAD) as pool:
             yield pool.map
+
+
+@contextmanager
+def _thread_pool(count: int) -> Iterator[Executor]:
+    """Yields a pool that, after an error or Ctrl-C, finishes only the jobs that have begun."""
+    pool = ThreadPoolExecutor(count)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

@@ -19,9 +19,16 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from clintopics.models.analysis.regression import credit_shared_effects, estimate, q_values
+from clintopics.models.analysis.regression import (
+    Outcomes,
+    credit_shared_effects,
+    estimate,
+    q_values,
+)
 from clintopics.models.notes import Ints, Mask, Reals
 from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
+
+MOST_COLUMNS = 5000  # of the metadata, since the time grows with the cube of their number
 
 _VALUE_SCHEMA = {"field": pl.String, "value": pl.String, "notes": pl.Int64, "patients": pl.Int64}
 
@@ -38,7 +45,7 @@ class _Comparison(NamedTuple):
 def topic_effects(
     encoding: MetadataEncoding,
     metadata: sparse.csr_array,
-    theta: Reals,
+    theta: Outcomes,
     patients: Ints,
     *,
     min_patients: int,
@@ -53,17 +60,18 @@ def topic_effects(
     the data cannot tell its effect from another's.
     """
     # The design is an intercept, which counts as field 0, and then the metadata.
-    intercept = sparse.csr_array(np.ones((len(theta), 1)))
+    intercept = sparse.csr_array(np.ones((len(patients), 1)))
     design = sparse.hstack([intercept, metadata], "csr")
     widths = [1, *(field.width for field in encoding.fields)]
     field_of_column = np.repeat(np.arange(len(widths)), widths)
 
+    _, numbers = np.unique(patients, return_inverse=True)
     values = []
     contrast_rows = []
     for field, columns in encoding.spans():
         for comparison in _comparisons(field, metadata[:, columns].tocsc()):
-            patient_count = len(np.unique(patients[comparison.notes]))
-            other_patient_count = len(np.unique(patients[comparison.other_notes]))
+            patient_count = np.count_nonzero(np.bincount(numbers[comparison.notes]))
+            other_patient_count = np.count_nonzero(np.bincount(numbers[comparison.other_notes]))
             if min(patient_count, other_patient_count) < min_patients:
                 continue
             note_count = int(comparison.notes.sum())

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from clintopics.models.notes import Reals
+from clintopics.models.analysis.regression import Outcomes
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 _SHORTEST = 10  # modelled words
 _CANDIDATES = 30  # for each example that is wanted
+_WEIGHTS_AT_ONCE = 4_000_000
 _OPENING = 8  # words
 _MOST_SHARED = 0.6  # of the words that either of two notes has
 _WORD = re.compile(r"[^\W\d_]+")
@@ -29,14 +30,21 @@ class _Wording(NamedTuple):
         return len(self.words & other.words) > _MOST_SHARED * len(self.words | other.words)
 
 
-def topic_examples(run: RunFolder, notes: pl.DataFrame, theta: Reals, count: int) -> pl.DataFrame:
+def topic_examples(
+    run: RunFolder, notes: pl.DataFrame, theta: Outcomes, count: int
+) -> pl.DataFrame:
     """Returns `topic, rank, note_id, weight`. `notes` has `note_id, patient, size` for θ's rows."""
     sizes = notes["size"].to_numpy()
     long_enough = sizes >= min(_SHORTEST, float(np.median(sizes)))
-    candidates = [
-        _candidates(notes.with_columns(weight=weights).filter(long_enough), _CANDIDATES * count)
-        for weights in theta.T
-    ]
+    rows = np.flatnonzero(long_enough)
+    candidates = [pl.DataFrame() for _ in range(theta.shape[1])]
+    for some in np.array_split(rows, 1 + len(rows) * theta.shape[1] // _WEIGHTS_AT_ONCE):
+        own_notes = notes[some]
+        for topic, weights in enumerate(theta[some].T):
+            best = candidates[topic]
+            least = best["weight"][-1] if len(best) == _CANDIDATES * count else 0
+            better = own_notes.with_columns(weight=weights).filter(pl.col("weight") >= least)
+            candidates[topic] = _candidates(best.vstack(better), _CANDIDATES * count)
     wanted = pl.col("note_id").is_in(pl.concat(candidates)["note_id"].implode())
     found = run.scan("notes").filter(wanted).select("note_id", "text").collect(engine="streaming")
     texts = dict(found.iter_rows())

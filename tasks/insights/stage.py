@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from clintopics.models.notes import Reals
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.counting.population import has_shifted_dates
 from clintopics.tasks.insights.effects import topic_effects
 from clintopics.tasks.insights.examples import topic_examples
+from clintopics.tasks.insights.theta import StoredTheta
 from clintopics.tasks.insights.trends import choose_period_unit, topic_trends
-from clintopics.tasks.workspace.arrays import HAS_KNOWN_WORD, Corpus
+from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import Rows, RunFolder
 
 _TABLES = ("topic_effects", "topic_trends", "topic_examples")
@@ -37,7 +37,7 @@ def find_insights(context: RunContext) -> None:
         topic_ids = run.draft_manifest().models[name].topic_ids
         tables = {}
         if topic_ids:
-            theta = _read_theta(run, name, notes["note_id"], len(topic_ids))
+            theta = StoredTheta(run, name, notes, len(topic_ids))
             tables["topic_examples"] = topic_examples(run, notes, theta, settings.insights.examples)
             # The effects of metadata on a model that was told the metadata would be circular.
             if not settings.hyperparameters(name).sees_metadata():
@@ -54,16 +54,29 @@ def find_insights(context: RunContext) -> None:
 
 
 def _modelled_notes(run: RunFolder, corpus: Corpus) -> tuple[pl.DataFrame, sparse.csr_array]:
-    """Returns the notes that have topics and are no duplicates, and their metadata vectors."""
+    """Returns the notes that have topics and are no duplicates, and their metadata vectors.
+
+    They are sorted by patient, which is the order in which the regressions read them.
+    """
     frames = []
     metadata = []
     for part in run.parts():
         rows, notes = corpus.part(part)
-        rows = rows.with_columns(patient=notes.patients, size=pl.col("words").list.len())
-        kept = rows.select(HAS_KNOWN_WORD & (pl.col("split") != "duplicate")).to_series()
-        frames.append(rows.filter(kept).select("note_id", "date", "patient", "size"))
-        metadata.append(notes.metadata[kept.to_numpy()])
-    return pl.concat(frames), sparse.vstack(metadata, "csr")
+        has_topics = pl.Series(notes.has_known_word())
+        rows = rows.select(
+            "note_id",
+            "date",
+            patient=notes.patients,
+            size=pl.col("words").list.len(),
+            part=pl.lit(part),
+            place=has_topics.cast(pl.Int64).cum_sum() - 1,
+            kept=(pl.col("split") != "duplicate") & has_topics,
+        )
+        frames.append(rows.filter("kept").drop("kept"))
+        metadata.append(notes.metadata[rows["kept"].to_numpy()])
+    kept = pl.concat(frames)
+    order = np.argsort(kept["patient"].to_numpy(), kind="stable")
+    return kept[order], sparse.vstack(metadata, "csr")[order]
 
 
 def trend_unit(dates: pl.Series, settings: Settings) -> str | None:
@@ -73,16 +86,6 @@ def trend_unit(dates: pl.Series, settings: Settings) -> str | None:
     if settings.insights.period == "auto":
         return choose_period_unit(dates, min_patients=settings.corpus.min_patients)
     return settings.insights.period
-
-
-def _read_theta(run: RunFolder, name: str, note_ids: pl.Series, topics: int) -> Reals:
-    """Returns [notes, topics]. `note_topics` lists each note's topics in the model's order."""
-    wanted = pl.col("note_id").is_in(note_ids.implode())
-    weights = [
-        run.read("note_topics", f"{name}-{part}").filter(wanted)["weight"].to_numpy()
-        for part in run.parts()
-    ]
-    return np.reshape(np.concatenate(weights), (-1, topics))
 
 
 def _with_topic_ids(table: pl.DataFrame, name: str, topic_ids: list[int]) -> pl.DataFrame:

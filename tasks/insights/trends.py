@@ -16,8 +16,8 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from clintopics.models.analysis.regression import estimate, q_values
-from clintopics.models.notes import Ints, Mask, Reals
+from clintopics.models.analysis.regression import Outcomes, estimate, q_values, sums_by_column
+from clintopics.models.notes import Ints, Mask
 
 Period = date | None
 
@@ -50,7 +50,7 @@ def choose_period_unit(dates: pl.Series, *, min_patients: int) -> str:
 
 
 def topic_trends(
-    dates: pl.Series, theta: Reals, patients: Ints, *, unit: str, min_patients: int
+    dates: pl.Series, theta: Outcomes, patients: Ints, *, unit: str, min_patients: int
 ) -> pl.DataFrame:
     """Estimates each topic's prevalence in each period, and marks where it rises.
 
@@ -74,7 +74,7 @@ def topic_trends(
         periods.append(None)
 
     notes_by_period = {
-        period: period_of_note.eq_missing(period).to_numpy()
+        period: np.flatnonzero(period_of_note.eq_missing(period).to_numpy())
         for period in periods
         if period in shown
     }
@@ -105,7 +105,7 @@ def topic_trends(
 
 
 def _figures(
-    theta: Reals, patients: Ints, notes_by_period: dict[Period, Mask]
+    theta: Outcomes, patients: Ints, notes_by_period: dict[Period, Ints]
 ) -> dict[Period, pl.DataFrame]:
     """Returns for each shown period a row for each topic: its mean, interval and `rising`.
 
@@ -114,22 +114,24 @@ def _figures(
     """
     if not notes_by_period:
         return {}
-    columns = [sparse.csr_array(notes[:, None]) for notes in notes_by_period.values()]
-    design = sparse.hstack(columns, "csr")
-    is_shown = design.sum(axis=1) > 0
-    means = estimate(design[is_shown], theta[is_shown], np.eye(len(columns)), patients[is_shown])
+    groups = list(notes_by_period.values())
+    design, rows = _design(groups)
+    means = estimate(design, theta, np.eye(len(groups)), patients[rows], rows)
+    sums = sums_by_column(design, theta, rows)  # [periods, K]
+    sizes = design.sum(axis=0)
 
     figures = {}
-    earlier: list[Mask] = []
     for number, (period, notes) in enumerate(notes_by_period.items()):
+        prevalence = sums[number] / sizes[number]
         rising = np.zeros(theta.shape[1], bool)
-        if period is not None and earlier:
-            baseline = np.any(earlier[-_BASELINE_PERIODS:], axis=0)
-            rising = _is_rising(theta, patients, notes, baseline)
-        earlier.append(notes)
+        if period is not None and number > 0:
+            before = slice(max(0, number - _BASELINE_PERIODS), number)
+            is_large = prevalence >= _LEAST_RISE * sums[before].sum(axis=0) / sizes[before].sum()
+            if is_large.any():
+                rising = is_large & _differs(theta, patients, notes, np.concatenate(groups[before]))
         figures[period] = pl.DataFrame(
             {
-                "prevalence": theta[notes].mean(axis=0),
+                "prevalence": prevalence,
                 "low": means.low[number].clip(min=0),
                 "high": means.high[number].clip(max=1),
                 "rising": rising,
@@ -146,14 +148,20 @@ def _no_figures(topics: int) -> pl.DataFrame:
     return pl.DataFrame({"prevalence": nulls, "low": nulls, "high": nulls, "rising": rising})
 
 
-def _is_rising(theta: Reals, patients: Ints, notes: Mask, baseline: Mask) -> Mask:
-    """Tells which topics are much more prevalent in `notes` than in `baseline`, beyond chance."""
-    compared = notes | baseline
-    design = sparse.csr_array(np.column_stack([notes[compared], baseline[compared]]).astype(float))
-    difference = estimate(design, theta[compared], np.array([[1.0, -1.0]]), patients[compared])
-    is_discovery = q_values(difference.p_value[0]) <= _FALSE_DISCOVERY_RATE
-    is_large = theta[notes].mean(axis=0) >= _LEAST_RISE * theta[baseline].mean(axis=0)
-    return np.asarray(is_large & is_discovery)
+def _differs(theta: Outcomes, patients: Ints, notes: Ints, baseline: Ints) -> Mask:
+    """Tells which topics' prevalence differs between `notes` and `baseline`, beyond chance."""
+    design, rows = _design([notes, baseline])
+    difference = estimate(design, theta, np.array([[1.0, -1.0]]), patients[rows], rows)
+    return np.asarray(q_values(difference.p_value[0]) <= _FALSE_DISCOVERY_RATE)
+
+
+def _design(groups: list[Ints]) -> tuple[sparse.csr_array, Ints]:
+    """Returns a design with a column for each group of notes, and the note of each of its rows."""
+    notes = np.concatenate(groups)
+    columns = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    order = np.argsort(notes)
+    entries = (np.ones(len(notes)), columns[order], np.arange(len(notes) + 1))
+    return sparse.csr_array(entries, (len(notes), len(groups))), notes[order]
 
 
 def _bulk(dates: pl.Series, min_patients: int) -> tuple[date, date] | None:

@@ -4,13 +4,15 @@ import polars as pl
 
 from clintopics.schemas.errors import InputError
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.insights.effects import MOST_COLUMNS
+from clintopics.tasks.train.forecast import announce_training
 from clintopics.tasks.workspace.arrays import HAS_KNOWN_WORD
 
 _WORDS_PER_TOPIC = 20
 
 
 def check_corpus(context: RunContext) -> None:
-    """Raises InputError if there are too few notes, words or held-out notes."""
+    """Raises InputError if there are too few notes, words or held-out notes, or too many levels."""
     run = context.run
     settings = context.settings
     counts = run.draft_manifest().counts
@@ -36,6 +38,8 @@ def check_corpus(context: RunContext) -> None:
             "input.text and input.patient, add notes, or lower corpus.min_patients."
         )
 
+    _check_metadata_width(context)
+
     scored = run.scan("corpus").filter(HAS_KNOWN_WORD)
     splits_with_notes = set(scored.select("split").unique().collect()["split"])
     for split in ("valid", "test"):
@@ -49,3 +53,20 @@ def check_corpus(context: RunContext) -> None:
                 "or give splits with input.split"
             )
         raise InputError(f"The {split} split has no note with a known word. {remedy}.")
+
+    announce_training(context)
+
+
+def _check_metadata_width(context: RunContext) -> None:
+    settings = context.settings
+    encoding = context.run.encoding()
+    has_effects = not all(
+        settings.hyperparameters(name).sees_metadata() for name in settings.models
+    )
+    if has_effects and encoding.width > MOST_COLUMNS:
+        widest = max(encoding.fields, key=lambda field: field.width)
+        raise InputError(
+            f"The metadata has {encoding.width:,} levels and numbers, and topic_effects can take "
+            f"{MOST_COLUMNS:,}. Lower corpus.max_levels, or leave fields such as {widest.name!r} "
+            "out of input.metadata."
+        )

@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from time import monotonic
 from typing import NamedTuple
 
 from clintopics.models.checkpoints import Checkpoint
@@ -121,6 +122,7 @@ def _fit_and_save(context: RunContext, job: _Job) -> None:
     runtime = replace(runtime, group=job.group, checkpoint=Checkpoint(job.folder / "state"))
     if not context.settings.cluster:  # the group's processes share this machine's cores
         runtime = replace(runtime, threads=max(1, runtime.threads // job.group.size))
+    started = monotonic()
     try:
         with progress(f"train {job.name}") as show:
             reporter = Reporter(context, job.name, show, writes=job.group.rank == 0)
@@ -138,7 +140,10 @@ def _fit_and_save(context: RunContext, job: _Job) -> None:
     model.save(job.folder / "model")
     summary.device = history.device
     summary.curves = history.curves
-    summary.metrics = {"words_per_second": history.words_per_second}
+    summary.metrics = {
+        "words_per_second": history.words_per_second,
+        "fit_seconds": monotonic() - started,
+    }
     with atomic_write(job.folder / _SUMMARY_FILE) as file:
         file.write_text(summary.model_dump_json(), encoding="utf-8")
     shutil.rmtree(job.folder / "state", ignore_errors=True)

@@ -47,9 +47,14 @@ def reason_for_cold(
         return f"the last cold start is {days:g} days old"
     if _learnt_notes_are_held_out(context.run, parent):
         return "notes that it has learnt are now held out"
-    if _is_new(context.run, parent).mean() > _MOST_NEW:
+    if share_of_new_notes(context.run, parent) > _MOST_NEW:
         return "most of the notes are new"
     return None
+
+
+def share_of_new_notes(run: RunFolder, parent: RunFolder) -> float:
+    """Returns the share of the training notes that the parent run has not learnt."""
+    return float(_is_new(run, parent).mean())
 
 
 def map_vocabulary(run: RunFolder, parent: RunFolder) -> VocabularyMap:
@@ -100,8 +105,8 @@ def _learnt_notes_are_held_out(run: RunFolder, parent: RunFolder) -> bool:
 
     Copies that the user puts on both sides are the user's choice, and do not count.
     """
-    learnt = set(note_digests(parent, "train")["text_digest"])
+    learnt = note_digests(parent, "train")
     notes = note_digests(run)
-    still_training = set(notes.filter(split="train")["text_digest"])
-    held_out = set(notes.filter(pl.col("split").is_in(["valid", "test"]))["text_digest"])
-    return bool((learnt - still_training) & held_out)
+    held_out = notes.filter(pl.col("split").is_in(["valid", "test"]))
+    moved = held_out.join(learnt, on="text_digest", how="semi")
+    return not moved.join(notes.filter(split="train"), on="text_digest", how="anti").is_empty()

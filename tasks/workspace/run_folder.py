@@ -13,12 +13,13 @@
 The notes are cut into shards, and part 00003 of each text table covers the same shard.
 """
 
+import io
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 import pyarrow as pa
@@ -41,6 +42,14 @@ RESTORE_OR_REPLACE = (
 
 _UPDATES_LOCK = threading.Lock()  # only the flow's own process updates the manifest
 _ROW_GROUP = 50_000  # small, so that a range of a sorted column is cheap to read
+_ZSTD_LEVEL = 6
+# The values of these columns hardly repeat, or only in runs, so a dictionary would not pay.
+_DISTINCT_COLUMNS = {
+    "notes": ("note_id", "record", "text"),
+    "mentions": ("note_id",),
+    "corpus": ("note_id",),
+    "note_scores": ("note_id", "log_likelihood", "perplexity"),
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,7 @@ class Parts:
     """A folder of tables for the product's own use. They have no declared schema."""
 
     path: Path
+    compression: Literal["lz4", "zstd"] = "lz4"  # the quicker, or the smaller
 
     def file(self, name: str, part: str) -> Path:
         """Returns the path of one part of a table."""
@@ -56,7 +66,7 @@ class Parts:
     def write(self, name: str, part: str, frame: pl.DataFrame) -> None:
         """Writes one part of a table."""
         with atomic_write(self.file(name, part)) as file:
-            frame.write_parquet(file, compression="lz4", row_group_size=_ROW_GROUP)
+            frame.write_parquet(file, compression=self.compression, row_group_size=_ROW_GROUP)
 
     def read(self, name: str, part: str, columns: list[str] | None = None) -> pl.DataFrame:
         """Reads one part of a table."""
@@ -115,15 +125,7 @@ class RunFolder:
         """Checks the rows against the table's schema, and writes them as one part."""
         arrow = conform(table, rows, self.run_id, schema)
         with atomic_write(Parts(self.path).file(table, part)) as file:
-            # Texts do not repeat, and nobody filters by their range.
-            others = (
-                [name for name in arrow.column_names if name != "text"]
-                if table == "notes"
-                else True
-            )
-            pq.write_table(
-                arrow, file, compression="zstd", use_dictionary=others, write_statistics=others
-            )
+            pq.write_table(arrow, file, compression="zstd", **_encodings(table, arrow))
 
     def read(self, table: str, part: str, columns: list[str] | None = None) -> pl.DataFrame:
         """Reads one part of a table."""
@@ -145,7 +147,7 @@ class RunFolder:
 
     @property
     def _ledger(self) -> Parts:
-        return Parts(self.path / "ledger")
+        return Parts(self.path / "ledger", "zstd")
 
     def note_index(self, part: str = "*") -> pl.LazyFrame:
         """Returns the ids and digests of the notes, in order. See `schemas.tables.NOTE_INDEX`."""
@@ -305,6 +307,24 @@ def conform(table: str, rows: Rows, run_id: str, schema: pa.Schema | None = None
         if not field.nullable and arrow[field.name].null_count:
             raise StageError(f"The column {table}.{field.name} may not hold nulls.")
     return arrow.append_column("run_id", pa.repeat(run_id, len(arrow))).cast(schema)
+
+
+def _encodings(table: str, arrow: pa.Table) -> dict[str, Any]:
+    """Returns the options of Parquet that suit the columns. Any reader of Parquet knows them."""
+    columns = pq.ParquetFile(_empty_parquet(arrow.schema)).schema
+    paths = [column.path for column in columns]  # a list's is that of its items
+    distinct = _DISTINCT_COLUMNS.get(table, ())
+    return {
+        "use_dictionary": [path for path in paths if path not in distinct],
+        "write_statistics": [path for path in paths if path != "text"],  # nobody filters by it
+        "compression_level": _ZSTD_LEVEL,
+    }
+
+
+def _empty_parquet(schema: pa.Schema) -> io.BytesIO:
+    file = io.BytesIO()
+    pq.write_table(schema.empty_table(), file)
+    return file
 
 
 def _check_columns(table: str, columns: list[str], schema: pa.Schema) -> None:

@@ -74,6 +74,6 @@ def test_the_tables_equal_a_local_runs_though_a_worker_is_killed(
     for table in local.tables:
         frames = [getattr(r, table).drop("run_id") for r in (spread, local)]
         if table == "metrics":
-            frames = [frame.remove(metric="words_per_second") for frame in frames]
+            frames = [frame.remove(frame["metric"].str.contains("second")) for frame in frames]
         assert_frame_equal(*frames, check_exact=True)
     assert "SYN-" not in (tmp_path / "dask.log").read_text()

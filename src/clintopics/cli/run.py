@@ -46,6 +46,7 @@ _METRIC_FORMATS = {
     "valid_perplexity": ",.1f",
     "dead_topics": ".0f",
     "words_per_second": ",.0f",
+    "fit_seconds": ",.1f",
 }
 _DEFAULT_METRIC_FORMAT = ".3f"
 

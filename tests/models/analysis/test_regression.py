@@ -12,7 +12,7 @@ from clintopics.models.analysis.regression import estimate
 def test_an_interval_rests_on_the_larger_variance(monkeypatch, spread, larger_variance):
     """A fifth of the patients form a group whose outcomes have `spread` times the usual spread."""
     models = pytest.importorskip("statsmodels.api")  # `make gpu` collects this file without it
-    monkeypatch.setattr(regression, "_NOTES_AT_ONCE", 70)
+    monkeypatch.setattr(regression, "_VALUES_AT_ONCE", 70)
     notes = 400
     generator = np.random.default_rng(0)
     patients = generator.integers(200, size=notes)

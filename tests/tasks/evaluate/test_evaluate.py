@@ -5,6 +5,7 @@ from polars.testing import assert_frame_equal
 
 from clintopics import SettingsError, example
 from clintopics.tasks.evaluate.coherence import open_reference
+from clintopics.tasks.evaluate.notes import rounded
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
 
@@ -71,7 +72,7 @@ def test_runs_repeat(stages, small_settings):
     for table in first.tables:
         frames = [run.scan(table).drop("run_id").collect() for run in (first, second)]
         if table == "metrics":
-            frames = [frame.filter(pl.col("metric") != "words_per_second") for frame in frames]
+            frames = [frame.filter(~pl.col("metric").str.contains("second")) for frame in frames]
         assert_frame_equal(*frames, check_exact=True)
 
 
@@ -120,3 +121,14 @@ def test_a_null_word_of_a_reference_corpus_is_unknown(small_run):
     word = small_run.vocabulary["word"][5]
     ids, starts = Corpus(RunFolder(small_run.path)).word_ids(pl.Series([[word, None], None]))
     assert (ids.tolist(), starts.tolist()) == ([5, 0], [0, 2, 2])
+
+
+@pytest.mark.parametrize("concentration", [0.001, 0.05, 5])
+def test_stored_weights_have_few_digits_are_positive_and_sum_to_one(concentration):
+    exact = np.random.default_rng(0).dirichlet([concentration] * 80, 500).clip(1e-12)
+    stored = rounded(exact)
+    assert (stored > 0).all()
+    np.testing.assert_allclose(stored.sum(axis=1), 1, atol=1e-9)
+    np.testing.assert_allclose(stored, exact, atol=1.6e-4)
+    others = np.sort(stored)[:, :-2]
+    np.testing.assert_allclose(others[others >= 1e-4], others[others >= 1e-4].round(4), atol=1e-15)

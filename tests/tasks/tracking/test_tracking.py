@@ -54,6 +54,7 @@ def test_mlflow_gets_a_parent_and_a_child_for_each_model(example_run, tmp_path):
             "topic_diversity",
             "oov_rate",
             "words_per_second",
+            "fit_seconds",
         ):
             assert child.data.metrics[name] == metrics.filter(metric=name)["value"].item()
         assert len(client.get_metric_history(child.info.run_id, "curve/valid_perplexity")) > 2
