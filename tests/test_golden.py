@@ -45,7 +45,9 @@ def test_the_table_is_as_recorded(runs, night, table):
     if "model" in found.columns:
         found = found.remove(ON_PRODLDA)
         expected = expected.remove(ON_PRODLDA)
-    assert_frame_equal(found, expected, rel_tol=1e-3, abs_tol=1e-5)
+    # A note's weights are stored to four decimals, of which the last may be rounded either way.
+    is_rounded = table in ("note_topics", "topic_examples")
+    assert_frame_equal(found, expected, rel_tol=1e-3, abs_tol=2e-4 if is_rounded else 1e-5)
 
 
 def test_the_second_night_starts_warm(runs):
