@@ -175,8 +175,8 @@ def _regrouped_if_scattered(
             by_shard = rows.partition_by("part", as_dict=True, include_key=False)
             for part, piece in own.select("part", "piece").unique().iter_rows():
                 into.write(name, piece, by_shard.get((part,), rows.drop("part").clear()))
-        place = {"cache": pl.lit(str(into.path)), "from_part": "piece", "from_note": "note"}
-        moved.append(own.with_columns(**place).drop("piece"))
+        own = own.with_columns(cache=pl.lit(str(into.path)), from_part="piece", from_note="note")
+        moved.append(own.drop("piece"))
     return pl.concat(moved).sort("part", "note")
 
 

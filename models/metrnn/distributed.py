@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, distributed
+from torch.distributed.rendezvous import rendezvous
 
 from clintopics.models.devices import choose_device
 from clintopics.models.interface import Group
@@ -35,7 +36,7 @@ def join_group(group: Group, device_setting: str) -> Iterator[Place]:
         yield Place(device, all_on_gpus=device.type == "cuda")
         return
 
-    meeting = distributed.rendezvous(group.meeting, group.rank, group.size, timeout=_PATIENCE)
+    meeting = rendezvous(group.meeting, group.rank, group.size, timeout=_PATIENCE)
     store, _, _ = next(meeting)
     store.set_timeout(_PATIENCE)
 

@@ -28,8 +28,6 @@ from clintopics.models.analysis.regression import (
 from clintopics.models.notes import Ints, Mask, Reals
 from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
 
-MOST_COLUMNS = 5000  # of the metadata, since the time grows with the cube of their number
-
 _VALUE_SCHEMA = {"field": pl.String, "value": pl.String, "notes": pl.Int64, "patients": pl.Int64}
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from clintopics.schemas.settings import Settings
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.counting.periods import trend_unit
 from clintopics.tasks.counting.population import has_shifted_dates
 from clintopics.tasks.insights.effects import topic_effects
 from clintopics.tasks.insights.examples import topic_examples
 from clintopics.tasks.insights.theta import StoredTheta
-from clintopics.tasks.insights.trends import choose_period_unit, topic_trends
+from clintopics.tasks.insights.trends import topic_trends
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import Rows, RunFolder
 
@@ -77,15 +77,6 @@ def _modelled_notes(run: RunFolder, corpus: Corpus) -> tuple[pl.DataFrame, spars
     kept = pl.concat(frames)
     order = np.argsort(kept["patient"].to_numpy(), kind="stable")
     return kept[order], sparse.vstack(metadata, "csr")[order]
-
-
-def trend_unit(dates: pl.Series, settings: Settings) -> str | None:
-    """Returns the unit of the trends, such as "month", or None if there are no dates."""
-    if not dates.count():
-        return None
-    if settings.insights.period == "auto":
-        return choose_period_unit(dates, min_patients=settings.corpus.min_patients)
-    return settings.insights.period
 
 
 def _with_topic_ids(table: pl.DataFrame, name: str, topic_ids: list[int]) -> pl.DataFrame:

@@ -5,12 +5,9 @@ A period is known by its first day, and the undated notes are the period None. I
     shown     it has enough patients, and gets a mean and a 95% interval for each topic
     too_few   it has notes, but of too few patients to say even how many
     gap       it has no notes
-
-A few dates are often typing errors or dates of birth. The *bulk* is the span of the dates without
-the few at either end, and it decides the unit and the length of the calendar.
 """
 
-from datetime import date, timedelta
+from datetime import date
 
 import numpy as np
 import polars as pl
@@ -18,35 +15,16 @@ from scipy import sparse
 
 from clintopics.models.analysis.regression import Outcomes, estimate, q_values, sums_by_column
 from clintopics.models.notes import Ints, Mask
+from clintopics.tasks.counting.periods import POLARS_INTERVALS, calendar
 
 Period = date | None
 
-POLARS_INTERVALS = {"week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
-_LONGEST_BULK_IN_DAYS = {"week": 180, "month": 4 * 366, "quarter": 15 * 366}
-_OUTLYING_SHARE = 0.001  # of the dates, at either end
-_CALENDAR_MARGIN = timedelta(days=366)  # beyond the bulk
 
 # A topic rises in a period if it is this many times as prevalent as in the periods before it,
 # and the difference is a discovery at this false-discovery rate among the topics.
 _LEAST_RISE = 1.25
 _BASELINE_PERIODS = 4
 _FALSE_DISCOVERY_RATE = 0.05
-
-
-def choose_period_unit(dates: pl.Series, *, min_patients: int) -> str:
-    """Chooses the unit of the periods: "week", "month", "quarter" or "year".
-
-    It is the finest one that suits the length of the bulk. A year of notes gets months.
-    """
-    days = 0
-    bulk = _bulk(dates, min_patients)
-    if bulk:
-        first, last = bulk
-        days = (last - first).days
-    for unit, longest in _LONGEST_BULK_IN_DAYS.items():
-        if days <= longest:
-            return unit
-    return "year"
 
 
 def topic_trends(
@@ -68,8 +46,8 @@ def topic_trends(
     shown = set(sizes.filter(pl.col("patients") >= min_patients)["period"])
 
     # A period with enough patients is listed even if it lies far from the bulk.
-    calendar = _calendar(period_of_note, unit, min_patients)
-    periods: list[Period] = sorted({*calendar, *shown} - {None})
+    listed = calendar(period_of_note, unit, min_patients)
+    periods: list[Period] = sorted({*listed, *shown} - {None})
     if dates.has_nulls():
         periods.append(None)
 
@@ -162,30 +140,3 @@ def _design(groups: list[Ints]) -> tuple[sparse.csr_array, Ints]:
     order = np.argsort(notes)
     entries = (np.ones(len(notes)), columns[order], np.arange(len(notes) + 1))
     return sparse.csr_array(entries, (len(notes), len(groups))), notes[order]
-
-
-def _bulk(dates: pl.Series, min_patients: int) -> tuple[date, date] | None:
-    """Returns the first and the last date of the bulk, or None if there are no dates.
-
-    At least `min_patients` − 1 dates are left out at either end, but the middle one always stays.
-    """
-    known = dates.drop_nulls().sort()
-    if known.is_empty():
-        return None
-    outlying = max(int(_OUTLYING_SHARE * len(known)), min_patients - 1)
-    outlying = min(outlying, (len(known) - 1) // 2)
-    return known[outlying], known[-1 - outlying]
-
-
-def _calendar(period_of_note: pl.Series, unit: str, min_patients: int) -> list[date]:
-    """Lists every period from the first to the last that has notes within a year of the bulk."""
-    bulk = _bulk(period_of_note, min_patients)
-    if bulk is None:
-        return []
-    first, last = bulk
-    near = [
-        period
-        for period in period_of_note.drop_nulls().unique().sort()
-        if first - period <= _CALENDAR_MARGIN and period - last <= _CALENDAR_MARGIN
-    ]
-    return list(pl.date_range(near[0], near[-1], POLARS_INTERVALS[unit], eager=True))

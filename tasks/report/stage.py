@@ -18,9 +18,9 @@ from clintopics.schemas.settings import InsightsSettings, Settings
 from clintopics.schemas.state import State
 from clintopics.tasks.brief import CAUTION, read_brief, sentence
 from clintopics.tasks.context import RunContext
+from clintopics.tasks.counting.periods import trend_unit
 from clintopics.tasks.counting.population import Population
 from clintopics.tasks.execution.runtime import load_model, runtime_beside_flow
-from clintopics.tasks.insights.stage import trend_unit
 from clintopics.tasks.report.aliases import written_forms
 from clintopics.tasks.report.content import Detail, ModelTopics, page_data
 from clintopics.tasks.report.groups import term_groups

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from clintopics.models.analysis.disproportionality import discovery_rates
 from clintopics.tasks.counting.comparison import Comparison
+from clintopics.tasks.counting.periods import POLARS_INTERVALS
 from clintopics.tasks.counting.population import Population
-from clintopics.tasks.insights.trends import POLARS_INTERVALS
 
 _FALSE_DISCOVERY_RATE = 0.05  # data/terms.js states it to the reader
 _LEAST_RATIO = 1.5  # at the lower end of its interval

@@ -4,11 +4,11 @@ import polars as pl
 
 from clintopics.schemas.errors import InputError
 from clintopics.tasks.context import RunContext
-from clintopics.tasks.insights.effects import MOST_COLUMNS
 from clintopics.tasks.train.forecast import announce_training
 from clintopics.tasks.workspace.arrays import HAS_KNOWN_WORD
 
 _WORDS_PER_TOPIC = 20
+_MOST_COLUMNS = 5000  # of the metadata, as the time of `topic_effects` grows with their cube
 
 
 def check_corpus(context: RunContext) -> None:
@@ -63,10 +63,10 @@ def _check_metadata_width(context: RunContext) -> None:
     has_effects = not all(
         settings.hyperparameters(name).sees_metadata() for name in settings.models
     )
-    if has_effects and encoding.width > MOST_COLUMNS:
+    if has_effects and encoding.width > _MOST_COLUMNS:
         widest = max(encoding.fields, key=lambda field: field.width)
         raise InputError(
             f"The metadata has {encoding.width:,} levels and numbers, and topic_effects can take "
-            f"{MOST_COLUMNS:,}. Lower corpus.max_levels, or leave fields such as {widest.name!r} "
+            f"{_MOST_COLUMNS:,}. Lower corpus.max_levels, or leave fields such as {widest.name!r} "
             "out of input.metadata."
         )

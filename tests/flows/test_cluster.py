@@ -12,6 +12,7 @@ from distributed import Client
 from polars.testing import assert_frame_equal
 
 import clintopics
+from clintopics.tasks.execution import cluster as dask_jobs
 
 pytestmark = pytest.mark.slow
 
@@ -77,3 +78,28 @@ def test_the_tables_equal_a_local_runs_though_a_worker_is_killed(
             frames = [frame.remove(frame["metric"].str.contains("second")) for frame in frames]
         assert_frame_equal(*frames, check_exact=True)
     assert "SYN-" not in (tmp_path / "dask.log").read_text()
+
+
+def test_each_machine_gives_a_worker_before_any_gives_a_second():
+    workers = ["tcp://a:1", "tcp://a:2", "tcp://a:3", "tcp://b:1", "tcp://c:1", "tcp://c:2"]
+    machines = [worker[6] for worker in dask_jobs.spread_over_machines(workers)]
+    assert "".join(machines) == "abcaca"
+
+
+def test_other_versions_are_refused_and_lost_workers_are_not_waited_for(cluster, monkeypatch):
+    address, workers = cluster
+    monkeypatch.setattr(dask_jobs, "_SECONDS_BETWEEN_CHECKS", 0.05)
+    monkeypatch.setattr(dask_jobs, "_SECONDS_WITHOUT_WORKERS", 0.2)
+    with dask_jobs.dask_client(address) as client:
+        dask_jobs.check_versions(client)
+        with monkeypatch.context() as patch:
+            patch.setattr(dask_jobs, "_release", lambda _: object())  # equal to no other
+            with pytest.raises(clintopics.SettingsError, match="Install the same versions"):
+                dask_jobs.check_versions(client)
+
+        assert list(dask_jobs.map_on_cluster(client, abs, [-1, -2])) == [1, 2]
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+        with pytest.raises(clintopics.StageError, match="lost all its workers"):
+            list(dask_jobs.map_on_cluster(client, abs, [-1]))

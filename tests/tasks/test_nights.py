@@ -11,6 +11,7 @@ import pytest
 import clintopics
 from clintopics.flows.pipeline import retrain
 from clintopics.schemas.settings import InputSettings
+from clintopics.tasks import note_cache
 from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.execution.redaction import save_traceback
 from clintopics.tasks.monitoring.health import check_health
@@ -62,6 +63,44 @@ def test_only_new_and_changed_notes_are_tagged_and_the_tables_are_as_without_a_c
     assert second.manifest["counts"]["new_for_clean"] == 11
     fresh = night(tonight, sharded | {"workspace": tmp_path / "other"})
     assert_same_tables(second, fresh, "mentions", "corpus", "vocabulary", "boilerplate")
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_the_cache_is_not_read_again_for_each_shard(
+    night, rows, tmp_path, monkeypatch, assert_same_tables, shuffled
+):
+    sharded = {"shard_characters": 4000}
+    shards = len(list(night(rows[:150], sharded).path.glob("notes/*")))
+    assert shards > 16
+    tonight = random.Random(0).sample(rows[:160], 160) if shuffled else rows[:160]
+    reads, read = [], note_cache._read_cached
+    monkeypatch.setattr(note_cache, "_read_cached", lambda *a: reads.append(a[0]) or read(*a))
+    second = night(tonight, sharded)
+    assert 0 < reads.count("mentions") <= (4 * shards if shuffled else 2)
+    fresh = night(tonight, sharded | {"workspace": tmp_path / "other"})
+    assert_same_tables(second, fresh, "mentions", "corpus", "vocabulary", "boilerplate")
+
+
+def test_a_language_model_scores_again_only_new_changed_and_held_out_notes(night, rows):
+    settings = BOTH | UNGATED
+    first = night(rows[:300], settings)
+    assert first.note_scores["scored_in"].is_null().all()
+    changed_id = first.corpus.filter(split="train")["note_id"][0]
+    tonight = [row | {"age": "99"} if row["note_id"] == changed_id else row for row in rows[:303]]
+    second = night(tonight, settings)
+
+    carried = second.note_scores.drop_nulls("scored_in")
+    assert carried.select("model", "scored_in").unique().rows() == [("metrnn", first.run_id)]
+    old = first.corpus.filter(pl.col("split").is_in(["train", "duplicate"]))
+    same_words = old.join(second.corpus, on=["note_id", "words"])
+    assert set(carried["note_id"]) == set(same_words["note_id"]) - {changed_id}
+    assert len(carried) > 100
+    earlier = carried.join(first.note_scores, on=["note_id", "model"])
+    assert earlier["log_likelihood"].equals(earlier["log_likelihood_right"])
+
+    third = night([*tonight, *rows[303:306]], settings)
+    assert set(third.note_scores["scored_in"]) == {None, first.run_id, second.run_id}
+    assert night(rows[:306], settings, cold=True).note_scores["scored_in"].is_null().all()
 
 
 def test_a_model_setting_does_not_repeat_extraction_and_a_lexicon_does(

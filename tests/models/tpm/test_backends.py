@@ -189,6 +189,5 @@ def test_a_sweep_in_torch_is_a_few_operations_for_phrases_of_eight_words():
     sampler = samplers.new_sampler(corpus, topics, priors, generator, threads=1, device="cpu")
     with Operations() as operations:
         sampler.sweep()
-    print(operations.count, operations.waits)
     assert 0 < operations.count <= 5000
     assert 0 < operations.waits <= 2

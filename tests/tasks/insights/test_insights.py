@@ -10,9 +10,10 @@ from scipy import sparse, stats
 
 from clintopics import example
 from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
+from clintopics.tasks.counting.periods import choose_period_unit
 from clintopics.tasks.insights import stage
 from clintopics.tasks.insights.effects import topic_effects
-from clintopics.tasks.insights.trends import choose_period_unit, topic_trends
+from clintopics.tasks.insights.trends import topic_trends
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
 

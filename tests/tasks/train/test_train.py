@@ -3,6 +3,7 @@ import pytest
 from clintopics import InputError, SettingsError, StageError
 from clintopics.tasks.config.loading import load_settings
 from clintopics.tasks.execution.runtime import check_device
+from clintopics.tasks.train import check_corpus
 
 
 def test_too_many_topics_are_refused_with_what_the_data_supports(stages, write_csv):
@@ -30,3 +31,9 @@ def test_a_diverging_model_fails_and_is_not_published(stages, small_settings, tm
 def test_a_missing_gpu_is_a_settings_error():
     with pytest.raises(SettingsError, match="Use device=auto or cpu"):
         check_device(load_settings(None, {"device": "cuda:63"}))
+
+
+def test_too_many_metadata_levels_are_refused_before_training(night, rows, monkeypatch):
+    monkeypatch.setattr(check_corpus, "_MOST_COLUMNS", 2)
+    with pytest.raises(InputError, match=r"topic_effects can take 2\. Lower corpus.max_levels"):
+        night(rows[:150])
