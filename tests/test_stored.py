@@ -99,7 +99,8 @@ def test_its_topics_can_be_hidden(name, tmp_path, cli):
     after = clintopics.load(tmp_path / "workspace")
     assert after.topics.select(topics.columns).equals(topics)
     assert after.topics.filter("hidden").select("model", "topic_id").rows() == [("tpm", 0)]
-    assert vocabularies(after) == listed != []
+    words = [[*value, [word for word, _ in counted]] for *value, counted in vocabularies(after)]
+    assert words == listed != []
 
 
 @pytest.mark.parametrize("name", WORKSPACES)

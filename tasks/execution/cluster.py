@@ -98,13 +98,14 @@ def _wait(client: Any, futures: list[Any], needed: Sequence[str] = ()) -> None:
     Dask itself would wait for ever for a worker. This raises StageError if one of the `needed`
     workers has gone, or if there has been none at all for some minutes.
     """
-    from distributed import wait
-
     last_had_workers = monotonic()
     while not any(future.status == "error" for future in futures):
-        with suppress(TimeoutError):
-            wait(futures, _SECONDS_BETWEEN_CHECKS)  # type: ignore[no-untyped-call]
+        pending = [future for future in futures if not future.done()]
+        if not pending:
             return
+        with suppress(TimeoutError):
+            pending[0].exception(_SECONDS_BETWEEN_CHECKS)  # waits, and fetches no result
+            continue
         workers = client.nthreads()
         lost = [worker for worker in needed if worker not in workers]
         if lost:

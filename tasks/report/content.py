@@ -253,8 +253,8 @@ def _strongest_effects(discoveries: pl.DataFrame, count: int) -> list[Any]:
 def _vocabularies(run: RunFolder, models: list[ModelTopics], detail: Detail) -> list[Any]:
     """Lists the words that each metadata value makes likelier, in the first model that has any."""
     terms = run.scan("metadata_terms").filter(pl.col("rank") <= 2 * detail.terms).collect()
-    if "notes" not in terms:  # the first release listed words that the value's notes may lack
-        return []
+    if "notes" not in terms:  # the first release did not count them
+        terms = terms.with_columns(notes=None)
     for model in models:
         model_terms = terms.filter(model=model.name)
         if not model_terms.is_empty():

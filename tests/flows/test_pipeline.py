@@ -133,7 +133,7 @@ def test_the_deployment_of_prefect_yaml_publishes_tables_and_mlflow_runs(
         pl.read_parquet(tmp_path / place / "note_topics/*.parquet")
         for place in ("scores", "workspace/latest")
     )
-    assert_frame_equal(scored, own, rel_tol=1e-3)
+    assert_frame_equal(scored, own, rel_tol=0, abs_tol=2e-4)  # a run stores four decimals
     assert not any(
         b"SYN-" in file.read_bytes() for file in prefect.folder.iterdir() if file.is_file()
     )

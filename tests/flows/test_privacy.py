@@ -71,7 +71,7 @@ def test_nothing_private_leaves_the_workspace(
     query = f"input.query=SELECT * FROM notes WHERE note_id <> '{NAME}'"
     run(write_csv(rows[:140]), "-s", "models=tpm")  # it is held back
     run(postgres.url, "-s", query, "-s", "models=tpm", "-s", "gate.enabled=false")
-    assert inbox.kinds() == ["failure"] * 3 + ["warning", "success"]
+    assert inbox.kinds() == ["failure"] * 3 + ["warning", "success", "info"]  # of new signals
     many = "FROM notes, generate_series(1, 3) WHERE"  # it fails in a later batch, inside the flow
     run(
         postgres.url,

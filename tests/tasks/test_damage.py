@@ -38,6 +38,8 @@ CURRENT_RUN = [
     "recipe/settings.json",
     "ledger/identities/*",
     "ledger/sides/*",
+    "ledger/signals/*",
+    "ledger/cases/*",
 ]
 # These must make no difference to the next night.
 MADE_AGAIN = [

@@ -139,7 +139,7 @@ def test_hiding_and_merging_last_and_leave_note_topics_alone(steer, cli, tmp_pat
         assert rows["hidden"].to_list() == [False, False, False, True]
         (shown,) = report_topics(later)
         assert (shown["id"], sorted(shown["merged"])) == (c, [a, b])
-        assert shown["share"] == pytest.approx(1 - rows["prevalence"][3], abs=1e-4)
+        assert shown["share"] == round(100 * (1 - rows["prevalence"][3]), 1)
     assert clintopics.load(run.path).note_topics.equals(shares)
 
     topics("--topic", d, "--show")

@@ -121,7 +121,8 @@ function wordsOfValue(field, name) {
   }
   const [, , , words] = vocabulary;
   const chips = words.map(([word, notes]) => {
-    const count = html("small", { class: "quiet" }, `\u00a0${formatNumber(notes)}`);
+    const number = notes === null ? "" : `\u00a0${formatNumber(notes)}`;
+    const count = html("small", { class: "quiet" }, number);
     return html("span", {}, choiceLink(word, searchFor(word), "topics"), count);
   });
   return html(

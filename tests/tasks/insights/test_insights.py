@@ -1,5 +1,6 @@
 """The tables `topic_effects`, `topic_trends` and `topic_examples`."""
 
+import shutil
 from datetime import date, timedelta
 
 import numpy as np
@@ -13,18 +14,20 @@ from clintopics.schemas.metadata import FieldEncoding, MetadataEncoding
 from clintopics.tasks.counting.periods import choose_period_unit
 from clintopics.tasks.insights import stage
 from clintopics.tasks.insights.effects import topic_effects
+from clintopics.tasks.insights.theta import StoredTheta
 from clintopics.tasks.insights.trends import topic_trends
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
 
 
 @pytest.fixture(scope="module")
-def population(example_run):
+def population(example_run, tmp_path_factory):
     """The example's notes with their fitted proportions."""
-    run = RunFolder(example_run.path)
+    run = RunFolder(shutil.copytree(example_run.path, tmp_path_factory.mktemp("copy") / "run"))
+    run.work.path.mkdir()
     corpus = Corpus(run)
     notes, x = stage._modelled_notes(run, corpus)
-    theta = stage._read_theta(run, "tpm", notes["note_id"], example.SETTINGS["tpm.topics"])
+    theta = StoredTheta(run, "tpm", notes, example.SETTINGS["tpm.topics"])[np.arange(len(notes))]
     return corpus.encoding, x, theta, notes["patient"].to_numpy()
 
 

@@ -17,10 +17,14 @@ def notes():
 
 def test_scoring_the_runs_own_notes_gives_its_own_tables(example_run, notes):
     scores = example_run.score(notes)
-    for table in ("note_topics", "note_scores", "mentions"):
+    for table in ("note_scores", "mentions"):
         assert_frame_equal(
             getattr(scores, table), getattr(example_run, table), check_row_order=False, rel_tol=1e-3
         )
+    four_decimals = {"rel_tol": 0, "abs_tol": 2e-4}  # as the run stores them
+    assert_frame_equal(
+        scores.note_topics, example_run.note_topics, check_row_order=False, **four_decimals
+    )
 
 
 def test_it_uses_the_runs_lexicon_stop_list_and_templates_after_the_files_are_gone(
