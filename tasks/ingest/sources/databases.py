@@ -28,6 +28,8 @@ _BATCH = 200
 _SQLITE_STEPS = 1_000_000
 _CONNECT_SECONDS = 20
 _SILENCE_SECONDS = 3600  # a query that gives no rows for this long has hung
+# A last semicolon, and the comments after it. Backtracking over a line of dashes would take hours.
+_QUERY_END = re.compile(r";[;\s]*+(?:--[^\n']*+\s*+)*+\Z")
 _BROKEN = re.compile("08|57P")  # the SQLSTATEs of a lost connection and a server that stops
 _CONNECTION_FAULTS = {
     "password": "it wants another password. Give it in PGPASSWORD or ~/.pgpass",
@@ -43,7 +45,7 @@ class DatabaseSource(Source):
         super().__init__(address if settings.query else f"{address}/{table}", settings, named=named)
         self.address = address
         query = settings.query or f"SELECT * FROM {self._quoted(table or '')}"
-        self._query = re.sub(r";[;\s]*(?:--[^\n']*\s*)*\Z", "", query)
+        self._query = _QUERY_END.sub("", query)
         self._hash = hashlib.sha256()
 
     def fingerprint(self) -> str:
@@ -147,7 +149,7 @@ class PostgresSource(DatabaseSource):
             line.shutdown(socket.SHUT_RDWR)
 
     def _quoted(self, table: str) -> str:
-        """A plain name is folded to lower case, as in any query, and may have a schema."""
+        """Quotes any but a plain name, which may have a schema and is folded to lower case."""
         return table if re.fullmatch(r"\w+(\.\w+)?", table) else super()._quoted(table)
 
     @contextmanager
@@ -176,12 +178,11 @@ class PostgresSource(DatabaseSource):
                 with connection.cursor("clintopics") as cursor:  # a named one stays on the server
                     yield cursor
         except psycopg.Error as error:
-            if isinstance(error, psycopg.OperationalError) and _BROKEN.match(
-                error.sqlstate or "08"
-            ):
+            state = error.sqlstate or "08"  # a server that has gone sends none
+            if isinstance(error, psycopg.OperationalError) and _BROKEN.match(state):
                 raise UnreachableError(f"The connection to {self.address} broke.") from None
             # These messages name only columns and tables; others can quote a cell.
-            safe = error.sqlstate in ("42703", "42P01", "42501", "42702", "3F000")
+            safe = state in ("42703", "42P01", "42501", "42702", "3F000")
             reason = error.diag.message_primary if safe else type(error).__name__
             raise self._failed(without_literals(str(reason))) from None
 
@@ -200,7 +201,7 @@ def open_postgres(address: str, settings: InputSettings) -> Source:
 
 
 def open_sqlite(file: InputFile, settings: InputSettings) -> list[Source]:
-    """Without a query or a table, each table is one input, as in a folder."""
+    """Returns a source for the query or table of the settings, or else one for each table."""
     address = str(file.path)
     if file.member or address.lower().endswith(".gz"):
         raise InputError(f"SQLite cannot read {address} while it is packed. Unpack it first.")

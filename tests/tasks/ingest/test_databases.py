@@ -102,3 +102,9 @@ def test_sqlite_in_wal_mode(read, put, encode, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may write in a read-only folder
     assert len(read(None, "in")[1]) == 451
     assert [file.name for file in (tmp_path / "in").iterdir()] == ["h.db"]
+
+
+def test_a_query_may_have_lines_of_dashes_after_a_semicolon(read, encode):
+    dashes = "-" * 80
+    query = f"SELECT * -- all of them;\n{dashes}\nFROM notes;\n{dashes}\n"
+    assert len(read(encode.db(NOTES), "h.db", query=query)[1]) == 450
