@@ -14,7 +14,9 @@ from pydantic import (
     ConfigDict,
     Field,
     SecretStr,
+    ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_serializer,
     field_validator,
     model_validator,
@@ -206,6 +208,15 @@ class InputSettings(Section):
     def text_columns(self) -> list[str]:
         """The text columns that are named, if any."""
         return [self.text] if isinstance(self.text, str) and self.text else list(self.text or [])
+
+    @field_validator("text", mode="wrap")
+    @classmethod
+    def _names_columns(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Gives one error, where pydantic would give one for each type of the union."""
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError("give a column's name in quotes, or a list of such names") from None
 
     @field_validator("encoding")
     @classmethod

@@ -64,20 +64,29 @@ def split_password(path: str) -> tuple[str, str | None]:
     option = _PASSWORD_OPTION.search(path)
     path = _PASSWORD_OPTION.sub("", path).rstrip("?&")
     scheme, _, rest = path.partition("://")
-    # Both a password and an option may hold an @. The last one before the options ends the login.
-    before_options = _UP_TO_OPTIONS.match(rest)
-    end = before_options.end() if before_options else len(rest)
-    login, at, server = rest[:end].rpartition("@")
+    login, at, server = _partition_login(rest)
     user, _, password = login.partition(":")
     if option:
         password = option[1]
-    return f"{scheme}://{user}{at}{server}{rest[end:]}", unquote(password) or None
+    return f"{scheme}://{user}{at}{server}", unquote(password) or None
 
 
 def without_login(url: str) -> str:
     """Returns a server's address without its user, password and options."""
     scheme, separator, rest = url.partition("://")
-    return scheme + separator + rest.rpartition("@")[2].partition("?")[0]
+    _, _, server = _partition_login(rest)
+    return scheme + separator + server.partition("?")[0]
+
+
+def _partition_login(address: str) -> tuple[str, str, str]:
+    """Splits an address without its scheme into the login, the @ and all that follows.
+
+    Both a password and an option may hold an @. The last one before the options ends the login.
+    """
+    before_options = _UP_TO_OPTIONS.match(address)
+    end = before_options.end() if before_options else len(address)
+    login, at, server = address[:end].rpartition("@")
+    return login, at, server + address[end:]
 
 
 def password_environment(settings: InputSettings) -> dict[str, str]:

@@ -5,7 +5,7 @@ import pytest
 from clintopics import SettingsError
 from clintopics.tasks.config.loading import load_settings, parse_override
 from clintopics.tasks.config.options import options
-from clintopics.tasks.config.privacy import password_environment, recordable
+from clintopics.tasks.config.privacy import password_environment, recordable, without_login
 
 
 @pytest.mark.parametrize(
@@ -20,6 +20,7 @@ from clintopics.tasks.config.privacy import password_environment, recordable
         ({"models": ["tmp"]}, "models cannot be 'tmp'"),
         ({"models": []}, "models cannot be"),
         ({"device": "gpu"}, "use auto, cpu, cuda or cuda:N"),
+        ({"input.text": 5}, r"^The setting input\.text cannot be 5: give a column's name[^.]*\.$"),
         ({"input.encoding": "klingon"}, "name an encoding"),
         ({"clean.placeholders": ["("]}, "not a regular expression"),
     ],
@@ -168,3 +169,19 @@ def test_a_file_or_folder_for_each_patient_is_not_recorded(tmp_path, given, reco
     settings = load_settings(None, {"input.paths": given}, overrides_folder=tmp_path)
     paths = recordable(settings)["input"]["paths"]
     assert paths == [str(tmp_path / name) for name in recorded]
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("https://ann:SECRET@mlflow.example/ui?x=1", "https://mlflow.example/ui"),
+        ("https://ann:SEC@R?ET@mlflow.example", "https://mlflow.example"),
+        (
+            "postgresql://db.example/runs?user=ann@db&password=SECRET",
+            "postgresql://db.example/runs",
+        ),
+        ("sqlite:////data/mlflow.db", "sqlite:////data/mlflow.db"),
+    ],
+)
+def test_a_server_is_shown_without_its_login_and_options(address, shown):
+    assert without_login(address) == shown
