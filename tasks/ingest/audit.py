@@ -20,14 +20,17 @@ _PERSONAL = re.compile(
 
 
 class FieldAudit:
-    """Looks at each distinct text once, as copies would make any value look shared."""
+    """Watches one field's values, and words what is wrong with them.
+
+    It looks at each distinct text once, as copies would make any value look shared.
+    """
 
     def __init__(self, name: str, kind: FieldKind) -> None:
         self._name = name
         self._kind = kind
         self._first_values: list[Value] = []  # enough to tell whether they vary
         self._notes = 0
-        self._owners: dict[str | float, set[str]] = defaultdict(set)  # the patients of each value
+        self._patients: dict[str | float, set[str]] = defaultdict(set)  # of each value
         self._sampled = 0
         self._repeats: list[bool] = []  # whether a note's value is in its text
 
@@ -37,11 +40,11 @@ class FieldAudit:
         self._first_values += notes[column].unique().head(2).to_list()
         if self._kind == "vector":
             return
-        owner = pl.coalesce("patient_id", "note_id")
+        patients = pl.coalesce("patient_id", "note_id")
         sample = notes.drop_nulls(column).head(_SAMPLE - self._sampled)
         self._sampled += len(sample)
-        for value, text, patient in sample.select(column, "text", owner).iter_rows():
-            self._owners[str(value) if isinstance(value, list) else value].add(patient)
+        for value, text, patient in sample.select(column, "text", patients).iter_rows():
+            self._patients[str(value) if isinstance(value, list) else value].add(patient)
             if self._kind != "numeric" and len(self._repeats) < _TEXT_SAMPLE:
                 words = _WORD.findall(str(value).lower())
                 lower = text.lower()
@@ -69,11 +72,11 @@ class FieldAudit:
             return True
         if self._sampled < _FEWEST_NOTES or self._kind == "multi-label":
             return False
-        if self._kind == "numeric" and not all(_is_long_whole(value) for value in self._owners):
+        if self._kind == "numeric" and not all(_is_long_whole(value) for value in self._patients):
             return False
-        alone = sum(len(owners) == 1 for owners in self._owners.values())
-        everyone = set().union(*self._owners.values())
-        return alone > 0.9 * len(self._owners) and len(self._owners) > len(everyone) / 2
+        alone = sum(len(patients) == 1 for patients in self._patients.values())
+        everyone = set().union(*self._patients.values())
+        return alone > 0.9 * len(self._patients) and len(self._patients) > len(everyone) / 2
 
 
 def _is_long_whole(value: str | float) -> bool:

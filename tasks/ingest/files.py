@@ -20,9 +20,9 @@ from clintopics.schemas.errors import InputError
 from clintopics.tasks.ingest import limits
 
 DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile)
+LOCK = "~$"  # begins the name of the file that Excel keeps beside an open workbook
 
 # Hidden files, Spark's markers, Excel's locks, and what macOS and Windows add to a folder.
-LOCK = "~$"
 _LITTER = re.compile(
     r"\.(?!\.$)|~\$|_(?:SUCCESS|started|committed|metadata|common_metadata|temporary|_MACOSX)"
     r"|Thumbs\.db|desktop\.ini"
@@ -146,7 +146,7 @@ def find_files(given: str, *, outside: Path | None = None) -> list[InputFile]:
 
 
 def _refuse_versioned_tables(files: list[InputFile]) -> None:
-    """Their folders keep the files of deleted rows, which only their logs tell apart."""
+    """Raises InputError for Delta Lake and the like, whose files still hold deleted rows."""
     folders = {
         folder for file in files if file.suffix == ".parquet" for folder in file.path.parents
     }

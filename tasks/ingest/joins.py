@@ -66,7 +66,7 @@ class SideTable:
             yield self._values(pl.DataFrame(batch))
 
     def _values(self, cells: pl.DataFrame) -> pl.DataFrame:
-        """A field of several columns is their values with ":" between them."""
+        """Returns the rows' keys and fields. A field of several columns has ":" between them."""
         fields = {}
         for number, name in enumerate(self.fields):
             joined = pl.concat_str(values(pl.col(f"^field {number} .*$")), separator=":")

@@ -152,20 +152,20 @@ def _given_side(join: Join, notes: Source, settings: InputSettings) -> SideTable
 def _note_tables(
     sources: list[Source], settings: InputSettings
 ) -> tuple[list[NoteTable], list[Source]]:
-    """A folder, archive or workbook may hold other tables beside the notes."""
+    """Returns the tables of notes, and the others that a folder, archive or workbook holds."""
     filled = [source for source in sources if source.named or source.header] or sources
     exports = {source: recognise(source) if settings.exports else Export() for source in filled}
     known = {source for source in filled if source.tabular and exports[source].name}
 
     def has_text(source: Source) -> bool:
-        """Beside a known export, a table that was merely found is one of its side tables."""
+        """Returns whether it has a text column, and is no side table found beside an export."""
         eligible = not known or source.named or not source.tabular
         return eligible and not text_keys(settings).isdisjoint(map(key_of, source.columns))
 
     chosen = {source for source in filled if source in known or has_text(source)}
 
     def meant_as_notes(source: Source) -> bool:
-        """Then its lack of a text column is an error, which `choose_roles` raises."""
+        """Returns whether its lack of a text column is an error, which `choose_roles` raises."""
         likely = (source.named and not known) or _resembles(source, chosen)
         if known:  # all tables of MIMIC resemble each other
             likely &= any(exports[notes].lacks_little(source) for notes in known)
@@ -186,7 +186,10 @@ def _note_table(source: Source, export: Export, settings: InputSettings) -> Note
 
 
 def _resembles(source: Source, notes: set[Source]) -> bool:
-    """Then it is likely notes under another header, and passing it over would lose them."""
+    """Returns whether the source shares at least half of its columns with a table of notes.
+
+    Then it is likely notes under another header, and passing it over would lose them.
+    """
     keys = set(map(key_of, source.columns))
     return any(
         2 * len(keys & set(map(key_of, other.columns))) >= max(len(other.columns), len(keys))
@@ -196,7 +199,10 @@ def _resembles(source: Source, notes: set[Source]) -> bool:
 
 
 def _check_patients(tables: list[NoteTable]) -> None:
-    """Notes without their patient would cross the splits, and count as patients of their own."""
+    """Raises InputError if only some tables have a patient column.
+
+    Notes without their patient would cross the splits, and count as patients of their own.
+    """
     without = [table for table in tables if not table.roles["patient"]]
     if 0 < len(without) < len(tables):
         raise InputError(
@@ -246,7 +252,10 @@ def _field_names(
 def _chosen_sides(
     known: list[SideTable], tables: list[NoteTable], given: list[SideTable], names: list[str]
 ) -> list[SideTable]:
-    """A field may be any column of an export's side table that the notes do not have."""
+    """Returns the export's side tables that bring some of the fields `names`, with only those.
+
+    A field may be any column of such a table that the notes do not have.
+    """
     left = [
         name
         for name in names

@@ -39,7 +39,7 @@ class MetadataColumn:
         """`merges` gives notes of one text each other's labels. `oldest_age` caps false ages."""
         self._name = name
         self._given = kind
-        self._decimals = numbers
+        self._numbers = numbers
         self._merges = merges
         self._oldest_age = oldest_age
         self._separator = re.compile(f"[{re.escape(separators)}]" if separators else "(?!)")
@@ -73,7 +73,7 @@ class MetadataColumn:
         labels = self._labels(cell, split=self._given != "categorical")
         if items is not None or len(labels) > 1:
             self._cells["list"] += times
-        if items is None and self._decimals.observe(cell):
+        if items is None and self._numbers.observe(cell):
             self._cells["number"] += times
             self._has_codes |= bool(_CODE.match(cell))
         if len(self._spellings) <= limits.LEVELS:
@@ -82,7 +82,7 @@ class MetadataColumn:
     def check(self) -> None:
         """Raises InputError if the cells cannot be read as their kind."""
         if self.kind == "numeric":
-            self._decimals.check(self._name)
+            self._numbers.check(self._name)
         elif self.kind != "vector" and len(self._spellings) > limits.LEVELS:
             raise limits.LimitError(
                 f"The field {self._name!r} has more than {limits.LEVELS:,} values, the limit, so "
@@ -145,7 +145,7 @@ class MetadataColumn:
 
     def _parse(self, cell: str) -> Value:
         if self.kind == "numeric":
-            return self._decimals.parse(cell)
+            return self._numbers.parse(cell)
         if self.kind == "vector":
             items = as_list(cell) or self._labels(cell, split=True)
             numbers = [number for item in items if (number := as_number(item)) is not None]

@@ -8,6 +8,7 @@ import polars as pl
 from clintopics.tasks import versions
 from clintopics.tasks.input_check.changes import (
     FEWEST_NOTES,
+    MARGIN,
     Changes,
     Objection,
     Share,
@@ -125,7 +126,7 @@ def _check_cut(name: str, texts: pl.DataFrame, usual: pl.DataFrame) -> Iterator[
     # A few suffice if no text is longer. If only one source cuts its texts, more are needed.
     longest = int(now.to_numpy().max())
     commonest = int(np.bincount(now.to_numpy()).argmax())
-    for length, margin in ((longest, _MARGIN_AT_THE_LONGEST), (commonest, 0.25)):
+    for length, margin in ((longest, _MARGIN_AT_THE_LONGEST), (commonest, MARGIN)):
         found = Share.of(is_near(now, length))
         if found.exceeds(Share.of(is_near(before, length)), margin=margin):
             text = f"{found.describe(name)} end at {length:,} characters, as if they were cut off."

@@ -129,7 +129,10 @@ def _attachments(resource: Json) -> list[Json]:
 
 
 def _text(attachments: list[Any]) -> str:
-    """Attachments of different types are one document in several forms; of one type, its parts."""
+    """Returns the text of the attachments of the most readable type.
+
+    Attachments of different types are one document in several forms; of one type, its parts.
+    """
     for wanted in READABLE:
         parts = [one for one in attachments if media_type(one.get("contentType"))[0] == wanted]
         if parts:

@@ -38,7 +38,8 @@ def records(lines: Iterable[str], place: str) -> Iterator[Record]:
     """Yields a record for each note in the messages, and for each message that has none."""
     for number, segments in enumerate(_messages(lines, place)):
         text = "\r".join(segment for segment in segments if segment.startswith(_USED_SEGMENTS))
-        limits.check_parts(place, sum(map(text.count, {*text[3:8], "\r"} - {"\\"})), "fields")
+        separators = {*text[3:8], "\r"} - {"\\"}  # those that MSH declares, less the escape
+        limits.check_parts(place, sum(map(text.count, separators)), "fields")
         if not is_message(text):
             yield {}, "invalid_message"
             continue
@@ -104,7 +105,9 @@ def _reports(message: Any) -> list[_Report]:
 
 
 def _record(message: Any, report: _Report, number: int) -> Record:
-    msh, txa, obr = message[0], report.txa, report.obr
+    msh = message[0]
+    txa = report.txa
+    obr = report.obr
     event = _part(msh, 9, 2)
     status = _part(txa, 17) or _part(obr, 25)
     times = [_part(txa, 4), _part(txa, 6), _part(txa, 7), _part(obr, 7), _part(obr, 22)]

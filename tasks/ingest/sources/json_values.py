@@ -17,16 +17,21 @@ _NOT_SPACE = re.compile(r"\S")
 _HOLDS_RECORDS = re.compile(
     r"(?i)(?:notes|records|data|rows|items|results|documents|reports)$|^(?:entry|value)$"
 )
+_NEAR_THE_END = 20  # characters; a value that stops there may go on in the next block
 DECODER = json.JSONDecoder(strict=False)
 
 
 class _Scanner:
+    """Steps through JSON that arrives in blocks of text."""
+
     def __init__(self, blocks: Iterator[str], name: str) -> None:
-        self._blocks, self._name = blocks, name
-        self._buffer, self._position = "", 0
+        self._blocks = blocks
+        self._name = name
+        self._buffer = ""
+        self._position = 0
 
     def peek(self) -> str:
-        """The next character that is not white space; empty at the end."""
+        """Returns the next character that is not white space, or "" at the end."""
         while not (found := _NOT_SPACE.search(self._buffer, self._position)):
             self._position = len(self._buffer)
             if not self._extend():
@@ -35,6 +40,7 @@ class _Scanner:
         return found[0]
 
     def take(self, allowed: str) -> str:
+        """Returns the next character and moves past it. Raises ValueError unless it is allowed."""
         found = self.peek()
         if not found or found not in allowed:
             raise ValueError
@@ -47,11 +53,12 @@ class _Scanner:
             try:
                 value, end = DECODER.raw_decode(self._buffer, self._position)
             except json.JSONDecodeError as error:
-                cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 20
-                if not cut or not self._extend():
+                is_at_end = error.pos > len(self._buffer) - _NEAR_THE_END
+                is_cut = is_at_end or error.msg.startswith("Unterminated")
+                if not is_cut or not self._extend():
                     raise
             else:
-                if end < len(self._buffer) - 20 or not self._extend():  # a number may go on
+                if end < len(self._buffer) - _NEAR_THE_END or not self._extend():
                     self._position = end
                     return value
 
@@ -69,12 +76,13 @@ class _Scanner:
             raise limits.record_too_long(self._name)
         more = next(self._blocks, "")
         if more:
-            self._buffer, self._position = self._buffer[self._position :] + more, 0
+            self._buffer = self._buffer[self._position :] + more
+            self._position = 0
         return bool(more)
 
 
 def json_records(blocks: Iterator[str], name: str, settings: InputSettings) -> Iterator[Any]:
-    """Raises ValueError on bad JSON."""
+    """Yields the records of a document. Raises ValueError if it is not valid JSON."""
     scanner = _Scanner(blocks, name)
     while scanner.peek():
         if scanner.take("[{") == "[":
@@ -84,7 +92,10 @@ def json_records(blocks: Iterator[str], name: str, settings: InputSettings) -> I
 
 
 def _object_records(scanner: _Scanner, key: str | None, texts: set[str]) -> Iterator[Any]:
-    """`key` holds the records, and `texts` are the keys that a note's text may have."""
+    """Yields the records of the object that was just opened.
+
+    `key` holds the records, and `texts` are the keys that a note's text may have.
+    """
     rest: dict[str, Any] = {}
     wrapper = False
     for _ in scanner.items("}"):
@@ -105,7 +116,7 @@ def _object_records(scanner: _Scanner, key: str | None, texts: set[str]) -> Iter
 
 
 def _frame_records(found: dict[str, Any], texts: set[str]) -> list[Any]:
-    """The ways in which pandas and R write a frame; any other object is one record."""
+    """Returns the rows of a frame as pandas or R writes it. Any other object is one record."""
     values = list(found.values())
     if isinstance(found.get("columns"), list) and isinstance(found.get("data"), list):
         names = list(map(str, found["columns"]))
@@ -115,16 +126,18 @@ def _frame_records(found: dict[str, Any], texts: set[str]) -> list[Any]:
             for row, fits in zip(found["data"], fitting, strict=True)
         ]
     if values and all(isinstance(value, dict) for value in values):
-        if all(map(str.isdigit, found)):
+        if all(map(str.isdigit, found)):  # {row number: {column: cell}}
             return values
+        # {note id: {column: cell}}
         if len(values) > 1 and all(texts & set(map(key_of, value)) for value in values):
             named = any(key_of(name) == "id" for value in values for name in value)
             return values if named else [value | {"id": key} for key, value in found.items()]
-        if all(map(str.isdigit, values[0])):
+        if all(map(str.isdigit, values[0])):  # {column: {row number: cell}}
             index = dict.fromkeys(row for column in values for row in column)
             return [{name: column.get(row) for name, column in found.items()} for row in index]
     if values and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
         if len(values) == 1 and all(isinstance(item, dict) for item in values[0]):
-            return list(values[0])
+            return list(values[0])  # {any key: [records]}
+        # {column: [cells]}
         return [dict(zip(found, row, strict=True)) for row in zip(*values, strict=True)]
     return [found]

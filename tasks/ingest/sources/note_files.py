@@ -49,7 +49,7 @@ class TextFiles(Source):
         return hashlib.sha256(ascii(hashes).encode()).hexdigest()
 
     def _header(self) -> list[str]:
-        """A folder for each patient is no label, so that column gets a name that is not picked."""
+        """Returns the columns. There is no `label` if the subfolders seem to be patients."""
         folders = {folder for file in self.files if (folder := self._folder(file))}
         is_personal = len(folders) > max(20, len(self.files) / 10)
         is_personal |= any(map(_NUMBERED.search, folders))

@@ -122,7 +122,7 @@ def _format(file: InputFile, settings: InputSettings) -> str:
     kind = settings.format or (_FORMATS.get(file.suffix, "other") if has_suffix else "text")
     with suppress(ParseError, OSError, *DAMAGE):  # its reader will say what is wrong
         if kind == "xml":
-            kind = "xml note"
+            kind = "xml note"  # stays if the file is broken, so that it is only rejected
             return _xml_format(file)
         if kind == "text" and not settings.format:
             return _text_format(file, settings)
