@@ -1,6 +1,5 @@
 """Chooses the notes behind a topic, a term or a signal, for `clintopics notes` and `Run.find`."""
 
-from collections.abc import Sequence
 from datetime import date
 
 import polars as pl
@@ -12,6 +11,8 @@ from clintopics.tasks.topic_choices import read_topics
 from clintopics.tasks.topic_notes import notes_of_topics
 from clintopics.tasks.workspace.preprocessing import load_preprocessing
 from clintopics.tasks.workspace.run_folder import RunFolder
+
+_VALUES_IN_A_HINT = 10
 
 
 class NoteFinder:
@@ -27,6 +28,10 @@ class NoteFinder:
         by_id = self._notes.sort("note_id")
         ordered = by_id.sort(self._order, descending=True, nulls_last=True, maintain_order=True)
         return ordered.collect(engine="streaming")
+
+    def is_empty(self) -> bool:
+        """Returns whether no note is left."""
+        return self._notes.select("note_id").head(1).collect().is_empty()
 
     def of_topic(self, model: str, topic: int) -> None:
         """Keeps the notes of a topic and of those merged into it, and adds their `weight`."""
@@ -59,7 +64,7 @@ class NoteFinder:
     def with_value(self, field: str, value: object) -> None:
         """Keeps the notes that have a metadata value, whatever its case."""
         kinds = self._run.manifest().metadata
-        field = _known_field(field, [name for name, kind in kinds.items() if kind != "vector"])
+        field = _known_field(self._run, field)
         column = pl.selectors.by_name(METADATA_PREFIX + field).as_expr()
         wanted = str(value).strip().lower()
         if kinds[field] == "numeric":
@@ -81,8 +86,48 @@ class NoteFinder:
         self._notes = self._notes.join(rows.select("note_id"), on="note_id", how="semi")
 
 
-def _known_field(field: str, fields: Sequence[str]) -> str:
+def hint_for_value(run: RunFolder, field: str, value: str) -> str | None:
+    """Says that no note has a metadata value, and offers others. Returns None if one has it.
+
+    Only values that pass the privacy threshold are offered.
+    """
+    finder = NoteFinder(run)
+    finder.with_value(field, value)
+    if not finder.is_empty():
+        return None
+    field = _known_field(run, field)
+    names = _common_values(run, field)
+    hint = f"No note has that value of {field}."
+    if names:
+        hint += did_you_mean(value.strip().lower(), [name.lower() for name in names])
+        hint += f" The commonest are: {', '.join(names[:_VALUES_IN_A_HINT])}."
+    return hint
+
+
+def _common_values(run: RunFolder, field: str) -> list[str]:
+    """Lists a field's values that enough patients have, the commonest first. Numbers are none."""
+    manifest = run.manifest()
+    if manifest.metadata[field] == "numeric":
+        return []
+    column = pl.selectors.by_name(METADATA_PREFIX + field).alias("value")
+    cells = run.scan("notes").select("note_id", column)
+    if manifest.metadata[field] == "multi-label":
+        cells = cells.explode("value")
+    patients = run.note_index().select("note_id", patient=pl.coalesce("patient_id", "text_digest"))
+    common = (
+        cells.drop_nulls("value")
+        .join(patients, on="note_id")
+        .group_by("value")
+        .agg(patients=pl.col("patient").n_unique())
+        .filter(pl.col("patients") >= manifest.settings["corpus"]["min_patients"])
+        .sort("patients", "value", descending=[True, False])
+    )
+    return common.collect()["value"].to_list()
+
+
+def _known_field(run: RunFolder, field: str) -> str:
     """Returns the field's name as the run spells it."""
+    fields = [name for name, kind in run.manifest().metadata.items() if kind != "vector"]
     if field in fields:
         return field
     for known in fields:

@@ -1,7 +1,7 @@
 """A finished run, as users read it."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -103,7 +103,7 @@ class Run:
         self,
         *,
         topic: int | None = None,
-        term: str | None = None,
+        term: str | Sequence[str] | None = None,
         signal: int | None = None,
         metadata: Mapping[str, Any] | None = None,
         since: date | str | None = None,
@@ -116,7 +116,7 @@ class Run:
             topic: The id of a topic that has a fifth of the note or more. The rows then have its
                 `weight`, and the highest comes first.
             term: Something that the patient has, however the note writes it. Words that are no
-                medical phrase are sought in the text.
+                medical phrase are sought in the text. Of a list of terms, the note must have all.
             signal: The `rank` of a row of `signals`.
             metadata: A value for each field, or a list of labels that the note must all have.
             since: The first day.
@@ -131,8 +131,8 @@ class Run:
                 finder.with_value(field, value)
         if signal is not None:
             finder.of_signal(signal)
-        if term is not None:
-            finder.with_term(term)
+        for one in [term] if isinstance(term, str) else term or []:
+            finder.with_term(one)
         if topic is not None:
             finder.of_topic(topic_model(self._manifest, model, topic), topic)
         return finder.notes()

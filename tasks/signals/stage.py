@@ -151,7 +151,7 @@ def _phrases(signals: list[Signal], cases: list[Ints], events: Events) -> dict[i
 
 
 def _label(names: list[str]) -> str:
-    """Returns "rash", "rash or fever", or "rash, fever, pain or 2 related findings"."""
+    """Returns "rash", "rash or fever", or "rash, fever, pain or 2 related terms"."""
     names = list(dict.fromkeys(names))
     if len(names) > _NAMES_IN_A_LABEL + 1:
         names[_NAMES_IN_A_LABEL:] = [f"{len(names) - _NAMES_IN_A_LABEL} related terms"]

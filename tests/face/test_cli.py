@@ -145,3 +145,7 @@ def test_importing_the_package_switches_telemetry_off():
     bare = {name: value for name, value in os.environ.items() if name not in telemetry.SWITCHES}
     printed = subprocess.check_output([sys.executable, "-c", program], env=bare, text=True)
     assert printed.split() == ["True", "False", "False"]
+
+
+def test_init_prints_commands_that_can_be_copied(cli):
+    assert "run --config 'my notes.toml'`" in cli("init", "--config", "my notes.toml").stdout

@@ -64,6 +64,6 @@ def print_brief(workspace: Workspace, run: RunFolder, earlier: list[Section]) ->
     console().print(CAUTION)
     command = f"{program('clintopics')} notes --workspace {shlex.quote(short_path(workspace.path))}"
     first = [*told.sections, *earlier][0].signals[0]
-    if first["run_id"] != (workspace.path / "latest").resolve().name:
+    if first["run_id"] != workspace.latest.resolve().name:
         command += f" --run {first['run_id']}"
     print_line(f"To read a signal's notes: {command} --signal {first['rank']}")

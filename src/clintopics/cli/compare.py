@@ -14,8 +14,7 @@ from clintopics.cli.options import (
     Inputs,
     Json,
     WorkspaceFolder,
-    parse_assignments,
-    path_overrides,
+    command_overrides,
 )
 from clintopics.cli.output import (
     console,
@@ -57,10 +56,10 @@ def compare(
     from clintopics.api import settings_file
     from clintopics.tasks.compare.grid import parse_grid, plan_trials
     from clintopics.tasks.config.loading import load_settings, read_file
-    from clintopics.tasks.config.options import flat_values, flatten, is_path
+    from clintopics.tasks.config.options import flat_values, is_path
 
     file = settings_file(config)
-    overrides = parse_assignments(assignments) | path_overrides(inputs, workspace)
+    overrides = command_overrides(assignments, workspace, inputs)
 
     def settings_with(choices: dict[str, Any]) -> Settings:
         return load_settings(file, overrides | choices)
@@ -74,7 +73,7 @@ def compare(
         resolved = [settings_with({key: path}) for path in values[key]]
         values[key] = [flat_values(one)[key] for one in resolved]
 
-    given_keys = {*read_file(file), *flatten(overrides)}
+    given_keys = {*read_file(file), *overrides}
     folder = _run_flow(values, settings, given_keys)
     _print_results(folder, settings, as_json=as_json)
 

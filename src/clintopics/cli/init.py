@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,8 +14,7 @@ from clintopics.cli.options import (
     Inputs,
     Json,
     WorkspaceFolder,
-    parse_assignments,
-    path_overrides,
+    command_overrides,
 )
 from clintopics.cli.output import print_json, print_line, program, short_path
 from clintopics.cli.preview import Preview, print_overview, read_preview
@@ -38,9 +38,8 @@ def init(
 ) -> None:
     """Write a short clintopics.toml for this input."""
     from clintopics.tasks.config.loading import DEFAULT_FILE, load_settings
-    from clintopics.tasks.config.options import flatten
 
-    chosen = flatten(parse_assignments(assignments)) | path_overrides(inputs, workspace)
+    chosen = command_overrides(assignments, workspace, inputs)
     file = (config or Path(DEFAULT_FILE)).absolute()
     if file.exists() and not force:
         raise SettingsError(f"{short_path(file)} exists. Edit it, or replace it with --force.")
@@ -96,7 +95,7 @@ def _print_next_steps(file: Path, settings: Settings, *, needs_config_option: bo
     if settings.input.password:
         print_line("The password is not in it. Give that in PGPASSWORD or ~/.pgpass.")
     command = program("clintopics")
-    option = f" --config {short_path(file)}" if needs_config_option else ""
+    option = f" --config {shlex.quote(short_path(file))}" if needs_config_option else ""
     steps = [f"`{command} preview{option}`", f"`{command} run{option}`"]
     if not settings.input.paths:
         steps.insert(0, "set input.paths")

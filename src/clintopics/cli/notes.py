@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +16,7 @@ from clintopics.cli.options import (
     RunChoice,
     WorkspaceFolder,
     load_command_settings,
+    parse_metadata,
 )
 from clintopics.cli.output import (
     console,
@@ -24,20 +26,21 @@ from clintopics.cli.output import (
     print_line,
     printable,
 )
-from clintopics.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
     import polars as pl
 
     from clintopics.results import Run
+    from clintopics.tasks.workspace.run_folder import RunFolder
 
 _NOTES_PRINTED = 20
 
 
 def notes(
     topic: Annotated[int | None, typer.Option("--topic", "-t", help="Of this topic id.")] = None,
-    term: Annotated[
-        str | None, typer.Option(help="Whose patient has this, or that say it.")
+    terms: Annotated[
+        list[str] | None,
+        typer.Option("--term", help="Whose patient has this, or that say it. Repeatable."),
     ] = None,
     signal: Annotated[
         int | None, typer.Option(metavar="RANK", help="Behind this signal of the brief.")
@@ -66,18 +69,21 @@ def notes(
     from clintopics.tasks.brief import sentence
     from clintopics.tasks.workspace.workspace import Workspace
 
-    metadata = _values_by_field(values or [])
+    metadata = parse_metadata(values)
     settings = load_command_settings(config, assignments, workspace)
-    run = Run(Workspace(settings.workspace).run(run_id).path)
+    folder = Workspace(settings.workspace).run(run_id)
+    run = Run(folder.path)
     found = run.find(
         topic=topic,
-        term=term,
+        term=terms,
         signal=signal,
         metadata=metadata,
         since=since,
         until=until,
         model=model,
     )
+    if found.is_empty():
+        _print_hints(folder, metadata)
     if as_json:
         listed = _with_mentions(run, found.head(rows or len(found)))
         print_json({"run_id": run.run_id, "total": len(found), "notes": listed})
@@ -110,14 +116,15 @@ def print_notes(run: Run, notes: pl.DataFrame) -> None:
         console().print(printable(_date_and_metadata(note)), style="dim")
 
 
-def _values_by_field(conditions: list[str]) -> dict[str, list[str]]:
-    values = defaultdict(list)
-    for condition in conditions:
-        field, equals, value = condition.partition("=")
-        if not equals:
-            raise SettingsError("--with takes FIELD=VALUE, as in --with unit=ICU.")
-        values[field].append(value)
-    return values
+def _print_hints(run: RunFolder, metadata: dict[str, list[str]]) -> None:
+    """Says on standard error which of the values no note has."""
+    from clintopics.tasks.finding import hint_for_value
+
+    for field, values in metadata.items():
+        for value in values:
+            hint = hint_for_value(run, field, value)
+            if hint:
+                print(printable(hint), file=sys.stderr)
 
 
 def _with_mentions(run: Run, notes: pl.DataFrame) -> list[dict[str, Any]]:

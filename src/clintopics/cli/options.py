@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from clintopics.schemas.errors import SettingsError
+
 if TYPE_CHECKING:
     from clintopics.schemas.settings import Settings
 
@@ -45,14 +47,24 @@ def parse_assignments(assignments: list[str] | None) -> dict[str, Any]:
     return dict(parse_override(assignment) for assignment in assignments or [])
 
 
-def path_overrides(inputs: list[str] | None, workspace: Path | None) -> dict[str, Any]:
-    """Returns the overrides that INPUT and `--workspace` stand for, as far as they were given."""
-    overrides: dict[str, Any] = {}
-    if inputs:
-        overrides["input.paths"] = inputs
-    if workspace:
-        overrides["workspace"] = workspace
-    return overrides
+def parse_metadata(pairs: list[str] | None) -> dict[str, list[str]]:
+    """Returns the values that were given as `--with FIELD=VALUE`, by field."""
+    metadata: dict[str, list[str]] = {}
+    for pair in pairs or []:
+        field, equals, value = pair.partition("=")
+        if not equals:
+            raise SettingsError("--with takes FIELD=VALUE, such as age=70. Repeat it for several.")
+        metadata.setdefault(field.strip(), []).append(value)
+    return metadata
+
+
+def command_overrides(
+    assignments: list[str] | None, workspace: Path | None, inputs: list[str] | None = None
+) -> dict[str, Any]:
+    """Returns what `--set`, `--workspace` and INPUT override, by dotted key."""
+    from clintopics.api import all_overrides
+
+    return all_overrides(inputs or [], parse_assignments(assignments), workspace)
 
 
 def load_command_settings(
@@ -74,10 +86,10 @@ def file_and_overrides(
     inputs: list[str] | None,
 ) -> tuple[Path | None, dict[str, Any]]:
     """Returns the settings file to use, and all that the command line overrides in it."""
-    from clintopics.api import all_overrides, settings_file
+    from clintopics.api import settings_file
 
     # A user who names the input may not expect a file in this folder to apply to it.
     file = settings_file(config)
     if inputs and file and config is None:
         print(f"Using the settings in {file}.", file=sys.stderr)
-    return file, all_overrides(inputs or [], parse_assignments(assignments), workspace)
+    return file, command_overrides(assignments, workspace, inputs)

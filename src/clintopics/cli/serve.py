@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -15,8 +16,7 @@ from clintopics.cli.options import (
     Config,
     Json,
     WorkspaceFolder,
-    parse_assignments,
-    path_overrides,
+    command_overrides,
 )
 from clintopics.cli.output import print_json, print_line, program, short_path
 from clintopics.proxies import loopback_variables
@@ -46,13 +46,12 @@ def serve(
     from clintopics.api import resolve_settings
     from clintopics.example import write_example
     from clintopics.serve import serve_until_stopped
-    from clintopics.tasks.config.options import flatten
     from clintopics.tasks.execution.redaction import redact_errors
 
     if demo:
         config = write_example(workspace or DEMO_WORKSPACE)
         workspace = None  # the example's settings file names it
-    overrides = flatten(parse_assignments(assignments)) | path_overrides(None, workspace)
+    overrides = command_overrides(assignments, workspace)
     file = _require_settings_file(config)
     settings = resolve_settings([], overrides, file, workspace)
 
@@ -92,7 +91,8 @@ def _print_directions(serving: Serving, file: Path, settings: Settings, *, as_js
         print_json(asdict(serving) | {"command": retrain})
         return
     synthetic = " (synthetic notes)" if settings.input.synthetic else ""
-    show_topics = f"{program('clintopics')} topics --workspace {short_path(settings.workspace)}"
+    workspace = shlex.quote(short_path(settings.workspace))
+    show_topics = f"{program('clintopics')} topics --workspace {workspace}"
     print_line(f"Prefect:   {serving.prefect}")
     print_line(f"MLflow:    {serving.mlflow_runs}")
     print_line(f"Settings:  {short_path(file.absolute())}{synthetic}")

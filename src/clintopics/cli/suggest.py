@@ -13,9 +13,9 @@ from clintopics.cli.options import (
     ModelChoice,
     WorkspaceFolder,
     load_command_settings,
+    parse_metadata,
 )
 from clintopics.cli.output import console, new_table, print_json, print_line, printable
-from clintopics.schemas.errors import SettingsError
 
 if TYPE_CHECKING:
     from clintopics.schemas.settings import Settings
@@ -41,23 +41,12 @@ def suggest(
 ) -> None:
     """Print the likeliest next words, or a sampled continuation."""
     settings = load_command_settings(config, assignments, workspace)
-    prompt = _load_prompt(settings, text, _parse_metadata(metadata or []), model)
+    prompt = _load_prompt(settings, text, parse_metadata(metadata), model)
     if sample:
         words = prompt.continuation(sample, temperature=temperature, seed=seed)
         _print_continuation(prompt, words, as_json=as_json)
     else:
         _print_next_words(prompt, count, as_json=as_json)
-
-
-def _parse_metadata(pairs: list[str]) -> dict[str, list[str]]:
-    """Returns the values that were given as `--with FIELD=VALUE`, by field."""
-    metadata: dict[str, list[str]] = {}
-    for pair in pairs:
-        field, equals, value = pair.partition("=")
-        if not equals:
-            raise SettingsError("--with takes FIELD=VALUE, such as age=70. Repeat it for several.")
-        metadata.setdefault(field.strip(), []).append(value)
-    return metadata
 
 
 def _load_prompt(

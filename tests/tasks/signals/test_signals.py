@@ -9,9 +9,12 @@ import pytest
 
 import clintopics
 from clintopics.tasks.brief import as_markdown, sentence
+from clintopics.tasks.finding import hint_for_value
 from clintopics.tasks.summaries import escape
 from clintopics.tasks.term_search import broader_names
+from clintopics.tasks.topic_choices import hide_topic
 from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.workspace import Workspace
 
 COMPLAINTS = ["cough", "fever", "headache", "nausea", "rash", "dizziness", "back pain", "fatigue"]
 FILLER = [
@@ -123,6 +126,37 @@ def test_a_season_is_no_news_in_its_third_year(signals_of):
     assert signals_of(usual + winter(2022) + winter(2023) + winter(2024)).signals.is_empty()
 
 
+def test_a_rise_is_new_again_400_days_after_it_was_last_found(signals_of):
+    def outbreak(days_earlier):
+        until = LAST_DAY - timedelta(days_earlier)
+        rows = notes(1200, 300, until=until)
+        rows += notes(12, 20, "Has pancreatitis.", first=5000, until=until)
+        run = signals_of(rows, {"input.metadata": []})
+        return run.signals["kind", "label", "new"].rows()
+
+    assert outbreak(801) == [("rise", "pancreatitis", False)]
+    assert outbreak(401) == [("rise", "pancreatitis", False)]
+    assert outbreak(0) == [("rise", "pancreatitis", True)]
+
+
+def test_a_topic_can_rise_unless_it_is_hidden(signals_of, tmp_path):
+    words = ["ladder", "scaffold", "hammer", "roof", "plank", "cement"]
+    chance = random.Random(0)
+    building = [
+        row | {"text": " ".join(chance.choices(words, k=30))} for row in notes(80, 25, first=5000)
+    ]
+    own = {"input.metadata": [], "tpm.seeds": {"building": words}}
+    run = signals_of(USUAL + building, own)
+    topic = run.topics.filter("seeded")["topic_id"].item()
+    assert run.signals["kind", "label"].rows() == [("rise", f"topic {topic} (building)")]
+    counted = run.find(topic=topic, since=run.signals["period"].item())
+    assert set(run.find(signal=1)["note_id"]) == set(counted["note_id"])
+    assert run.signals["patients"].item() == len(counted)
+
+    hide_topic(Workspace(tmp_path / "workspace"), "tpm", topic)
+    assert signals_of(USUAL + building + notes(5, 5, first=6000), own).signals.is_empty()
+
+
 def test_a_narrow_value_is_not_explained_away_by_a_broad_one(signals_of):
     own = {"input.metadata": ["unit", "sex"]}
     usual = [row | {"sex": "FM"[n % 2]} for n, row in enumerate(USUAL)]
@@ -229,6 +263,28 @@ def test_find_keeps_the_notes_that_meet_every_condition(signals_of, cli):
     ]:
         with pytest.raises(clintopics.SettingsError, match=message):
             run.find(**given)
+
+
+def test_notes_takes_several_terms_and_offers_common_values_for_an_unknown_one(signals_of, cli):
+    rows = USUAL[:300] + notes(1, 1, first=5000, unit="hospice")
+    signals_of(rows)
+    both = {row["note_id"] for row in rows if "cough" in row["text"] and "rash" in row["text"]}
+    printed = json.loads(cli("notes", "--term", "cough", "--term", "rash", "--json").stdout)
+    assert {note["note_id"] for note in printed["notes"]} == both != set()
+
+    hint = cli("notes", "--with", "Unit=NROTH").stderr
+    assert "Did you mean 'north'?" in hint
+    assert "icu" in hint
+    assert "hospice" not in cli("notes", "--with", "unit=hospise").stderr
+    assert cli("notes", "--with", "unit=hospice", "--until", "2000-01-01").stderr == ""
+
+
+def test_the_hint_for_a_value_takes_labels_and_numbers(small_run):
+    run = RunFolder(small_run.path)
+    label = small_run.notes["meta_services"].explode().mode()[0]
+    assert hint_for_value(run, "services", label) is None
+    assert f"Did you mean {label!r}?" in hint_for_value(run, "services", label + "x")
+    assert hint_for_value(run, "age", "200") == "No note has that value of age."
 
 
 def test_find_takes_labels_and_numbers(small_run):
