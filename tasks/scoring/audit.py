@@ -83,19 +83,11 @@ class Auditor:
         return np.eye(recorded.shape[1], dtype=bool)[ratios.argmax(axis=1)], ratios.max(axis=1)
 
     def _other_labels(self, rows: pl.DataFrame, recorded: Mask) -> tuple[Mask, Reals]:
-        """Finds the best label to add and the best to take away, and makes each change that gains.
-
-        Their gains are taken to add up. If neither gains, the one that loses less is made.
-        """
+        """Finds each note's likeliest other labels. The gains of two changes add up."""
         gains = with_each_label_changed(*self._model_and_notes(rows))
         if self._stop_words:
             gains += np.where(recorded, -1, 1) * self._stop_words.log_ratios(rows)
-        notes = np.arange(len(rows))
-        changes = np.zeros_like(recorded)
-        changes[notes, gains.argmax(axis=1)] = True
-        for kind in (recorded, ~recorded):
-            best = np.where(kind, gains, -np.inf).argmax(axis=1)
-            changes[notes, best] |= gains[notes, best] > 0
+        changes = labels_to_change(gains, recorded)
         return recorded ^ changes, (gains * changes).sum(axis=1)
 
     def _model_and_notes(self, rows: pl.DataFrame) -> tuple[Model, Notes, slice, Ints]:
@@ -135,6 +127,20 @@ def with_each_label_changed(model: Model, notes: Notes, levels: slice, word_coun
         changed[:, column] = 1 - x[:, column]
         gains.append(_log_likelihoods(model, notes, changed, word_counts) - as_recorded)
     return np.stack(gains, axis=1)
+
+
+def labels_to_change(gains: Reals, recorded: Mask) -> Mask:
+    """Marks each note's best label to take away and its best to add, each only if it gains.
+
+    If neither gains, it marks the one that loses less. All three arrays are [notes, levels].
+    """
+    notes = np.arange(len(gains))
+    changes = np.zeros_like(recorded)
+    changes[notes, gains.argmax(axis=1)] = True
+    for candidates in (recorded, ~recorded):
+        own_gains = np.where(candidates, gains, -np.inf)
+        changes[notes, own_gains.argmax(axis=1)] |= own_gains.max(axis=1) > 0
+    return changes
 
 
 def log_ratios(likelihoods: Reals, recorded: Ints) -> Reals:

@@ -86,7 +86,9 @@ class Batch:
 
         if not self.counts()["notes"]:
             empty = ["mentions", "note_scores", "note_topics"]
-            for table in [*empty, "audit"] if self._auditor else empty:
+            if self._auditor:
+                empty.append("audit")
+            for table in empty:
                 yield self._table_part(table, part_name(0), [])
         yield self._table_part(
             "rejected", part_name(0), self._reading.accounts.rejected.drop("row")

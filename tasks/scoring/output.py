@@ -1,5 +1,6 @@
 """Scores files into a folder that the user names. Only what scoring wrote there is replaced."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -63,6 +64,8 @@ def _check_output(folder: Path, workspace: Path) -> None:
         raise SettingsError(
             f"Cannot write to {folder}: {error.strerror}. Choose another."
         ) from None
+    if not os.access(folder, os.W_OK):
+        raise SettingsError(f"Cannot write to {folder}: Permission denied. Choose another.")
 
 
 def _read_listing(folder: Path) -> set[Path]:

@@ -42,8 +42,8 @@ class Prompt:
 
     def continuation(self, most: int, *, temperature: float, seed: int | None) -> list[str]:
         """Draws up to `most` further words. It stops where the model ends the note."""
-        if not temperature > 0:
-            raise SettingsError(f"The temperature must be above 0, not {temperature}.")
+        if not 0 < temperature < np.inf:
+            raise SettingsError(f"The temperature must be above 0 and finite, not {temperature}.")
         generator = np.random.default_rng(seed)
         end_of_note = len(self.labels)
         drawn: list[int] = []
