@@ -74,7 +74,7 @@ class Bundle:
         self._lock = threading.RLock()  # a server's threads share the bundle, and spaCy is not safe
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Travels to a worker process as its path, and is loaded there once."""
+        """Travels to a worker process as its path, and is loaded there once, for one CPU thread."""
         return _cached_bundle, (self.run, self.manifest.run_id, self._runtime.seed, 1, "cpu")
 
     def transform(self, notes: pl.DataFrame, copies: Ints | None = None) -> Transformed:

@@ -14,7 +14,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from clintopics.tasks.phrases.lexicon import Lexicon
-from clintopics.tasks.phrases.note import Match, Note, Span, note_of
+from clintopics.tasks.phrases.note import Match, Note, Span, matches_by_position, note_of
 from clintopics.tasks.phrases.rules import read_rules, split_list
 from clintopics.tasks.phrases.terms import NO_CONCEPT, Concept, american_spelling, term_key
 
@@ -88,7 +88,7 @@ def apply_definitions(note: Note, matches: list[Match]) -> list[Match]:
     After "mitral insufficiency (MI)", "MI" is no myocardial infarction. After "computer aided
     design (CAD)", whose long form is no concept, "CAD" is no concept either.
     """
-    match_at = {position: match for match in matches for position in range(match.start, match.end)}
+    match_at = matches_by_position(matches)
 
     # Each defined abbreviation and its plural. A form that is itself defined wins over a plural.
     defined = {
@@ -208,6 +208,7 @@ class LetterSeries:
         }
 
     def find(self, note: Note) -> Iterator[Match]:
+        """Yields a match for each letter of each series that data/ambiguous.toml lists."""
         for found in _SERIES.finditer(note.text):
             letters = found.start() - 1
             start = bisect_left(note.start_offsets, letters)

@@ -25,7 +25,7 @@ from clintopics.tasks.phrases.cues import (
     MARK,
     RESULTS,
     Cue,
-    as_word,
+    as_words,
     lengths_by_first_word,
     read_cues,
 )
@@ -67,11 +67,11 @@ class ContextMarker:
         }
         self._hypothetical_endings = tuple(f" {word}" for word in split_list(rules["looked_for"]))
         self._prepositions = set(split_list(rules["places"]))
-        self._determiners = {as_word(word) for word in split_list(rules["determiners"])}
-        self._definite_determiners = {as_word(word) for word in split_list(rules["definite"])}
-        self._not_of_allergens = {as_word(word) for word in split_list(rules["treatment"])}
-        self._list_heads = {as_word(word) for word in split_list(rules["list_heads"])}
-        self._states = {as_word(word) for word in split_list(rules["states"])}
+        self._determiners = as_words(rules["determiners"])
+        self._definite_determiners = as_words(rules["definite"])
+        self._not_of_allergens = as_words(rules["treatment"])
+        self._list_heads = as_words(rules["list_heads"])
+        self._states = as_words(rules["states"])
 
     def __call__(self, doc: Doc) -> Doc:
         """Marks the mentions by the cues around them, by their wording and by their section."""

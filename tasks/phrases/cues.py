@@ -82,7 +82,7 @@ def _cues_of(context: str) -> dict[tuple[str, ...], list[Cue]]:
             wordings += [*split_list(rules["stop"]), MARK]  # these stop every context
         for wording in wordings:
             tokens = wording.replace("<comma>", ",").split()
-            words = tuple(token if token == MARK else as_word(token) for token in tokens)
+            words = tuple(token if token == MARK else _as_word(token) for token in tokens)
             is_result = action != "forward" and any(word in RESULTS for word in words)
             cues[words].append(Cue(context, action, is_result))
     return cues
@@ -107,6 +107,11 @@ def lengths_by_first_word(cues: list[tuple[str, ...]]) -> dict[str, list[int]]:
     return {word: sorted(found, reverse=True) for word, found in lengths.items()}
 
 
-def as_word(token: str) -> str:
+def as_words(listing: str) -> set[str]:
+    """Returns the words of one of the lists in data/, as cues match them."""
+    return set(map(_as_word, split_list(listing)))
+
+
+def _as_word(token: str) -> str:
     """Returns a token as cues match it: by its key, or as it is if it is punctuation."""
     return token_key(token) or token

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from clintopics.tasks.phrases.cues import cue_words
-from clintopics.tasks.phrases.note import Match, Note
+from clintopics.tasks.phrases.note import Match, Note, matches_by_position
 from clintopics.tasks.phrases.rules import read_rules, site_adjectives, split_list
 from clintopics.tasks.phrases.spelling import english_words
 from clintopics.tasks.phrases.terms import Concept, american_spelling, term_keys, token_key
@@ -74,7 +74,7 @@ def merge_entities(note: Note, matches: list[Match]) -> list[Match]:
     Our match wins a tie. An entity takes the id of the match that ends where it ends, and also its
     group if it has none, since a pipeline such as en_core_sci_sm gives all the same label.
     """
-    match_at = {position: match for match in matches for position in range(match.start, match.end)}
+    match_at = matches_by_position(matches)
     entities = []
     for entity in note.entities:
         inside = [match_at[i] for i in range(entity.start, entity.end) if i in match_at]
@@ -114,5 +114,6 @@ def _titles() -> set[str]:
 
 
 def _stop_words(name: str) -> set[str]:
+    """Returns the keys of a built-in stop list. Editing one thus also changes the mentions."""
     lines = (_STOP_LISTS / f"{name}.txt").read_text(encoding="utf-8").splitlines()
     return {token_key(word) for line in lines for word in line.partition("#")[0].split()}

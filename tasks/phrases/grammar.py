@@ -22,11 +22,11 @@ from spacy.tokens import Doc
 from clintopics.schemas.tables import BLANK
 from clintopics.tasks.phrases.doses import add_doses, join_brands
 from clintopics.tasks.phrases.entities import generic_words
+from clintopics.tasks.phrases.grades import add_stages
 from clintopics.tasks.phrases.lexicon import load_lexicon
 from clintopics.tasks.phrases.note import Match, Mention, Note, Span, note_of
 from clintopics.tasks.phrases.rules import read_rules, site_adjectives, split_list
 from clintopics.tasks.phrases.spelling import english_words
-from clintopics.tasks.phrases.stages import add_stages
 from clintopics.tasks.phrases.terms import NO_CONCEPT, Concept, term_key, term_keys
 
 _LONGEST_PHRASE = 8  # tokens, without a dose or a site after "of"

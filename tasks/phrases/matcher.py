@@ -27,7 +27,7 @@ from clintopics.tasks.phrases.abbreviations import (
 from clintopics.tasks.phrases.entities import follows_title, generic_words, merge_entities
 from clintopics.tasks.phrases.impairments import IMPAIRMENT_WORDS, impairment_at
 from clintopics.tasks.phrases.lexicon import Lexicon, load_lexicon
-from clintopics.tasks.phrases.note import Match, Note, Span, note_of
+from clintopics.tasks.phrases.note import Match, Note, Span, matches_by_position, note_of
 from clintopics.tasks.phrases.rules import read_rules, split_list
 from clintopics.tasks.phrases.spelling import Speller, english_words
 from clintopics.tasks.phrases.terms import NO_CONCEPT, Concept, stem, term_keys, token_key
@@ -82,7 +82,7 @@ class ConceptMatcher:
             concept = self._ambiguous.resolve(note, position, segment, names_in_note)
             matches.append(Match(position, position + 1, concept or NO_CONCEPT))
         if self._series and (letters := list(self._series.find(note))):
-            taken = {position for match in matches for position in range(match.start, match.end)}
+            taken = matches_by_position(matches)
             matches += [letter for letter in letters if letter.start not in taken]
         matches.sort(key=lambda match: match.start)
 

@@ -121,6 +121,11 @@ class Note:
         return names
 
 
+def matches_by_position(matches: list[Match]) -> dict[int, Match]:
+    """Returns the match of each token that is in one."""
+    return {position: match for match in matches for position in range(match.start, match.end)}
+
+
 def attach_note(doc: Doc, note: Note) -> None:
     """Stores the note in the `Doc`, where the steps find it."""
     doc.user_data[_USER_DATA_KEY] = note

@@ -17,7 +17,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from clintopics.tasks.phrases.entities import as_entity, generic_words
-from clintopics.tasks.phrases.note import Match, Note, note_of
+from clintopics.tasks.phrases.note import Match, Note, matches_by_position, note_of
 from clintopics.tasks.phrases.rules import DATA
 from clintopics.tasks.phrases.spelling import english_words
 
@@ -68,7 +68,7 @@ class Tagger:
         if not note.tokens:
             return doc
         probabilities = self._probabilities(note.tokens)
-        taken = {position for match in note.matches for position in range(match.start, match.end)}
+        taken = set(matches_by_position(note.matches))
         guesses = []
         for start, end in _spans(probabilities):
             if taken.isdisjoint(range(start, end)):

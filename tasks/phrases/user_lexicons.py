@@ -55,6 +55,7 @@ def lexicon_files(name: str) -> list[Path]:
 
 
 def is_medtagger(name: str) -> bool:
+    """Tells whether the lexicon is read as a dictionary of MedTagger."""
     return _reader(Path(name)) is _read_medtagger
 
 

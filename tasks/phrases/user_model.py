@@ -52,7 +52,7 @@ def _load_pipeline(model: str) -> Language:
         meta = spacy.util.get_model_meta(folder)
         return spacy.util.load_model_from_config(config, meta=meta).from_disk(folder)
     except (OSError, ValueError, ImportError) as error:
-        reason = str(error).strip().splitlines()[0]
+        reason = str(error).strip().partition("\n")[0]
         raise SettingsError(
             f"spaCy {spacy.about.__version__} cannot load phrases.model from {folder}: {reason}"
         ) from None

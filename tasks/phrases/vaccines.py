@@ -41,7 +41,9 @@ class VaccineFinder:
             vaccine = self._vaccine_of.get(match.concept.name)
             neighbours = matches[max(0, number - 1) : number + 2]
             if vaccine and (
-                self._has_sign(note, match) or self._is_among_vaccines(note, match, neighbours)
+                self._follows_sign(note, match)
+                or self._is_before_sign(note, match)
+                or self._is_among_vaccines(note, match, neighbours)
             ):
                 match.concept = vaccine
         for number in reversed(candidates):  # "varicella" and "vaccine" are one match
@@ -52,9 +54,6 @@ class VaccineFinder:
                     match.end = matches.pop(number + 1).end
         return doc
 
-    def _has_sign(self, note: Note, match: Match) -> bool:
-        return self._follows_sign(note, match) or self._is_before_sign(note, match)
-
     def _follows_sign(self, note: Note, match: Match) -> bool:
         """Tells whether this is "received the 2nd hep B", and not "received a flu diagnosis"."""
         segment_start, _ = note.segment_of(match.start) or (match.start, match.end)
@@ -62,17 +61,18 @@ class VaccineFinder:
         before = [key for key in note.keys[earliest : match.start] if key not in _FILLERS]
         if before == ["given"] and earliest == segment_start:  # "Given hepatitis B, we avoid it"
             return False
-        if not self._of_illness.isdisjoint(note.keys[match.end : match.end + 1]):
+        if _next_key(note, match) in self._of_illness:
             return False
         return not self._before.isdisjoint([" ".join(before[-1:]), " ".join(before[-2:])])
 
     def _is_before_sign(self, note: Note, match: Match) -> bool:
-        is_sign = not self._after.isdisjoint(note.keys[match.end : match.end + 1])
+        """Tells whether the next word is one such as "vaccine"."""
+        is_sign = _next_key(note, match) in self._after
         return is_sign and note.is_unbroken(match.start, match.end + 1)
 
     def _is_among_vaccines(self, note: Note, match: Match, neighbours: list[Match]) -> bool:
         """Tells whether this is "DTaP, hep B", and not "after the flu vaccine, shingles"."""
-        if not self._of_illness.isdisjoint(note.keys[match.end : match.end + 1]):
+        if _next_key(note, match) in self._of_illness:
             return False
         for other in neighbours:
             start, end = min(match.end, other.end), max(match.start, other.start)
@@ -87,3 +87,8 @@ class VaccineFinder:
 
 
 Language.factory(VaccineFinder.FACTORY, func=VaccineFinder)
+
+
+def _next_key(note: Note, match: Match) -> str | None:
+    """Returns the key of the token after a match, or None at the end of the note."""
+    return note.keys[match.end] if match.end < len(note.keys) else None
