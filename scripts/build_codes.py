@@ -46,8 +46,16 @@ def wordings(diagnosis: Any) -> Iterator[tuple[int, str]]:
         text = re.sub(r"(?i)^malignant neoplasm of (\w+)(?=, unspecified$|$)", r"\1 cancer", text)
         text = text.replace(", site not specified", ", unspecified").removesuffix(" and giddiness")
         plain = re.sub(r"^Unspecified |, unspecified(?: organism)?$| NOS$", "", text)
-        if "," not in plain:
-            yield (0 if text.endswith("NOS") else 1 if plain != text else 3 if number else 2), plain
+        if "," in plain:
+            continue
+        if text.endswith("NOS"):
+            yield 0, plain
+        elif plain != text:  # it said "unspecified"
+            yield 1, plain
+        elif number == 0:  # the code's title
+            yield 2, plain
+        else:
+            yield 3, plain
 
 
 def icd_codes(tabular: Any) -> dict[str, str]:
@@ -112,7 +120,8 @@ def add_own_names(codes: dict[str, str]) -> None:
 def main(indra: Path, icd: Path) -> None:
     with zipfile.ZipFile(icd) as wheel:
         tabular = ElementTree.fromstring(wheel.read(TABULAR_LIST))
-    codes, concepts = icd_codes(tabular), umls_concepts(indra)
+    codes = icd_codes(tabular)
+    concepts = umls_concepts(indra)
     add_own_names(codes)
     add_own_names(concepts)
     categories = categories_of_sides(tabular)
