@@ -14,7 +14,7 @@ from pathlib import Path
 
 import polars as pl
 from feed_faults import FAULTS
-from replay import reports
+from nights import vaers_reports
 from trials import Result, print_table, results
 
 from clintopics.flows.pipeline import retrain
@@ -55,7 +55,7 @@ def objections(baseline: RunFolder, feed: pl.DataFrame) -> Result:
 def main(folder: Path) -> None:
     """Prints what the check says of each export."""
     folder.mkdir(parents=True, exist_ok=True)
-    notes = reports()
+    notes = vaers_reports()
     old = notes.filter(pl.col("month") < MONTH).drop("month")
     new = notes.filter(month=MONTH).drop("month")
     since_2001 = old.filter(pl.col("date") >= pl.date(2001, 1, 1))

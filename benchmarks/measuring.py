@@ -17,13 +17,13 @@ class Usage:
 
 @contextmanager
 def usage() -> Iterator[Usage]:
-    """Peak memory is that of this process and its children together, shared pages counted once."""
+    """Peak memory is that of all this process's children together, shared pages counted once."""
     found, done, started = Usage(), threading.Event(), time.perf_counter()
 
     def watch() -> None:
         while not done.wait(0.5):
             with suppress(psutil.Error):
-                family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+                family = psutil.Process().children(recursive=True)
                 held = sum(member.memory_full_info().pss for member in family)
                 found.gigabytes = max(found.gigabytes, held / 1e9)
 

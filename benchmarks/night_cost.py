@@ -8,16 +8,12 @@ briefly, which does not change the work of a night. With `first`, it stops after
 not timed. It resumes.
 """
 
-import json
 import os
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
-import polars as pl
-from measuring import usage
-from replay import reports
+from nights import run_command, write_vaers_feed
 from trials import Result, print_table, results
 
 SETTINGS = """
@@ -37,34 +33,16 @@ FIRST_MONTH = 9
 NIGHTS = {"October": 10, "November": 11, "December": 12, "Unchanged": 12}
 
 
-def command(python: str, folder: Path, name: str) -> Result:
-    """Times one command, which has a Prefect database of the folder's own."""
-    environment = os.environ | {"PREFECT_HOME": str(folder / "prefect")}
-    with usage() as used:
-        arguments = [python, "-m", "clintopics", name, "--json"]
-        printed = json.loads(subprocess.check_output(arguments, cwd=folder, env=environment))
-    run = folder / printed["path"]
-    manifest = json.loads((run / "manifest.json").read_bytes())
-    size = sum(file.stat().st_size for file in run.rglob("*") if file.is_file())
-    return {
-        "status": printed["status"],
-        "seconds": used.seconds,
-        "bytes a note": size / manifest["counts"]["notes"],
-        "stages": manifest["seconds"],
-    }
-
-
 def night(python: str, folder: Path, month: int) -> Result:
-    folder.mkdir(parents=True, exist_ok=True)
+    write_vaers_feed(folder, month)
     (folder / "clintopics.toml").write_text(SETTINGS, encoding="utf-8")
-    reports().filter(pl.col("month") <= month).drop("month").write_parquet(folder / "feed.parquet")
-    return command(python, folder, "run")
+    return run_command(python, folder, "run")
 
 
 def demo(python: str, folder: Path) -> Result:
     """Trains in a new workspace, with the kernels compiled and Prefect's database made."""
     (folder / "clintopics.toml").unlink(missing_ok=True)
-    return command(python, folder, "demo")
+    return run_command(python, folder, "demo")
 
 
 def main(folder: Path, other: str, *, only_first: bool) -> None:
@@ -79,6 +57,8 @@ def main(folder: Path, other: str, *, only_first: bool) -> None:
         for release, python in pythons.items()
     }
     found = results(folder / "results", trials)
+    for result in found.values():
+        result["bytes a note"] = result["bytes"] / result["manifest"]["counts"]["notes"]
 
     def row(step: str, measure: str) -> list[str]:
         this, other = found[f"{step} this"], found[f"{step} other"]

@@ -8,52 +8,36 @@ The cold run has all the notes and a workspace of its own. Last, the feed's TPM 
 
 import json
 import os
-import subprocess
 import sys
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import polars as pl
-from corpora import data
-from measuring import usage
+from nights import run_command, vaers_reports, write_vaers_feed
 from trials import Result, print_table, results
 
 import clintopics
-from clintopics.schemas.settings import InputSettings
-from clintopics.tasks.ingest.reading import Reading
-
-
-@cache
-def reports() -> pl.DataFrame:
-    """With the month of 2005 in which each arrives, or 0."""
-    notes = Reading(InputSettings(paths=[str(data("vaers"))])).notes()
-    rows = [{"note_id": n.note_id, "date": n.date, "text": n.text, **n.metadata} for n in notes]
-    day = pl.col("date")
-    return pl.DataFrame(rows, infer_schema_length=None).with_columns(
-        month=pl.when(day.dt.year() >= 2005).then(day.dt.month()).otherwise(0)
-    )
 
 
 def night(folder: Path, month: int, options: list[str]) -> Result:
-    folder.mkdir(parents=True, exist_ok=True)
-    feed = reports().filter(pl.col("month") <= month).drop("month")
-    feed.write_parquet(folder / "feed.parquet")
-    command = [sys.executable, "-m", "clintopics", "run", "feed.parquet", "--json", *options]
-    with usage() as used:
-        fields = f"--set=input.metadata={json.dumps(feed.columns[3:])}"
-        printed = json.loads(subprocess.check_output([*command, fields], cwd=folder))
-    run = clintopics.load(printed["path"])
-    lineage, manifest = run.topic_lineage.filter(model="tpm"), run.manifest
-    kept, earlier = lineage.filter(status="kept"), lineage.filter(pl.col("status") != "new")
+    write_vaers_feed(folder, month)
+    fields = vaers_reports().drop("note_id", "date", "text", "month").columns
+    options = [*options, f"--set=input.metadata={json.dumps(fields)}"]
+    found = run_command(sys.executable, folder, "run", "feed.parquet", *options)
+    counts = found["manifest"]["counts"]
+    models = found["manifest"]["models"]
+    lineage = clintopics.load(found["path"]).topic_lineage.filter(model="tpm")
+    kept = lineage.filter(status="kept")
+    earlier = lineage.filter(pl.col("status") != "new")
     return {
-        "status": printed["status"],
-        "new notes": manifest["counts"]["new_for_phrases"] / len(feed),
-        "seconds": used.seconds,
+        "status": found["status"],
+        "new notes": counts["new_for_phrases"] / counts["notes"],
+        "seconds": found["seconds"],
         "TPM ids kept": len(kept) / max(len(earlier), 1),
         "shared words": kept["shared_words"].mean() or 0,
-        **{name: scores["valid_perplexity"] for name, scores in printed["metrics"].items()},
-        "comparison key": manifest["models"]["tpm"]["comparison_keys"]["valid_perplexity"],
-        "stages": manifest["seconds"],
+        **{name: model["metrics"]["valid_perplexity"] for name, model in models.items()},
+        "comparison key": models["tpm"]["comparison_keys"]["valid_perplexity"],
+        "stages": found["manifest"]["seconds"],
     }
 
 

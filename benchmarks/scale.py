@@ -1,117 +1,102 @@
-"""Time and peak memory of the text stages and of training, at 5M and 50M words.
+"""TPM on 100,000 and a million notes through `clintopics run`: cold, and on two warm nights.
 
-    CLINTOPICS_DATA=... python benchmarks/scale.py FOLDER
+    CLINTOPICS_DATA=... python benchmarks/scale.py FOLDER [NOTES...]
 
-Notes are real sentences of VAERS and MTSamples drawn at random, with an invented rare word after
-every third, three notes to a patient. Each step runs in a process of its own, without Prefect.
+Each note is a VAERS report with its metadata, in which half of the sentences are replaced by those
+of other reports, and which ends in an invented rare word. Each night adds 0.5% of new notes. They
+come from the reports of 2005, which the cold run lacks, and so bring new themes. The second night
+also shuffles the rows. It resumes.
 """
 
-import csv
 import os
-import random
-import re
-import subprocess
 import sys
-import time
-from datetime import date, timedelta
-from itertools import islice
+from datetime import date
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from corpora import data, text_stages
-from measuring import usage
+import polars as pl
+from nights import run_command, vaers_reports
+from trials import Result, print_table, results
 
-from clintopics.schemas.settings import InputSettings
-from clintopics.tasks.ingest.reading import Reading
-from clintopics.tasks.workspace.run_folder import RunFolder
-
-SIZES = 5_000_000, 50_000_000
-TOPICS, SENTENCES, STEPS = 100, 25, 100
-
-
-def write_notes(folder: Path) -> None:
-    real = (
-        Reading(InputSettings(paths=[str(data(name))], metadata=[]))
-        for name in ("vaers", "mtsamples")
-    )
-    texts = (note.text for reading in real for note in reading.notes())
-    sentences = sorted(
-        {sentence for text in texts for sentence in re.split(r"(?<=\.)[\s,]+", text)}
-    )
-    for size in SIZES:
-        chance, words = random.Random(0), 0
-        with (folder / f"{size}.csv").open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(["note_id", "patient_id", "date", "unit", "text"])
-            for note in range(size):
-                drawn = chance.choices(sentences, k=SENTENCES)
-                text = " ".join(
-                    s if n % 3 else f"{s} {rare_word(chance)}." for n, s in enumerate(drawn)
-                )
-                day = date(2020, 1, 1) + timedelta(chance.randrange(1500))
-                writer.writerow([note, note // 3, day, f"unit {chance.randrange(30)}", text])
-                if (words := words + len(text.split())) >= size:
-                    break
+SIZES = 100_000, 1_000_000
+NEW_SHARE = 0.005
+NIGHTS = "Cold", "Night", "Shuffled night"
+FIRST_DAY = date(2020, 1, 1)
+DAYS = 2000  # over which the notes of the cold run are spread
+SETTINGS = """
+models = ["tpm"]
+[input]
+paths = ["feed.parquet"]
+metadata = ["age", "sex", "vaccine"]
+[tpm]
+topics = 100
+"""
 
 
-def rare_word(chance: random.Random) -> str:
-    """By Zipf's law, so that the vocabulary keeps growing."""
-    rank = int(10 ** chance.uniform(2, 7))
-    return "zq" + "".join("bcdfghklmn"[int(digit)] for digit in str(rank))
+def invented_notes(count: int, size: int) -> pl.DataFrame:
+    """Returns `count` notes in the order of their dates, of which `size` take `DAYS`."""
+    generator = np.random.default_rng(0)
+    reports = vaers_reports().sort("month", maintain_order=True)
+    earlier = len(reports.filter(month=0))
+    reports = reports.select("text", "age", "sex", "vaccine")
+    reports = reports.with_columns(pl.col("text").str.extract_all(r"(?s).+?(?:\.\s+|$)"))
+    all_sentences = reports["text"].explode()
+
+    old_rows = generator.integers(earlier, size=size)
+    new_rows = generator.integers(earlier, len(reports), size=count - size)
+    notes = reports[np.append(old_rows, new_rows)].with_row_index("note_id")
+    own = notes.select("note_id", "text").explode("text")
+    others = all_sentences.gather(generator.integers(len(all_sentences), size=len(own)))
+    is_replaced = pl.Series(generator.random(len(own)) < 0.5)
+    sentences = own.with_columns(text=pl.when(is_replaced).then(others).otherwise("text"))
+    texts = sentences.group_by("note_id", maintain_order=True).agg(pl.col("text").str.join(" "))
+
+    # Ranks by Zipf's law, so that the vocabulary keeps growing.
+    ranks = pl.Series((10 ** generator.uniform(2, 7, count)).astype(np.int64)).cast(pl.String)
+    rare_words = "zq" + ranks.str.replace_many(list("0123456789"), list("bcdfghklmn"))
+    days = pl.duration(days=pl.col("note_id").cast(pl.Int64) * DAYS // size)
+    return notes.with_columns(text=texts["text"] + " " + rare_words, date=pl.lit(FIRST_DAY) + days)
 
 
-def train(run: RunFolder) -> None:
-    from clintopics.models.hyperparameters import MetrnnHyperparameters, TpmHyperparameters
-    from clintopics.models.interface import Group, Runtime
-    from clintopics.models.metrnn.initialization import new_network
-    from clintopics.models.metrnn.training import Trainer
-    from clintopics.models.tpm.model import Tpm
-    from clintopics.tasks.workspace.arrays import Corpus
-
-    corpus, runtime = Corpus(run), Runtime(threads=2)
-    notes = corpus.split("train")
-    few = TpmHyperparameters(topics=TOPICS, iterations=12)
-    history = Tpm.fit(notes, corpus.split("valid"), few, runtime)[1]
-    print(f"  {len(notes.words):,} training words, a vocabulary of {notes.vocabulary_size:,}")
-    print(f"  TPM sweep, {TOPICS} topics: {len(notes.words) / history.words_per_second:.2f} s")
-
-    network = new_network(notes, MetrnnHyperparameters(topics=TOPICS, start_iterations=0), runtime)
-    trainer, memory, read = Trainer(network, notes, np.random.default_rng(0), Group()), None, 0
-    started = time.perf_counter()
-    for window in islice(trainer.windows(), STEPS):
-        memory, read = trainer.step(window, memory, 0.5)[1], read + window.mask.sum()
-    print(f"  MeTRNN, {STEPS} steps: {read / (time.perf_counter() - started):,.0f} words/s")
-
-
-def main(folder: Path) -> None:
-    def step(*arguments: object) -> None:
-        with usage() as used:
-            subprocess.run([sys.executable, __file__, folder, *map(str, arguments)], check=True)
-        print(f"  {arguments[0]}: {used.seconds:.0f} s, {used.gigabytes:.2f} GB", flush=True)
-
+def write_feed(folder: Path, size: int, night: int) -> None:
+    new = round(NEW_SHARE * size)
+    notes = invented_notes(size + (len(NIGHTS) - 1) * new, size).head(size + night * new)
+    if NIGHTS[night] == "Shuffled night":
+        notes = notes.sample(fraction=1, shuffle=True, seed=0)
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / f"{SIZES[-1]}.csv").exists():
-        step("notes")
-    for size in SIZES:
-        print(f"{size:,} words", flush=True)
-        if not (folder / f"{size}/models/metadata.json").exists():
-            step("text", size)
-        step("training", size)
+    notes.write_parquet(folder / "feed.parquet", row_group_size=50_000)
+    (folder / "clintopics.toml").write_text(SETTINGS, encoding="utf-8")
+
+
+def run_night(folder: Path, size: int, night: int) -> Result:
+    write_feed(folder, size, night)
+    return run_command(sys.executable, folder, "run")
+
+
+def main(folder: Path, sizes: list[int]) -> None:
+    trials = {
+        f"{name}, {size:,}": partial(run_night, folder / str(size), size, night)
+        for size in sizes
+        for night, name in enumerate(NIGHTS)
+    }
+    found = results(folder / "results", trials)
+
+    columns = {}
+    for name, result in found.items():
+        stages = result["manifest"]["seconds"]
+        columns[name] = {
+            **{stage: f"{seconds:.1f}" for stage, seconds in stages.items()},
+            "the rest": f"{result['seconds'] - sum(stages.values()):.1f}",
+            "seconds": f"{result['seconds']:.0f}",
+            "GB": f"{result['gigabytes']:.1f}",
+            "status": result["status"],
+        }
+    rows = next(iter(columns.values()))
+    print_table(["", *columns], ([row, *(one[row] for one in columns.values())] for row in rows))
 
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or "CLINTOPICS_DATA" not in os.environ:
         sys.exit(__doc__)
-    root, *job = sys.argv[1:]
-    match job:
-        case ["notes"]:
-            write_notes(Path(root))
-        case ["text", size]:
-            text_stages(
-                Path(root, size),
-                {"input.paths": Path(root, f"{size}.csv"), "input.metadata": "unit"},
-            )
-        case ["training", size]:
-            train(RunFolder(Path(root, size)))
-        case _:
-            main(Path(root))
+    main(Path(sys.argv[1]).absolute(), list(map(int, sys.argv[2:] or SIZES)))

@@ -1,7 +1,6 @@
-"""Deals with Prefect's server: the user's own, a temporary one, or that of `clintopics serve`."""
+"""Deals with Prefect's server: the user's own, or that of `clintopics serve`."""
 
 import os
-import signal
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -18,29 +17,15 @@ from prefect.states import Crashed
 
 from clintopics.schemas.errors import SettingsError, StageError
 from clintopics.tasks.config.privacy import without_login
-from clintopics.tasks.execution.guardian import guarded_variables
 from clintopics.tasks.execution.progress import log
-from clintopics.tasks.execution.time_limit import time_limit
 from clintopics.tasks.workspace.files import exclusive_lock
 from clintopics.tasks.workspace.workspace import Workspace
 
-_START_SECONDS = 200
 _UNDER_WAY = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 
 
-def connect() -> None:
-    """Makes the first connection. Without a server of the user's, Prefect starts a temporary one.
-
-    Raises a ClintopicsError if the server is down or asks for a login.
-    """
-    address = get_current_settings().api.url
-    if address:
-        _check_server(address)
-    else:
-        _start_temporary_server()
-
-
-def _check_server(address: str) -> None:
+def check_server(address: str) -> None:
+    """Raises a ClintopicsError if the user's server is down or asks for a login."""
     server = f"The Prefect server at {without_login(address)}"
     try:
         with get_client(sync_client=True) as client:
@@ -56,30 +41,6 @@ def _check_server(address: str) -> None:
             f"{server} does not answer as one ({type(cause or error).__name__}). Start it, or "
             "unset PREFECT_API_URL to run without it."
         ) from None
-
-
-def _start_temporary_server() -> None:
-    """Starts it with Ctrl-C blocked, which would otherwise end the server before the flow.
-
-    The flow would then retry its last calls for over a minute.
-    """
-    home = get_current_settings().home
-    failure = (
-        f"Prefect's temporary server did not start. Check that the disk of {home} is not full. If "
-        "prefect.db in that folder is damaged, move it away."
-    )
-    guarded = guarded_variables()
-    os.environ.update(guarded)
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        with time_limit(_START_SECONDS, failure):  # Prefect restarts a failing server for ever
-            get_client(sync_client=True)
-    except RuntimeError:
-        raise StageError(failure) from None
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-        for name in guarded:
-            del os.environ[name]
 
 
 class OwnServer:

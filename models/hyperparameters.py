@@ -115,7 +115,11 @@ class TpmHyperparameters(GibbsHyperparameters):
         "coherent; it implies the profile `paper`",
         ge=1,
     )
-    warm_iterations: int = _option(50, "Number of Gibbs sweeps after a warm start", ge=1)
+    warm_iterations: int | None = _option(
+        None,
+        "Gibbs sweeps after a warm start; by default 50, and down to 10 in a large corpus",
+        ge=1,
+    )
     profile: Literal["default", "paper"] = _option(
         "default", "Ours, or the paper's plain model: started from LDA, with up to 1,000 sweeps"
     )
@@ -134,6 +138,18 @@ class TpmHyperparameters(GibbsHyperparameters):
         if not (has_candidates or given.get("profile") == "paper"):
             return given
         return {"profile": "paper", "iterations": 1000, "start_iterations": 300} | given
+
+    def warm_sweeps(self, words: int) -> int:
+        """Returns the number of sweeps after a warm start on this many training words."""
+        return self.warm_iterations or usual_warm_sweeps(words)
+
+
+def usual_warm_sweeps(words: int) -> int:
+    """Returns 50 for up to two million training words, and then fewer, down to 10.
+
+    Most of those sweeps serve to average the sampler's noise, of which a large corpus has little.
+    """
+    return min(50, max(10, 100_000_000 // words))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,7 +270,7 @@ class MetrnnHyperparameters(Hyperparameters):
     samples: int = _option(
         512, "About how many words the sampled softmax draws in training; 0 uses all words", ge=0
     )
-    warm_epochs: int = _option(2, "Number of passes over the new notes after a warm start", ge=1)
+    warm_epochs: int = _option(1, "Number of passes over the new notes after a warm start", ge=1)
     warm_rate: float = _option(0.05, "Factor on `learning_rate` after a warm start", gt=0)
     replay: float = _option(
         8.0, "How many old notes are read again for each new one after a warm start", ge=0
@@ -275,6 +291,13 @@ class MetrnnHyperparameters(Hyperparameters):
             return given
         defaults = {name: value for name, value in _PAPER_PROFILE.items() if name not in cls.unused}
         return defaults | given
+
+    def words_to_read(self, words: int, new_share: float | None) -> float:
+        """Estimates the words of all epochs. `new_share` of the notes are new in a warm start."""
+        passes: float = self.epochs
+        if new_share is not None:
+            passes = self.warm_epochs * min(1, new_share * (1 + self.replay))
+        return min(passes * words, self.max_words or math.inf)
 
     def wiring(self) -> Wiring:
         """Returns MeTRNN's inputs: learned topic proportions, and the metadata."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -161,19 +162,26 @@ class Notes:
 
         The list is sorted by length, and then by the words' ids.
         """
+        return self._distinct_phrases
+
+    @cached_property
+    def _distinct_phrases(self) -> tuple[list[Phrase], Ids]:
         lengths = np.diff(self.phrase_starts)
         distinct: list[Phrase] = []
         indices = np.empty(len(lengths), np.int32)
-        for length in np.unique(lengths):
+        for length in np.flatnonzero(np.bincount(lengths)):
             of_this_length = np.flatnonzero(lengths == length)
             starts = self.phrase_starts[of_this_length]
             # Number the distinct prefixes, one word longer each time, until they are whole phrases.
-            prefixes = np.zeros(len(starts), np.int64)
-            for offset in range(length):
+            first_words = self.words[starts]
+            prefixes = (np.bincount(first_words) > 0).cumsum()[first_words] - 1
+            for offset in range(1, length):
                 extended = prefixes * self.vocabulary_size + self.words[starts + offset]
-                _, examples, prefixes = np.unique(extended, return_index=True, return_inverse=True)
+                _, prefixes = np.unique(extended, return_inverse=True)
             indices[of_this_length] = len(distinct) + prefixes
-            words = self.words[starts[examples, None] + np.arange(length)]  # [phrases, length]
+            examples = np.empty(prefixes.max() + 1, np.int64)
+            examples[prefixes] = starts
+            words = self.words[examples[:, None] + np.arange(length)]  # [phrases, length]
             distinct += map(tuple, words.tolist())
         return distinct, indices
 

@@ -10,7 +10,7 @@ from clintopics.tasks.term_search import TermSearch, key_of, present_mentions, s
 from clintopics.tasks.topic_choices import read_topics
 from clintopics.tasks.topic_notes import notes_of_topics
 from clintopics.tasks.workspace.preprocessing import load_preprocessing
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.run_folder import PATIENT, RunFolder
 
 _VALUES_IN_A_HINT = 10
 
@@ -113,7 +113,7 @@ def _common_values(run: RunFolder, field: str) -> list[str]:
     cells = run.scan("notes").select("note_id", column)
     if manifest.metadata[field] == "multi-label":
         cells = cells.explode("value")
-    patients = run.note_index().select("note_id", patient=pl.coalesce("patient_id", "text_digest"))
+    patients = run.note_index().select("note_id", patient=PATIENT)
     common = (
         cells.drop_nulls("value")
         .join(patients, on="note_id")

@@ -19,10 +19,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
-from scipy import sparse
 
-from clintopics.models.compiled import kernel
-from clintopics.models.notes import Ids, Ints, Phrase, Reals
+from clintopics.models.compiled import inlined, kernel
+from clintopics.models.notes import Ids, Ints, Phrase, Reals, starts_of
 
 TOP = 10  # terms of a topic that are measured
 NPMI_WINDOW = 10  # words
@@ -178,29 +177,21 @@ class PhraseWindows:
 
     def __init__(self, topics: Sequence[Sequence[Phrase]]) -> None:
         self._topics = topics
-        top_phrases = dict.fromkeys(phrase for topic in topics for phrase in topic)
+        top_phrases = sorted({phrase for topic in topics for phrase in topic})
         self._term_of_phrase = {phrase: term for term, phrase in enumerate(top_phrases)}
         self._counts = _Cooccurrence(len(top_phrases))
+        self._phrase_words = np.array([word for phrase in top_phrases for word in phrase], np.int32)
+        self._phrase_starts = starts_of(np.array([len(phrase) for phrase in top_phrases], np.int64))
 
     def add(self, words: Ids, note_starts: Ints) -> None:
         """Counts the notes of one shard."""
-        note_lengths = np.diff(note_starts)
-        # Sorting the words once lets a binary search find all positions of any word.
-        positions_by_word = np.argsort(words, kind="stable")
-        sorted_words = words[positions_by_word]
-
-        shape = (len(self._term_of_phrase), len(note_lengths))
-        occurs = sparse.lil_array(shape, dtype=np.int64)  # [phrases, notes]
-        for phrase, term in self._term_of_phrase.items():
-            # The bounds have the words' type, or NumPy would convert all words for each search.
-            bounds = np.array([phrase[0], phrase[0] + 1], np.int32)
-            low, high = np.searchsorted(sorted_words, bounds)
-            notes = _notes_with_phrase(phrase, positions_by_word[low:high], words, note_starts)
-            occurs[term, notes] = 1
-
-        occurs = occurs.tocsr()
-        pairs = (occurs @ occurs.T).toarray()
-        self._counts.add(pairs, int(np.count_nonzero(note_lengths)))
+        first_words = self._phrase_words[self._phrase_starts[:-1]]
+        by_first_word = starts_of(np.bincount(first_words, minlength=words.max(initial=0) + 1))
+        pairs = np.zeros_like(self._counts.pairs)
+        scratch = np.full((2, len(pairs)), -1, np.int64)
+        phrases = (self._phrase_words, self._phrase_starts, by_first_word)
+        _count_notes(words, note_starts, *phrases, scratch, pairs)
+        self._counts.add(pairs, int(np.count_nonzero(np.diff(note_starts))))
 
     def npmi(self) -> list[float | None]:
         """Returns each topic's mean NPMI over its pairs of phrases, or None if it has no pair.
@@ -219,14 +210,45 @@ class PhraseWindows:
         return scores
 
 
-def _notes_with_phrase(phrase: Phrase, starts: Ints, words: Ids, note_starts: Ints) -> Ints:
-    """Returns the notes that hold a phrase. `starts` are the positions of its first word."""
-    note_ends = note_starts[np.searchsorted(note_starts, starts, side="right")]
-    starts = starts[starts + len(phrase) <= note_ends]
-    for offset in range(1, len(phrase)):
-        starts = starts[words[starts + offset] == phrase[offset]]
-    notes: Ints = np.searchsorted(note_starts, starts, side="right") - 1
-    return np.unique(notes)
+@kernel
+def _count_notes(
+    words: Ids,
+    note_starts: Ints,
+    phrase_words: Ids,
+    phrase_starts: Ints,
+    by_first_word: Ints,
+    scratch: Ints,
+    pairs: Ints,
+) -> None:
+    """Adds to `pairs` the notes that hold each pair of phrases.
+
+    The phrases are sorted, and `by_first_word` says where those that begin with each word start.
+    `scratch` [2, phrases], filled with -1, is working space.
+    """
+    last_note = scratch[0]  # in which each phrase was found
+    found = scratch[1]  # the phrases of the note at hand
+    for note in range(len(note_starts) - 1):
+        count = 0
+        for position in range(note_starts[note], note_starts[note + 1]):
+            word = words[position]
+            rest = words[position : note_starts[note + 1]]
+            for term in range(by_first_word[word], by_first_word[word + 1]):
+                phrase = phrase_words[phrase_starts[term] : phrase_starts[term + 1]]
+                if last_note[term] != note and _begins_with(rest, phrase):
+                    last_note[term] = note
+                    found[count] = term
+                    count += 1
+        for first in found[:count]:
+            for second in found[:count]:
+                pairs[first, second] += 1
+
+
+@inlined
+def _begins_with(words: Ids, phrase: Ids) -> bool:
+    same = 0
+    while same < min(len(words), len(phrase)) and words[same] == phrase[same]:
+        same += 1
+    return same == len(phrase)
 
 
 def _contains(outer: Phrase, inner: Phrase) -> bool:

@@ -30,7 +30,9 @@ from clintopics.models.metrnn.training import Trainer, train_epochs
 from clintopics.models.notes import Ints, Mask, Notes, Phrase, Reals, starts_of
 
 _SCORING_BATCH_SIZE = 32
-_MOST_VALIDATION_WORDS = 100_000  # after each epoch, to choose the best
+# The most validation words that are read after each epoch, to choose the best.
+_COLD_VALIDATION_WORDS = 100_000
+_WARM_VALIDATION_WORDS = 20_000  # as those epochs are short
 _WORDS_FOR_MEAN_THETA = 500_000
 # A lone note is read in few, wide windows, because most of its time goes to starting operations.
 _LONE_NOTE_WINDOW = 400
@@ -165,7 +167,8 @@ class Metrnn:
         self, train: Notes, valid: Notes, runtime: Runtime, to_learn: Mask | None
     ) -> History:
         """Trains the network in place. `to_learn` is None unless this is a warm start."""
-        judged = valid.sample(_MOST_VALIDATION_WORDS)
+        most_words = _COLD_VALIDATION_WORDS if to_learn is None else _WARM_VALIDATION_WORDS
+        judged = valid.sample(most_words)
 
         def valid_perplexity() -> float:
             return self.log_probabilities(judged).perplexity()

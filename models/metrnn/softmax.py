@@ -25,7 +25,7 @@ from torch.utils.checkpoint import checkpoint
 from clintopics.models.notes import Ints
 
 # How many logits are held at once. When scoring on a CPU, they are few enough to stay in its cache.
-_CHUNK_SCORING_ON_CPU = 2**20
+_CHUNK_SCORING_ON_CPU = 2**19
 _CHUNK_TRAINING_ON_CPU = 2**22
 _CHUNK_ON_GPU = 2**27
 

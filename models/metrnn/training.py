@@ -298,25 +298,20 @@ class Trainer:
         if self._to_learn is not None:
             is_new = self._to_learn[chosen]
             old_notes_so_far = (~is_new).cumsum()
-            chosen = chosen[is_new | (old_notes_so_far <= self._replay_count())]
+            replayed = max(self._hyper.replay * is_new.sum(), _MIN_REPLAYED_NOTES)
+            chosen = chosen[is_new | (old_notes_so_far <= replayed)]
         if not self._hyper.max_words:
             return chosen
         words_so_far = np.diff(self._notes.word_starts)[chosen].cumsum()
         count = np.searchsorted(words_so_far, self._hyper.max_words / self.epochs, side="right")
         return chosen[: max(1, count)]
 
-    def _replay_count(self) -> float:
-        assert self._to_learn is not None
-        return max(self._hyper.replay * float(self._to_learn.sum()), _MIN_REPLAYED_NOTES)
-
     def _suited_batch_size(self, *, on_gpus: bool) -> int:
         """Returns the default batch size. A GPU takes about as long for a large one as for 16."""
         if not on_gpus:
             return USUAL_BATCH_SIZE
-        words = self.epochs * float(len(self._notes.words))
-        if self._to_learn is not None:
-            words *= min(1, (self._to_learn.sum() + self._replay_count()) / len(self._notes))
-        words = min(words, self._hyper.max_words or words)
+        new_share = None if self._to_learn is None else float(self._to_learn.mean())
+        words = self._hyper.words_to_read(len(self._notes.words), new_share)
         suited = words // (_FEWEST_GPU_STEPS * self._hyper.window)
         return int(np.clip(suited, USUAL_BATCH_SIZE, _LARGEST_GPU_BATCH_SIZE))
 

@@ -4,6 +4,7 @@ Nothing here changes the seating, and the notes may hold phrases that training n
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,9 @@ from clintopics.models.tpm.counts import Ngrams
 from clintopics.models.tpm.restaurants import CUSTOMERS, TABLES, TOPIC, Seating
 
 _VARIATIONAL_PASSES = 50
+_SETTLED = 1e-5  # a note's passes end early once one moves less than this, for each of its tokens
 _GIBBS_PASSES = 10
+_NOTES_AT_ONCE = 5000  # for a thread
 
 
 @dataclass(frozen=True)
@@ -168,7 +171,7 @@ def infer_proportions(
     prior = alpha.astype(np.float32)
     counts = np.zeros((len(starts), len(alpha)), np.float32)  # [ranges, K]: as expected
     longest = int((ends - starts).max(initial=0))
-    responsibilities = np.empty((longest, len(alpha)), np.float32)
+    responsibilities = np.empty((longest + 1, len(alpha)), np.float32)
     likelihoods = _relative_likelihoods(log_likelihoods)
     _variational_passes(likelihoods, tokens, starts, ends, prior, responsibilities, counts)
     weights = counts.clip(0) + alpha
@@ -181,13 +184,21 @@ def draw_topics(
     note_starts: Ints,
     alpha: Reals,
     generator: np.random.Generator,
+    threads: int = 1,
 ) -> Ids:
-    """Draws a topic for each token, by Gibbs passes over each note."""
+    """Draws a topic for each token, by Gibbs passes over each note. Threads do not change them."""
     topics = np.zeros(len(tokens), np.int32)
-    scratch = np.empty((2, len(alpha)), np.float32)
     likelihoods = _relative_likelihoods(log_likelihoods)
-    state = new_random_state(generator)
-    _gibbs_passes(likelihoods, tokens, note_starts, alpha, scratch, topics, state)
+    firsts = range(0, len(note_starts) - 1, _NOTES_AT_ONCE)
+    states = [new_random_state(generator) for _ in firsts]
+
+    def draw(first: int, state: RandomState) -> None:
+        starts = note_starts[first : first + _NOTES_AT_ONCE + 1]
+        scratch = np.empty((2, len(alpha)), np.float32)
+        _gibbs_passes(likelihoods, tokens, starts, alpha, scratch, topics, state)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(draw, firsts, states))
     return topics
 
 
@@ -208,6 +219,7 @@ def _variational_passes(
     counts: Floats,
 ) -> None:
     """Shares each token among the topics, in proportion to its likelihood times C_dk + α_k."""
+    before = responsibilities[-1]  # [K]: the counts before a pass
     for note in range(len(starts)):
         count = counts[note]  # [K]
         own_tokens = tokens[starts[note] : ends[note]]
@@ -222,6 +234,8 @@ def _variational_passes(
             _add_shares(responsibility, total, count)
 
         for _ in range(_VARIATIONAL_PASSES - 1):
+            for k in range(len(count)):
+                before[k] = count[k]
             for i, token in enumerate(own_tokens):
                 responsibility = responsibilities[i]
                 likelihood = likelihoods[token]
@@ -231,6 +245,12 @@ def _variational_passes(
                     responsibility[k] = likelihood[k] * (count[k] + alpha[k])
                     total += responsibility[k]
                 _add_shares(responsibility, total, count)
+
+            moved = np.float32(0)
+            for k in range(len(count)):
+                moved += abs(count[k] - before[k])
+            if moved <= _SETTLED * len(own_tokens):
+                break
 
 
 @inlined

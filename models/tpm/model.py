@@ -220,8 +220,9 @@ class Tpm:
             is_new_word = vocabulary_map.words[np.concatenate(phrases)] < 0
             predictions.probabilities[is_new_word] = 1  # it favours no topic
             log_likelihoods = predictions.phrase_log_probabilities()  # [distinct phrases, K]
+            alpha = self.priors.alpha
             topics = draw_topics(
-                log_likelihoods, phrase_ids, train.note_starts, self.priors.alpha, generator
+                log_likelihoods, phrase_ids, train.note_starts, alpha, generator, runtime.threads
             )
             return TpmState(topics, self.priors)
 

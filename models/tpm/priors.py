@@ -14,7 +14,7 @@ from scipy.special import digamma
 
 from clintopics.models.compiled import RandomState, kernel, new_random_state, uniform
 from clintopics.models.notes import Ids, Ints, Reals
-from clintopics.models.tpm.counts import MAX_DEPTH, Counts, Priors, Tree, distinct_pairs
+from clintopics.models.tpm.counts import MAX_DEPTH, Counts, Priors, Tree
 from clintopics.models.tpm.stirling import StirlingRatios, closing_probability, stirling_ratios
 
 # The values that training starts from.
@@ -34,6 +34,7 @@ _ALPHA_STEPS = 10
 _PITMAN_YOR_STEPS = 20
 _FIXED_POINT_STEPS = 100
 
+_PACKING = 2**32
 _IGNORE_CONTEXT = 1e15  # a concentration at which a restaurant passes every word to its parent
 
 
@@ -116,7 +117,7 @@ def resample_pitman_yor(
         has_joins = at_depth & (counts.customers > counts.tables)
         customers = counts.customers[has_joins]
         tables = counts.tables[has_joins]
-        joins = np.empty((int((customers - tables).sum()), 2), np.int32)
+        joins = np.empty((customers - tables).sum(), np.int64)
         _draw_joins(ratios, depth, customers, tables, joins, state)
 
         # A restaurant with one customer says nothing about either parameter.
@@ -135,7 +136,7 @@ def resample_pitman_yor(
 def _resample_depth(
     discount: float,
     concentration: float,
-    joins: Ids,
+    joins: Ints,
     all_customers: Ids,
     all_tables: Ids,
     generator: np.random.Generator,
@@ -152,8 +153,8 @@ def _resample_depth(
 
     Variables of equal factors are drawn together, as one binomial.
     """
-    join_customers, join_tables, rows = distinct_pairs(joins[:, 0], joins[:, 1])
-    join_counts = np.bincount(rows)
+    packed, join_counts = np.unique(joins, return_counts=True)
+    join_customers, join_tables = np.divmod(packed, _PACKING)
     earlier_tables = np.arange(1, all_tables.max(initial=1))  # i
     at_most_i_tables = np.searchsorted(np.sort(all_tables), earlier_tables, side="right")
     opening_counts = len(all_tables) - at_most_i_tables
@@ -177,12 +178,12 @@ def _resample_depth(
 
 @kernel
 def _draw_joins(
-    ratios: StirlingRatios, depth: int, customers: Ids, tables: Ids, joins: Ids, state: RandomState
+    ratios: StirlingRatios, depth: int, customers: Ids, tables: Ids, joins: Ints, state: RandomState
 ) -> None:
     """Draws, backwards, the order in which each dish's customers arrived.
 
-    For each customer who joined a table, a row of `joins` gets the customers and tables that the
-    dish had just before.
+    For each customer who joined a table, `joins` gets the customers and tables that the dish had
+    just before, packed into one number.
     """
     row = 0
     for dish in range(len(customers)):
@@ -192,8 +193,7 @@ def _draw_joins(
             if uniform(state) < closing_probability(ratios, depth, n, t):
                 t -= 1
             else:
-                joins[row, 0] = n - 1
-                joins[row, 1] = t
+                joins[row] = (n - 1) * _PACKING + t
                 row += 1
             n -= 1
 

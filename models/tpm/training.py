@@ -17,7 +17,11 @@ import numpy as np
 
 from clintopics.models.checkpoints import Arrays
 from clintopics.models.factors import Start, start_from_factors
-from clintopics.models.hyperparameters import GibbsHyperparameters, TpmHyperparameters
+from clintopics.models.hyperparameters import (
+    GibbsHyperparameters,
+    TpmHyperparameters,
+    usual_warm_sweeps,
+)
 from clintopics.models.interface import History, Model, Runtime
 from clintopics.models.notes import Ids, Mask, Notes, Phrase, Reals
 from clintopics.models.themes import are_coherent, bursting, cheapest_merge
@@ -42,6 +46,7 @@ _SAMPLES = 10  # the last seatings, whose mean is the model
 _ALPHA_FACTOR = 2.5
 
 _LDA_SWEEP_COST = 0.7  # of a TPM sweep; only for estimating the time left
+_MOST_VALIDATION_WORDS = 100_000  # for the curve
 _TRIAL_SWEEPS = 20
 _TOPICS_PER_SPARE = 30
 
@@ -94,8 +99,9 @@ class Trainer(Generic[TrainedModel]):
         first get the chance to win a topic.
         """
         assert isinstance(self.hyperparameters, TpmHyperparameters)
-        sweeps = self.hyperparameters.warm_iterations
-        start_share = _TRIAL_SWEEPS / (_TRIAL_SWEEPS + sweeps)
+        sweeps = self.hyperparameters.warm_sweeps(len(self.train.words))
+        trial_sweeps = min(_TRIAL_SWEEPS, usual_warm_sweeps(len(self.train.words)))
+        start_share = trial_sweeps / (trial_sweeps + sweeps)
         self._set_anchors(anchors, seeded)
 
         def initial_state(generator: np.random.Generator) -> Arrays:
@@ -109,7 +115,7 @@ class Trainer(Generic[TrainedModel]):
             is_bursting &= ~self._corpus.anchored[self._corpus.dishes]
             if is_bursting.any():
                 runtime = self.runtime.during(0, start_share)
-                state = self._try_new_topics(state, is_bursting, list(seeded.values()), runtime)
+                state = self._try_new_topics(state, is_bursting, seeded, trial_sweeps, runtime)
             return state.to_arrays()
 
         return self._sample(initial_state, sweeps, start_share)
@@ -183,8 +189,10 @@ class Trainer(Generic[TrainedModel]):
     ) -> tuple[TrainedModel, History]:
         """Runs the main chain. `start_share` is the share of the time that its start takes."""
 
+        judged = self.valid.sample(_MOST_VALIDATION_WORDS)
+
         def valid_perplexity(state: Arrays) -> float:
-            return self._model(state).log_probabilities(self.valid).perplexity()
+            return self._model(state).log_probabilities(judged).perplexity()
 
         tolerance = self.hyperparameters.tolerance
         round_sweeps = _SWEEPS_BETWEEN_SAMPLES if self._is_ours else SWEEPS_PER_ROUND
@@ -193,7 +201,12 @@ class Trainer(Generic[TrainedModel]):
         return self._model(state), replace(history, device=self._device or "cpu")
 
     def _try_new_topics(
-        self, state: TpmState, is_bursting: Mask, seeded: list[int], runtime: Runtime
+        self,
+        state: TpmState,
+        is_bursting: Mask,
+        seeded: dict[str, int],
+        sweeps: int,
+        runtime: Runtime,
     ) -> TpmState:
         """Gives the bursting phrases spare topics, sweeps, and merges back to K topics."""
         topic_count = state.priors.topic_count
@@ -203,7 +216,7 @@ class Trainer(Generic[TrainedModel]):
         alpha = np.append(state.priors.alpha, [state.priors.alpha.min()] * spare_count)
         with_spares = TpmState(topics, replace(state.priors, alpha=alpha))
 
-        plan = Plan("trying new topics", lambda _: with_spares.to_arrays(), _TRIAL_SWEEPS)
+        plan = Plan("trying new topics", lambda _: with_spares.to_arrays(), sweeps)
         arrays, _ = run_chain(self._new_chain(), plan, runtime)
         tried = TpmState.from_arrays(arrays)
         word_weights = self._model(arrays).word_weights()
@@ -213,7 +226,8 @@ class Trainer(Generic[TrainedModel]):
         refused = topic_count + np.flatnonzero(~is_coherent)
         topics = np.where(np.isin(tried.topics, refused), state.topics, tried.topics)
         word_weights[refused] = 0
-        return _merge_topics(replace(tried, topics=topics), word_weights, topic_count, seeded)
+        fixed = list(seeded.values())
+        return _merge_topics(replace(tried, topics=topics), word_weights, topic_count, fixed)
 
     @property
     def _is_ours(self) -> bool:

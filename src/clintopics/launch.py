@@ -3,8 +3,9 @@
 import os
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from clintopics.schemas.settings import NotifySettings, Settings
@@ -18,8 +19,6 @@ from clintopics.tasks.workspace.files import PRIVATE
 from clintopics.tasks.workspace.workspace import Workspace, scratch_folder
 
 _PREFECT_DEFAULTS = {
-    "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "true",
-    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
     # Prefect would repeat each error with a traceback, and complain as its temporary server stops.
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
@@ -38,15 +37,14 @@ def launched(settings: Settings, only: Collection[str] | None = None) -> Iterato
     for name, value in _PREFECT_DEFAULTS.items():
         os.environ.setdefault(name, value)
     find_prefect_home(settings.workspace)
-    from clintopics.flows.server import connect  # Prefect reads the variables as it is imported
 
     keys = None if only is None else {*only, "workspace", "tracking.folder"}
     with scratch_folder(settings.workspace) as folder, _password_in_environment(settings):
         # This process sends the notifications, so their addresses need not be written anywhere.
         for_the_flow = settings.model_copy(update={"notify": NotifySettings()})
         (folder / DEFAULT_FILE).write_text(to_toml(for_the_flow, keys), encoding="utf-8")
-        connect()
-        yield str(folder / DEFAULT_FILE)
+        with _connected(settings):
+            yield str(folder / DEFAULT_FILE)
 
 
 def find_prefect_home(workspace: Path) -> None:
@@ -60,6 +58,40 @@ def find_prefect_home(workspace: Path) -> None:
         tempfile.TemporaryFile(dir=home.expanduser()).close()
     except (OSError, RuntimeError):  # the latter if the account has no home at all
         os.environ["PREFECT_HOME"] = str(Workspace(workspace).private_folder("prefect"))
+
+
+def _connected(settings: Settings) -> AbstractContextManager[object]:
+    """Checks the user's Prefect server, or else returns a context that uses a temporary one."""
+    # Prefect reads the environment as it is imported.
+    from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+    address = get_current_settings().api.url
+    if address:
+        from clintopics.flows.server import check_server
+
+        check_server(address)
+        return nullcontext()
+
+    from clintopics.flows.temporary_server import temporary_server
+
+    server = temporary_server()
+    for module in _slow_imports(settings):  # for as long as there is nothing else to do
+        if server.answers():
+            break
+        import_module(module)
+    server.wait()
+    return temporary_settings({PREFECT_API_URL: server.url})
+
+
+def _slow_imports(settings: Settings) -> list[str]:
+    """Lists the modules that take a night seconds to import, in the order of their use."""
+    modules = ["clintopics.flows.pipeline", "clintopics.tasks.tracking.runs"]
+    modules.append("mlflow.store.tracking.sqlalchemy_store")
+    if settings.phrases.enabled:
+        modules.append("clintopics.tasks.phrases.extractor")
+    if "metrnn" in settings.models:
+        modules.append("clintopics.models.metrnn.estimator")
+    return modules
 
 
 @contextmanager

@@ -13,6 +13,7 @@ hash, and counted one range of hashes at a time.
 
 import hashlib
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -159,8 +160,7 @@ def _covered_by_templates(words: pl.DataFrame, templates: Hashes) -> Mask:
     if not len(templates):
         return np.zeros(len(words), bool)
     shingles = _template_shingles(words)
-    nearest = np.searchsorted(templates, shingles.hashes).clip(max=len(templates) - 1)
-    known = templates[nearest] == shingles.hashes
+    known = pl.Series(shingles.hashes).is_in(pl.Series(templates).implode()).to_numpy()
     return _covered(shingles.starts[known], shingles.ends[known], len(words))
 
 
@@ -200,5 +200,10 @@ def _word_hashes(words: pl.Series, *, numbers_are_equal: bool = False) -> Hashes
     distinct = pl.Series(encoded.dictionary)
     if numbers_are_equal:
         distinct = distinct.str.replace_all(r"\d[\d.,]*", "0")
-    digests = [hashlib.blake2b(word.encode(), digest_size=8).digest() for word in distinct]
-    return np.asarray(np.frombuffer(b"".join(digests), "<u8")[encoded.indices.to_numpy()])
+    digests = b"".join(map(_word_digest, distinct.to_list()))
+    return np.asarray(np.frombuffer(digests, "<u8")[encoded.indices.to_numpy()])
+
+
+@lru_cache(maxsize=100_000)
+def _word_digest(word: str) -> bytes:
+    return hashlib.blake2b(word.encode(), digest_size=8).digest()

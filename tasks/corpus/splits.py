@@ -11,16 +11,18 @@ A note without a patient id counts as a patient of its own, known by its text. T
 assignments remember the split of every patient, note and text, by digest, from night to night.
 """
 
+from collections.abc import Iterator
 from datetime import date
 
 import polars as pl
 
 from clintopics.tasks.workspace.digests import digest
+from clintopics.tasks.workspace.run_folder import PATIENT
 
 NO_ASSIGNMENTS = pl.DataFrame(schema={"key": pl.String, "side": pl.String})
 
 _TENTHS = ("train",) * 8 + ("valid", "test")
-_PATIENT = pl.coalesce("patient_id", "text_digest")
+_KEYED_COLUMNS = {"patient": "patient_id", "note": "note_id", "text": "text_digest"}
 
 
 def hashed_split(patient: str) -> str:
@@ -31,20 +33,19 @@ def hashed_split(patient: str) -> str:
 def assign_splits(
     index: pl.DataFrame, *, deduplicate: bool, earlier: pl.DataFrame = NO_ASSIGNMENTS
 ) -> pl.DataFrame:
-    """Returns `note_id, text_digest, split, side` for each row of the note index.
+    """Returns `note_id, text_digest, split, side` and the keys for each row of the note index.
 
     `side` is the assigned split, under the name that stored runs give it: the split that a note has
     or, if it is a duplicate, would have had. `earlier` are the split assignments of the last run.
     """
-    patients = index.select(_PATIENT).to_series()
-    notes = index.with_row_index("row").with_columns(
-        patient=patients, hashed=pl.Series(map(hashed_split, patients), dtype=pl.String)
-    )
-    for kind, keys in _keys(index).items():
-        had = keys.replace_strict(
-            earlier["key"], earlier["side"], default=None, return_dtype=pl.String
-        )
-        notes = notes.with_columns(had.cast(pl.String).alias(f"{kind}_had"))
+    notes = index.with_row_index("row").with_columns(*_keys(index), patient=PATIENT)
+    for kind in _KEYED_COLUMNS:
+        had = earlier.rename({"key": f"{kind}_key", "side": f"{kind}_had"})
+        notes = notes.join(had, on=f"{kind}_key", how="left", maintain_order="left")
+    is_known = pl.col("patient_had").is_not_null() | pl.col("text_had").is_not_null()
+    to_hash = notes.select(pl.when(~is_known).then("patient")).to_series().to_list()
+    hashed = [None if patient is None else hashed_split(patient) for patient in to_hash]
+    notes = notes.with_columns(hashed=pl.Series(hashed, dtype=pl.String))
 
     # The earliest copy of a text is modelled, in whatever order the export lists them.
     notes = notes.sort("date", "note_id", nulls_last=True)
@@ -70,7 +71,7 @@ def assign_splits(
         duplicate = (pl.col("side") != pl.col("side").first().over("text_digest")) & not_given
     split = pl.when(duplicate | pl.col("crossed")).then(pl.lit("duplicate")).otherwise("side")
     notes = notes.with_columns(split=split)
-    return notes.sort("row").select("note_id", "text_digest", "split", "side")
+    return notes.sort("row").select("note_id", "text_digest", "split", "side", "^.*_key$")
 
 
 def update_assignments(
@@ -82,7 +83,7 @@ def update_assignments(
     """
     given = index["given_split"].is_not_null()
     tonight = pl.concat(
-        splits.select("side", "split", key=keys, given=given) for keys in _keys(index).values()
+        splits.select("side", "split", key=f"{kind}_key", given=given) for kind in _KEYED_COLUMNS
     )
     tonight = tonight.sort(pl.col("split") == "duplicate", maintain_order=True)
     by_precedence = [tonight.filter("given"), earlier, tonight]
@@ -97,7 +98,7 @@ def number_patients(index: pl.DataFrame) -> pl.DataFrame:
     which the patient first had the note's text, and is null for a patient who has only one text.
     """
     by_date = pl.struct(pl.col("date").fill_null(date.max), "row").rank("ordinal")
-    notes = index.with_row_index("row").with_columns(patient=_PATIENT, order=by_date)
+    notes = index.with_row_index("row").with_columns(patient=PATIENT, order=by_date)
     has_several_texts = pl.col("text_digest").n_unique().over("patient") > 1
     first_use_of_text = pl.col("order").min().over("patient", "text_digest")
     return notes.select(
@@ -106,10 +107,8 @@ def number_patients(index: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _keys(index: pl.DataFrame) -> dict[str, pl.Series]:
-    """Returns the digests under which each note's patient, id and text are assigned."""
-    columns = {"patient": "patient_id", "note": "note_id", "text": "text_digest"}
-    return {
-        kind: pl.Series([name and digest(kind, name) for name in index[column]], dtype=pl.String)
-        for kind, column in columns.items()
-    }
+def _keys(index: pl.DataFrame) -> Iterator[pl.Series]:
+    """Yields the digests under which each note's patient, id and text are assigned."""
+    for kind, column in _KEYED_COLUMNS.items():
+        keys = [name and digest(kind, name) for name in index[column].to_list()]
+        yield pl.Series(f"{kind}_key", keys, pl.String)

@@ -5,12 +5,14 @@ training split goes to the run's `models` folder: the templates, terms and metad
 """
 
 from collections import Counter
+from functools import lru_cache
+from pathlib import Path
 
 import polars as pl
 
 from clintopics.schemas.manifest import ManifestUpdate
 from clintopics.schemas.roles import Affects
-from clintopics.schemas.settings import Settings
+from clintopics.schemas.settings import CleanSettings, Settings
 from clintopics.schemas.tables import SPLITS
 from clintopics.tasks import versions
 from clintopics.tasks.config.options import section_json_affecting
@@ -83,7 +85,7 @@ def _split_notes(context: RunContext) -> pl.DataFrame:
     remembered = splits.NO_ASSIGNMENTS if context.purge else earlier
     run.write_split_assignments(splits.update_assignments(index, notes, remembered))
 
-    notes = notes.hstack(splits.number_patients(index))
+    notes = notes.drop("^.*_key$").hstack(splits.number_patients(index))
     first = 0
     for part in run.parts():
         size = run.note_index(part).select(pl.len()).collect().item()
@@ -114,7 +116,7 @@ def _write_terms(context: RunContext, part: str) -> tuple[int, dict[str, int]]:
         mentions=work.read("mentions", part),
         sections=work.read("sections", part),
         passages=work.read("passages", part),
-        finder=WordFinder(context.settings.clean),
+        finder=_finder_of_run(context.run.path, context.settings.clean.model_dump_json()),
         settings=context.settings.phrases,
     )
     work.write("terms", part, terms.select("note", "term", "stops"))
@@ -123,6 +125,12 @@ def _write_terms(context: RunContext, part: str) -> tuple[int, dict[str, int]]:
     training = terms.join(notes.filter(split="train").select("note", "patient"), on="note")
     lone_uses = training.filter(~pl.col("mention"))["term"].value_counts()
     return write_tally(work, part, training), dict(lone_uses.iter_rows())
+
+
+@lru_cache(maxsize=1)
+def _finder_of_run(run_path: Path, settings_json: str) -> WordFinder:
+    """Makes one finder for all of a run's shards, so that each phrase is analysed only once."""
+    return WordFinder(CleanSettings.model_validate_json(settings_json))
 
 
 def _suggest_stop_words(words: pl.DataFrame, lone_uses: Counter[str], patients: int) -> list[str]:

@@ -4,7 +4,7 @@ Every piece of a term is counted too, so that "severe chronic cough" and "mild c
 together can make "chronic cough" common enough to be modelled.
 """
 
-from collections.abc import Iterator
+from functools import lru_cache
 
 import polars as pl
 
@@ -52,24 +52,29 @@ def sum_tallies(work: Parts, rows: int, notes: int) -> pl.DataFrame:
     return terms.join(ranked.unique("term", keep="first"), on="term")
 
 
+@lru_cache(maxsize=100_000)
 def _pieces(
-    term: str, label: str, spellings: list[str], stops: list[bool]
-) -> Iterator[tuple[str, str, str | None, bool]]:
-    """Yields a row of _PIECE_COLUMNS for each run of consecutive words in a term.
+    term: str, label: str, spellings: str, stops: str
+) -> list[tuple[str, str, str | None, bool]]:
+    """Returns a row of _PIECE_COLUMNS for each run of consecutive words in a term.
 
     A piece has a label only if it could stand alone, as a word or as the term's ending. Of "left
     lower lobe", "lower lobe" can and "left lower" cannot.
     """
+    whole = f"{term}\n{label}"
     words = term.split(" ")
+    spelt = spellings.split("\t", len(words) - 1)
+    rows = []
     for start in range(len(words)):
+        is_stop = stops[start] == "1"
         for end in range(start + 1, len(words) + 1):
             is_word = end - start == 1
             piece_label = None
             if is_word:
-                piece_label = spellings[start]
+                piece_label = spelt[start]
             elif end - start == len(words):
                 piece_label = label
-            elif end == len(words) and not stops[start]:
-                piece_label = " ".join(spellings[start:])
-            piece = " ".join(words[start:end])
-            yield f"{term}\n{label}", piece, piece_label, is_word and stops[start]
+            elif end == len(words) and not is_stop:
+                piece_label = " ".join(spelt[start:])
+            rows.append((whole, " ".join(words[start:end]), piece_label, is_word and is_stop))
+    return rows

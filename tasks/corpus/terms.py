@@ -4,6 +4,7 @@ A term is written as its modelled words with spaces between them. "Denies fever.
 when walking" has the terms `no_fever`, `chest pain` and `walk`.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,20 +16,12 @@ from clintopics.tasks.text.words import WordFinder
 
 
 class _Term(NamedTuple):
+    """All fields are text, since columns of lists are several times as slow."""
+
     label: str  # as it is shown
     term: str  # empty if it is not modelled
-    spellings: list[str]  # of each word
-    stops: list[bool]  # whether each word is a stop word
-
-
-_TERM_COLUMNS = pl.Schema(
-    {
-        "label": pl.String(),
-        "term": pl.String(),
-        "spellings": pl.List(pl.String),
-        "stops": pl.List(pl.Boolean),
-    }
-)
+    spellings: str  # of each word, with tabs between them
+    stops: str  # for each word, "1" if it is a stop word and else "0"
 
 
 def find_terms(
@@ -50,8 +43,8 @@ def find_terms(
         "start",
         label="spelling",
         term="word",
-        spellings=pl.concat_list("spelling"),
-        stops=pl.concat_list("stop"),
+        spellings="spelling",
+        stops=pl.lit("0"),
         mention=False,
         affirmed=False,
     )
@@ -75,27 +68,30 @@ def _mention_terms(
     for context in settings.skip_contexts:
         mentions = mentions.filter(~pl.col(context))
     marked = mentions["negated"] & settings.mark_negated
-    keys = list(zip(mentions["phrase"], marked, strict=True))
-    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
-    rows = [_term(phrase, finder, negated=negated) for phrase, negated in places]
-    distinct = pl.DataFrame(rows, _TERM_COLUMNS, orient="row")
-    row_of_mention = pl.Series(map(places.get, keys), dtype=pl.UInt32)
-    columns = distinct[row_of_mention].get_columns()
-    terms = mentions.select("note", "start", *columns, mention=True, affirmed=~pl.col("negated"))
-    return terms.filter(pl.col("term") != "")
+    mentions = mentions.select(
+        "note", "start", "phrase", affirmed=~pl.col("negated"), marked=marked
+    )
+    distinct = mentions.select("phrase", "marked").unique()
+    found = [_term(phrase, finder, negated=negated) for phrase, negated in distinct.iter_rows()]
+    columns = pl.DataFrame(found, dict.fromkeys(_Term._fields, pl.String), orient="row")
+    terms = mentions.join(distinct.hstack(columns), on=distinct.columns, maintain_order="left")
+    terms = terms.filter(pl.col("term") != "")
+    return terms.select("note", "start", *_Term._fields, mention=True, affirmed="affirmed")
 
 
+@lru_cache(maxsize=200_000)
 def _term(phrase: str, finder: WordFinder, *, negated: bool) -> _Term:
     """Returns the term of a mention's phrase. A negated one is a single word."""
     words = finder.find(phrase)
     if not words or (len(words) == 1 and words[0].stop):
-        return _Term(phrase, "", [], [])
+        return _Term(phrase, "", "", "")
     stems = [word.word for word in words]
     if negated:
         label = f"no {phrase}"
-        return _Term(label, "_".join(["no", *stems]), [label], [False])
-    spellings = [word.spelling for word in words]
-    return _Term(phrase, " ".join(stems), spellings, [word.stop for word in words])
+        return _Term(label, "_".join(["no", *stems]), label, "0")
+    spellings = "\t".join(word.spelling for word in words)
+    stops = "".join("1" if word.stop else "0" for word in words)
+    return _Term(phrase, " ".join(stems), spellings, stops)
 
 
 def _is_inside(rows: pl.DataFrame, spans: pl.DataFrame) -> Mask:

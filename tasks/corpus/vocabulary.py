@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -28,6 +29,7 @@ class TermCutter:
     def __init__(self, words: set[str], phrases: set[Phrase]) -> None:
         self._words = words
         self._phrases = phrases
+        self._rows = lru_cache(maxsize=200_000)(self._cut_term)
 
     def cut(self, terms: pl.DataFrame) -> pl.DataFrame:
         """Returns `note, phrase` in order, from a table of terms with `note, term, stops`.
@@ -35,11 +37,7 @@ class TermCutter:
         A phrase is written as a term is, with spaces between its words.
         """
         distinct = terms.unique("term", keep="first").select("term", "stops")
-        pieces = [
-            (term, " ".join(phrase))
-            for term, stops in distinct.iter_rows()
-            for phrase in self._cut(term.split(" "), stops)
-        ]
+        pieces = [row for term, stops in distinct.iter_rows() for row in self._rows(term, stops)]
         by_term = pl.DataFrame(pieces, {"term": pl.String, "phrase": pl.String}, orient="row")
         cut = terms.select("note", "term").join(by_term, on="term", maintain_order="left_right")
         return cut.drop("term")
@@ -55,7 +53,11 @@ class TermCutter:
         terms = json.loads((folder / _TERMS_FILE).read_bytes())
         return cls(set(terms["words"]), set(map(tuple, terms["phrases"])))
 
-    def _cut(self, words: list[str], stops: list[bool]) -> list[Phrase]:
+    def _cut_term(self, term: str, stops: str) -> list[tuple[str, str]]:
+        """Returns `term, phrase` for each phrase that a term is cut into."""
+        return [(term, " ".join(phrase)) for phrase in self._cut(term.split(" "), stops)]
+
+    def _cut(self, words: list[str], stops: str) -> list[Phrase]:
         """Takes the longest modelled phrase, the rightmost of equals, and cuts the rest alike."""
         for length in range(len(words), 1, -1):
             for start in range(len(words) - length, -1, -1):
@@ -65,7 +67,7 @@ class TermCutter:
                     before = self._cut(words[:start], stops[:start])
                     after = self._cut(words[end:], stops[end:])
                     return [*before, phrase, *after]
-        kept = [word for word, stop in zip(words, stops, strict=True) if not stop]
+        kept = [word for word, stop in zip(words, stops, strict=True) if stop == "0"]
         return [(word if word in self._words else UNKNOWN_WORD,) for word in kept]
 
 

@@ -3,6 +3,8 @@
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
 
 import polars as pl
 
@@ -30,6 +32,7 @@ class CorpusTotals:
 def write_corpus(context: RunContext) -> CorpusTotals:
     """Writes all parts of `corpus` by the run's saved `TermCutter`, and returns their totals."""
     totals = CorpusTotals(Counter(dict.fromkeys([*SPLITS, "train_words", "without_words"], 0)))
+    _cutter_of.cache_clear()
     for shard in iterate_shards(
         "corpus", _write_shard, context, context.run.parts(), in_threads=True
     ):
@@ -40,10 +43,16 @@ def write_corpus(context: RunContext) -> CorpusTotals:
     return totals
 
 
+@lru_cache(maxsize=1)
+def _cutter_of(models: Path) -> TermCutter:
+    """Loads a run's cutter once for all shards, so that it cuts each term only once."""
+    return TermCutter.load(models)
+
+
 def _write_shard(context: RunContext, part: str) -> CorpusTotals:
     run = context.run
     notes = run.work.read("splits", part, ["note_id", "split", "patient"])
-    phrases = TermCutter.load(run.models).cut(run.work.read("terms", part))
+    phrases = _cutter_of(run.models).cut(run.work.read("terms", part))
     notes = notes.hstack(corpus_columns(phrases, len(notes)))
     run.write("corpus", part, notes.drop("patient"))
 

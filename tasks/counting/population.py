@@ -15,7 +15,7 @@ from clintopics.models.notes import Ids, Ints
 from clintopics.schemas.manifest import ManifestUpdate
 from clintopics.schemas.settings import Settings
 from clintopics.schemas.tables import METADATA_PREFIX
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.run_folder import PATIENT, RunFolder
 
 DAYS_OF_A_MONTH = 31
 
@@ -45,7 +45,7 @@ class Population:
     """
 
     def __init__(self, run: RunFolder, manifest: ManifestUpdate, settings: Settings) -> None:
-        patient = pl.coalesce("patient_id", "text_digest").rank("dense") - 1
+        patient = PATIENT.rank("dense") - 1
         index = run.note_index().select("note_id", "date", patient=patient).collect()
         if has_shifted_dates(manifest, settings):
             index = index.with_columns(date=pl.lit(None, pl.Date))

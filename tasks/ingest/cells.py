@@ -48,8 +48,11 @@ def as_text(cell: Any) -> str | None:
         case float() | Decimal() if cell == int(cell):  # as pandas and databases store ids
             return str(int(cell))
         case list() | dict():
-            return json.dumps(cell, default=as_text, skipkeys=True) + TYPED
+            return _JSON.encode(cell) + TYPED
     return str(cell) + TYPED
+
+
+_JSON = json.JSONEncoder(default=as_text, skipkeys=True)
 
 
 def as_value(cell: Any) -> str | None:

@@ -102,4 +102,6 @@ def _labels(values: pl.Series) -> pl.Series:
     """Returns each note's label, or all its labels as one string, whatever their case and order."""
     if values.dtype == pl.String:
         return values.str.to_lowercase()
-    return values.list.eval(pl.element().str.to_lowercase()).list.sort().list.join("|")
+    joined = values.list.join("|").str.to_lowercase()
+    distinct = joined.unique()
+    return joined.replace_strict(distinct, distinct.str.split("|").list.sort().list.join("|"))

@@ -43,7 +43,8 @@ def topic_examples(
         for topic, weights in enumerate(theta[some].T):
             best = candidates[topic]
             least = best["weight"][-1] if len(best) == _CANDIDATES * count else 0
-            better = own_notes.with_columns(weight=weights).filter(pl.col("weight") >= least)
+            places = np.flatnonzero(weights >= least)
+            better = own_notes[places].with_columns(weight=weights[places])
             candidates[topic] = _candidates(best.vstack(better), _CANDIDATES * count)
     wanted = pl.col("note_id").is_in(pl.concat(candidates)["note_id"].implode())
     found = run.scan("notes").filter(wanted).select("note_id", "text").collect(engine="streaming")

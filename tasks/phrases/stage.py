@@ -15,6 +15,7 @@ from clintopics.schemas.settings import PhrasesSettings
 from clintopics.schemas.tables import TABLES
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.execution.progress import log
+from clintopics.tasks.execution.workers import map_shards
 from clintopics.tasks.note_cache import compute_new_notes
 from clintopics.tasks.phrases.resources import phrases_key, resource_versions
 
@@ -34,13 +35,7 @@ def find_phrases(context: RunContext) -> None:
     new = compute_new_notes(context, "phrases", key, _tag_new_notes, ["mentions", "sections"])
     _extractor_of_run.cache_clear()
 
-    count = 0
-    for part in run.parts():
-        mentions = run.work.read("mentions", part)
-        note_ids = run.read("notes", part, ["note_id"])["note_id"]
-        run.write("mentions", part, with_note_ids(mentions, note_ids))
-        count += len(mentions)
-
+    count = sum(map_shards("mentions", _write_mentions, context, run.parts(), in_threads=True))
     if context.settings.phrases.enabled:
         resources = resource_versions(context.settings.phrases)
         run.update_manifest(ManifestUpdate(counts={"mentions": count}, resources=resources))
@@ -82,6 +77,15 @@ def tag_notes(
 def with_note_ids(mentions: pl.DataFrame, note_ids: pl.Series) -> pl.DataFrame:
     """Replaces each mention's note number by the note's id."""
     return mentions.drop("note").hstack([note_ids.gather(mentions["note"])])
+
+
+def _write_mentions(context: RunContext, part: str) -> int:
+    """Writes one shard's part of the table `mentions`, and returns its size."""
+    run = context.run
+    mentions = run.work.read("mentions", part)
+    note_ids = run.read("notes", part, ["note_id"])["note_id"]
+    run.write("mentions", part, with_note_ids(mentions, note_ids))
+    return len(mentions)
 
 
 def _tag_new_notes(context: RunContext, part: str, rows: pl.Series) -> dict[str, pl.DataFrame]:

@@ -9,7 +9,7 @@ import polars as pl
 from clintopics.schemas.settings import Settings
 from clintopics.tasks.report.groups import Words, modelled_words
 from clintopics.tasks.text.words import WordFinder
-from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.run_folder import PATIENT, RunFolder
 
 
 def written_forms(run: RunFolder, settings: Settings) -> list[tuple[str, Words]]:
@@ -18,9 +18,7 @@ def written_forms(run: RunFolder, settings: Settings) -> list[tuple[str, Words]]
     The commonest come first. A text is quoted from the notes, so it is listed only if the notes of
     `corpus.min_patients` patients have it.
     """
-    # Without a patient's id, each distinct text counts as a patient.
-    patient = pl.coalesce("patient_id", "text_digest")
-    patients = run.note_index().select("note_id", patient=patient)
+    patients = run.note_index().select("note_id", patient=PATIENT)
     written = pl.col("text").str.to_lowercase().str.replace_all(r"\s+", " ")
     forms = (
         run.scan("mentions")

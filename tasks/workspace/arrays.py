@@ -126,7 +126,9 @@ def level_numbers(field: FieldEncoding, labels: Sequence[str] | pl.Series) -> In
     """
     places = {level.casefold(): place for place, level in enumerate(field.levels)}
     other = len(field.levels)
-    return np.array([places.get(label.casefold(), other) for label in labels], np.int64)
+    encoded = pl.Series(labels, dtype=pl.String).to_arrow().dictionary_encode()
+    numbers = [places.get(label.casefold(), other) for label in encoded.dictionary.to_pylist()]
+    return np.asarray(np.array(numbers, np.int64)[encoded.indices.to_numpy()])
 
 
 def all_labels(field: FieldEncoding, values: pl.Series) -> tuple[pl.Series, Ints]:
@@ -149,8 +151,10 @@ def _number_entries(field: FieldEncoding, values: pl.Series) -> _Entries:
     scaled = np.zeros((len(values), len(field.centre)))
     present = values.is_not_null().to_numpy()
     if field.centre and present.any():
-        numbers = np.array(values.drop_nulls().to_list()).reshape(-1, len(field.centre))
-        scaled[present] = (numbers - field.centre) / field.scale
+        numbers = values.drop_nulls()
+        numbers = _flatten(numbers)[0] if field.kind == "vector" else numbers
+        by_note = np.asarray(numbers).reshape(-1, len(field.centre))
+        scaled[present] = (by_note - field.centre) / field.scale
     scaled = scaled.clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)
     notes, columns = np.nonzero(scaled)
     return _Entries(notes, columns, scaled[notes, columns])

@@ -36,6 +36,9 @@ Rows = pl.DataFrame | Sequence[Mapping[str, Any]]
 
 TIME_FORMAT = "%Y%m%dT%H%M%SZ"  # a run's id starts with the time at which it began
 
+# Whose a note of the note index is. Without a patient's id, each distinct text counts as a patient.
+PATIENT = pl.coalesce("patient_id", "text_digest")
+
 RESTORE_OR_REPLACE = (
     "Restore the run's folder from a backup, or make a new run with `clintopics run --cold`."
 )

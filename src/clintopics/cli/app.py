@@ -1,5 +1,7 @@
 """Lists the commands, and holds `main`, which the program `clintopics` calls."""
 
+import atexit
+import gc
 import io
 import logging
 import signal
@@ -75,6 +77,7 @@ def _declare_version_option(
 def main() -> None:
     """Runs the command given. An error of ours becomes one message and its exit status."""
     _log_to_standard_error()
+    _collect_garbage_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a locale may have only ASCII
     signal.signal(signal.SIGTERM, _exit_tidily)
@@ -87,6 +90,12 @@ def main() -> None:
         path = f" ({error.filename})" if error.filename else ""
         cause = error.strerror or type(error).__name__
         sys.exit(f"Error: {cause}{path}. Check the disk's free space and its permissions.")
+
+
+def _collect_garbage_seldom() -> None:
+    """Spares seconds in which Python would search the libraries' many objects, also at its exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _exit_tidily(number: int, _frame: object) -> None:

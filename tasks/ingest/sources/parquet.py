@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from clintopics.schemas.settings import InputSettings
 from clintopics.tasks.ingest import limits
+from clintopics.tasks.ingest.cells import as_strings
 from clintopics.tasks.ingest.sources.base import ROWS_AT_A_TIME, FileSource, Row, Source
 
 
@@ -25,6 +26,15 @@ class _ArrowSource(Source):
             table = self._flattened(pa.table(batch))
             cells = [table[name].to_pylist() for name in columns]
             yield from zip([None] * len(table), *cells, strict=True)
+
+    def _batches(self, columns: list[str]) -> Iterator[pa.Table]:
+        names = [str(place) for place in range(1 + len(columns))]
+        with self.explained():
+            for batch in filter(len, self._record_batches(columns)):
+                table = self._flattened(pa.table(batch))
+                faults = pa.nulls(len(table), pa.large_string())
+                cells = [_as_strings(table[name].combine_chunks()) for name in columns]
+                yield pa.table([faults, *cells], names=names)
 
     def _flattened(self, table: pa.Table) -> pa.Table:
         for _ in range(limits.NESTING):
@@ -67,3 +77,15 @@ class FrameSource(_ArrowSource):
 
     def _record_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         yield from self._table.select(columns).to_batches(ROWS_AT_A_TIME)
+
+
+def _as_strings(column: pa.Array) -> pa.Array:
+    """Does as `as_strings` does, but converts the usual types at once, or each value only once."""
+    kind = column.type
+    if pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string()):
+        column.validate(full=True)
+        return column.cast(pa.large_string())
+    if kind in (pa.float64(), pa.date32()):
+        encoded = column.dictionary_encode()
+        return as_strings(encoded.dictionary.to_pylist()).take(encoded.indices)
+    return as_strings(column.to_pylist())
