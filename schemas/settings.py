@@ -258,6 +258,8 @@ class CleanSettings(Section):
             except re.error as error:  # its message may quote the pattern, which is private
                 place = "" if error.pos is None else f" (see its character {error.pos + 1})"
                 raise ValueError(f"pattern {number} is not a regular expression{place}") from None
+            except OverflowError:
+                raise ValueError(f"pattern {number} has too large a count of repeats") from None
         return patterns
 
 

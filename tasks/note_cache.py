@@ -32,7 +32,7 @@ Compute = Callable[[RunContext, str, pl.Series], dict[str, pl.DataFrame]]
 
 _FORMAT_VERSION = 1
 _MOST_READS_A_SHARD = 4  # of cached parts, on average
-_PARTS_AT_ONCE = 16
+_SHARDS_AT_ONCE = 16
 _PLACES = pl.Schema({"content": pl.String, "from_part": pl.String, "from_note": pl.Int32})
 
 
@@ -62,7 +62,7 @@ def compute_new_notes(
     notes = places.filter(~pl.col("part").is_in(unchanged)).join(
         cached.unique("content", keep="first"), on="content", how="left", maintain_order="left"
     )
-    notes = _regrouped_if_scattered(notes, tables, Parts(run.work.path / f"regrouped-{stage}"))
+    notes = _regrouped_if_scattered(notes, tables, run.work.path / f"regrouped-{stage}")
     shards = notes.drop("content").partition_by("part", maintain_order=True)
     jobs = [_Job(compute, tables, shard["part"][0], shard) for shard in shards]
     new = notes["from_part"].null_count()
@@ -154,30 +154,44 @@ def _link_unchanged_shards(
 
 
 def _regrouped_if_scattered(
-    notes: pl.DataFrame, tables: Sequence[str], into: Parts
+    notes: pl.DataFrame, tables: Sequence[str], folder: Path
 ) -> pl.DataFrame:
     """Returns the notes with new places, if the export's rows have been shuffled.
 
-    Each shard would then read every cached part. So the parts are read once, several at a time,
-    and their rows are dealt out to the shards.
+    Each shard would then read every cached part. So the rows are first dealt out to the shards.
     """
     cached = notes.drop_nulls("from_part")
-    reads = len(cached.unique(["part", "cache", "from_part"]))
-    if reads <= _MOST_READS_A_SHARD * notes["part"].n_unique():
+    shards = notes["part"].n_unique()
+    if len(cached.unique(["part", "cache", "from_part"])) <= _MOST_READS_A_SHARD * shards:
         return notes
-    sources = cached.sort("cache", "from_part").partition_by("cache", "from_part")
-    moved = [notes.filter(pl.col("from_part").is_null())]
-    for first in range(0, len(sources), _PARTS_AT_ONCE):
-        some = sources[first : first + _PARTS_AT_ONCE]
-        own = pl.concat(some).with_columns(piece=pl.format("{}-{}", "part", pl.lit(first)))
+    handful = _SHARDS_AT_ONCE * len(notes) // shards
+    if shards > _SHARDS_AT_ONCE**2:  # one step would make too many small files
+        cached = _dealt(cached, tables, Parts(folder / "piles"), handful, _SHARDS_AT_ONCE)
+    cached = _dealt(cached, tables, Parts(folder / "shards"), handful, 1)
+    return pl.concat([notes.filter(pl.col("from_part").is_null()), cached]).sort("part", "note")
+
+
+def _dealt(
+    notes: pl.DataFrame, tables: Sequence[str], into: Parts, handful: int, shards_in_pile: int
+) -> pl.DataFrame:
+    """Deals the cached rows out to piles of consecutive shards, and returns the notes' new places.
+
+    It reads about a `handful` of notes at a time, and writes a piece of each pile from them.
+    """
+    row = pl.int_range(pl.len(), dtype=pl.Int32)
+    pile = pl.col("part").cast(pl.Int32) // shards_in_pile
+    turn = (pl.col("row") // handful).first().over("cache", "from_part")
+    dealt = notes.sort("cache", "from_part").with_columns(row=row).with_columns(turn=turn)
+    dealt = dealt.with_columns(piece=pl.format("{}-{}", pile, "turn"))
+    for some in dealt.partition_by("turn"):
+        sources = some.with_columns(note="row").partition_by("cache", "from_part")
         for name in tables:
-            rows = pl.concat(_read_cached(name, source, "part") for source in some)
-            by_shard = rows.partition_by("part", as_dict=True, include_key=False)
-            for part, piece in own.select("part", "piece").unique().iter_rows():
-                into.write(name, piece, by_shard.get((part,), rows.drop("part").clear()))
-        own = own.with_columns(cache=pl.lit(str(into.path)), from_part="piece", from_note="note")
-        moved.append(own.drop("piece"))
-    return pl.concat(moved).sort("part", "note")
+            rows = pl.concat(_read_cached(name, source, "piece") for source in sources)
+            by_piece = rows.partition_by("piece", as_dict=True, include_key=False)
+            for piece in some["piece"].unique():
+                into.write(name, piece, by_piece.get((piece,), rows.drop("piece").clear()))
+    moved = dealt.with_columns(cache=pl.lit(str(into.path)), from_part="piece", from_note="row")
+    return moved.select(notes.columns)
 
 
 def _read_cached(name: str, notes: pl.DataFrame, *added: str) -> pl.DataFrame:

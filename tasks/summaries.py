@@ -43,7 +43,7 @@ def describe_model(run: RunFolder, model: str) -> str:
     """Returns Markdown: the model's most prevalent topics."""
     topics = as_shown(read_topics(run, model))
     if topics.is_empty():
-        return f"{model} has no topics."
+        return f"{model} has no topics to show."
     lines = [f"The commonest of {model}'s {len(topics)} topics:", ""]
     for topic in topics.head(_TOPICS_IN_A_DESCRIPTION).iter_rows(named=True):
         title = escape(topic["name"] or topic["label"])
@@ -77,7 +77,7 @@ def describe_changes(run: RunFolder) -> str:
     lines += ["", f"## Drift since {manifest.parent_run_id}", ""]
     lines += ["| Measure | Value |", "|---|---|"]
     for name, value in manifest.drift.items():
-        lines.append(f"| {escape(name)} | {round(value, 3):,g} |")
+        lines.append(f"| {escape(name)} | {round(value, 3):,.10g} |")
 
     lines += ["", "## Topics that came and went", ""]
     changed = run.scan("topic_lineage").filter(pl.col("status") != "kept").collect()

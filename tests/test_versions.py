@@ -30,6 +30,7 @@ RESULTS = {
     ("CORPUS", "7e3ee2e1"): "2b6f1db9fd433adb",
     ("CLEAN", "2"): "411b0752babd8a9f",
     ("PHRASES", "2"): "03b18b57dc598529",
+    ("PHRASES", "3"): "03b18b57dc598529",
     ("LEXICON", "2"): "6a915515da1037bd",
 }
 TASKS = Path(files("clintopics.tasks"))

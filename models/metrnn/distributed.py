@@ -48,9 +48,12 @@ def join_group(group: Group, device_setting: str) -> Iterator[Place]:
     machines = exchange("machine", socket.gethostname())
     rank_on_machine = machines[: group.rank].count(machines[group.rank])
     device = choose_device(device_setting, rank_on_machine)
-    devices = exchange("device", str(device))
+    name = "cpu"
     if device.type == "cuda":
         torch.cuda.set_device(device)
+        # Each of the workers that CUDA_VISIBLE_DEVICES pins to one GPU calls it cuda:0.
+        name = str(torch.cuda.get_device_properties(device).uuid)
+    devices = exchange("device", name)
     backend = choose_backend(machines, devices)
     distributed.init_process_group(
         backend, store=store, world_size=group.size, rank=group.rank, timeout=_PATIENCE

@@ -46,10 +46,11 @@ def new_network(train: Notes, hyperparameters: MetrnnHyperparameters, runtime: R
     """Returns a network for a cold start."""
     topics = hyperparameters.topic_count(len(train.words), len(train))
     network = _random_network(train, topics, hyperparameters, runtime)
+    is_first = runtime.group.rank == 0  # the other processes copy its weights
     runtime = runtime.during(0, 0)  # only the epochs count as progress
     if network.wiring.theta == "prodlda":
         _start_from_prodlda(network, train, runtime)
-    elif network.wiring.theta == "learned" and hyperparameters.start_iterations:
+    elif network.wiring.theta == "learned" and hyperparameters.start_iterations and is_first:
         _start_from_tpm(network, train, runtime)
     return network
 

@@ -39,12 +39,15 @@ def launched(settings: Settings, only: Collection[str] | None = None) -> Iterato
     find_prefect_home(settings.workspace)
 
     keys = None if only is None else {*only, "workspace", "tracking.folder"}
-    with scratch_folder(settings.workspace) as folder, _password_in_environment(settings):
+    with (
+        _connected(settings),  # first, as Prefect's server is not to inherit the password
+        scratch_folder(settings.workspace) as folder,
+        _password_in_environment(settings),
+    ):
         # This process sends the notifications, so their addresses need not be written anywhere.
         for_the_flow = settings.model_copy(update={"notify": NotifySettings()})
         (folder / DEFAULT_FILE).write_text(to_toml(for_the_flow, keys), encoding="utf-8")
-        with _connected(settings):
-            yield str(folder / DEFAULT_FILE)
+        yield str(folder / DEFAULT_FILE)
 
 
 def find_prefect_home(workspace: Path) -> None:

@@ -27,7 +27,7 @@ from clintopics.tasks.unchanged import reference_digest, text_fingerprint
 from clintopics.tasks.workspace.digests import digest
 from clintopics.tasks.workspace.files import atomic_write, exclusive_lock, read_versioned
 from clintopics.tasks.workspace.run_folder import RunFolder
-from clintopics.tasks.workspace.workspace import Workspace
+from clintopics.tasks.workspace.workspace import Workspace, new_id
 
 _FORMAT_VERSION = 1
 # What training and evaluating read of a corpus.
@@ -57,8 +57,10 @@ def comparison_folder(settings: Settings) -> Iterator[Path]:
 
 def build_shared_corpus(folder: Path, trials: list[Trial]) -> RunFolder:
     """Builds the corpus of trials that share one. If all are finished, it only reads the notes."""
-    fresh = RunFolder(folder / "work" / "reading")
-    shutil.rmtree(fresh.path, ignore_errors=True)
+    for left_by_an_earlier_try in list(folder.glob("work/reading*")):
+        shutil.rmtree(left_by_an_earlier_try)
+    # Workers keep a run's lexicons and vocabulary by its path, so no path is used twice.
+    fresh = RunFolder(folder / "work" / f"reading-{new_id()}")
     fresh.path.mkdir(parents=True)
     context = stages.INGEST(RunContext(trials[0].settings, fresh))
     check_trial(context)

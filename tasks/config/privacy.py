@@ -16,7 +16,7 @@ _MASK = "?"
 _POSTGRES_ADDRESS = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
 _OTHER_ADDRESS = re.compile(r"^[\w+:]+://|^[\w+:]{2,}:.*@|\b(?:password|pwd)\s*=", re.IGNORECASE)
 _PASSWORD_OPTION = re.compile(r"(?<=[?&])password=([^&]*)&?", re.IGNORECASE)
-_UP_TO_OPTIONS = re.compile(r"(?:.*?@)??[^@/?:]*(?::\d+)?/[^@/?]*(?=\?\w+=)")
+_UP_TO_OPTIONS = re.compile(r"(?:.*?@)??[^@/?:]*(?::\d+)?(?:/[^@/?]*)*(?=\?\w+=)")
 
 _SQL_LITERALS = (
     r"\b[eE]'(?:[^'\\]|\\.|'')*'",  # E'O\'Doe'

@@ -32,7 +32,6 @@ class CorpusTotals:
 def write_corpus(context: RunContext) -> CorpusTotals:
     """Writes all parts of `corpus` by the run's saved `TermCutter`, and returns their totals."""
     totals = CorpusTotals(Counter(dict.fromkeys([*SPLITS, "train_words", "without_words"], 0)))
-    _cutter_of.cache_clear()
     for shard in iterate_shards(
         "corpus", _write_shard, context, context.run.parts(), in_threads=True
     ):

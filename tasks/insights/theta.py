@@ -17,7 +17,8 @@ class StoredTheta:
     def __init__(self, run: RunFolder, model: str, notes: pl.DataFrame, topics: int) -> None:
         self.shape = (len(notes), topics)
         self._file = run.work.path / f"theta-{model}.npy"
-        np.lib.format.open_memmap(self._file, "w+", np.float64, self.shape)  # type: ignore[no-untyped-call]
+        # The zeros are really written. A disk that fills up under a mapping kills the process.
+        np.save(self._file, np.zeros(self.shape))
         for (part,), own in notes.with_row_index("row").group_by("part"):
             # `note_topics` lists each note's topics in the model's order.
             weights = run.read("note_topics", f"{model}-{part}", ["weight"])["weight"].to_numpy()

@@ -139,7 +139,7 @@ def _add_dictionary(lexicon: Lexicon, entries: list[Entry]) -> None:
         key = term_key(term)
         code = concept.concept_id
         known = ours.terms.get(key) or ours.capitals.get(term.upper())
-        if concept.name == term.lower():  # the dictionary gives it no name
+        if code and concept.name == term.lower():  # the dictionary gives it no name
             namesakes = sorted(our_concepts[code], key=lambda namesake: _oddness(namesake.name))
             namesake = known or max(namesakes, key=our_concepts[code].__getitem__, default=None)
             if namesake:

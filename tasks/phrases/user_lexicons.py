@@ -148,6 +148,7 @@ def _read_knowledge_base(path: Path) -> Iterator[Entry]:
             entity = json.loads(line)
             name = entity["canonical_name"]
             aliases = entity.get("aliases") or []
+            aliases = [aliases] if isinstance(aliases, str) else aliases
             group = group_of(entity.get("types") or []) or "other"
             concept = Concept(name.lower(), str(entity["concept_id"]), group)
             terms = [term.strip() for term in [name, *aliases]]

@@ -37,6 +37,7 @@ from clintopics.tasks.workspace.checksums import CHECKSUMS_FILE, damaged_files, 
 from clintopics.tasks.workspace.digests import digest, file_digest
 from clintopics.tasks.workspace.files import atomic_write, link_or_copy
 from clintopics.tasks.workspace.run_folder import RunFolder
+from clintopics.tasks.workspace.workspace import new_id
 
 _SUMMARY_FILE = "summary.json"
 
@@ -59,7 +60,7 @@ def train(context: RunContext, name: ModelName) -> None:
     folder = _checkpoint_folder(context, name, warm_from)
     if not _holds_finished_model(folder):
         size = training_processes(context.settings, name)
-        meeting = f"file://{run.work.path / name}.meeting"
+        meeting = f"file://{run.work.path / name}-{new_id()}.meeting"  # a new one for each try
         groups = [Group(rank, size, meeting) for rank in range(size)]
         jobs = [_Job(name, group, folder, warm_from, seeds) for group in groups]
         run_distributed(f"train {name}", _fit_and_save, context, jobs)

@@ -1,6 +1,7 @@
 """A real Dask scheduler and two worker processes on 127.0.0.1."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -103,3 +104,33 @@ def test_other_versions_are_refused_and_lost_workers_are_not_waited_for(cluster,
             worker.wait()
         with pytest.raises(clintopics.StageError, match="lost all its workers"):
             list(dask_jobs.map_on_cluster(client, abs, [-1]))
+
+
+def test_jobs_that_need_a_lost_worker_fail(cluster, monkeypatch):
+    address, workers = cluster
+    monkeypatch.setattr(dask_jobs, "_SECONDS_BETWEEN_CHECKS", 0.05)
+
+    def kill_when_busy():
+        with dask_jobs.dask_client(address) as client:
+            while not all(client.processing().values()):
+                time.sleep(0.05)
+        workers[0].kill()
+
+    threading.Thread(target=kill_when_busy, daemon=True).start()
+    with pytest.raises(clintopics.StageError, match="has gone"):
+        dask_jobs.run_together("train", time.sleep, address, [60, 60])
+
+
+def test_a_worker_cuts_each_corpus_of_a_comparison_by_its_own_vocabulary(
+    cluster, prefect, cli, small_config
+):
+    address, _ = cluster
+
+    def perplexities(workspace, *arguments):
+        options = ["--grid", "corpus.max_words=40,400", "-s", "models=tpm", "-w", workspace]
+        printed = cli("compare", *options, *SETTINGS, *arguments, "-j", env=prefect.environment)
+        return re.findall(r'perplexity\w*": ([\d.]+)', printed.stdout)
+
+    local = perplexities("local")
+    assert len(set(local)) > 1
+    assert perplexities("spread", "-s", f"cluster={address}") == local

@@ -100,6 +100,14 @@ def test_a_prefect_that_is_down_or_wants_a_login_gets_one_message(cli, small_con
     ] * 2
 
 
+def test_a_damaged_prefect_database_is_named(cli, small_config, tmp_path):
+    (tmp_path / "prefect").mkdir()
+    (tmp_path / "prefect/prefect.db").write_text("no database " * 100)
+    home = {"PREFECT_HOME": str(tmp_path / "prefect"), "PREFECT_API_URL": ""}
+    (message,) = cli("run", status=1, env=os.environ | home).stderr.splitlines()[1:]
+    assert "If prefect.db in that folder is damaged, move it away." in message
+
+
 def test_a_read_only_workspace_can_be_read_and_scored_with_in_an_ascii_locale(
     small_run, small_notes, tmp_path
 ):

@@ -81,6 +81,21 @@ def test_the_cache_is_not_read_again_for_each_shard(
     assert_same_tables(second, fresh, "mentions", "corpus", "vocabulary", "boilerplate")
 
 
+def test_very_many_shuffled_shards_are_dealt_out_in_two_steps(
+    night, rows, tmp_path, monkeypatch, assert_same_tables
+):
+    sharded = {"shard_characters": 4000}
+    night(rows[:150], sharded)
+    monkeypatch.setattr(note_cache, "_SHARDS_AT_ONCE", 4)
+    piles, deal = [], note_cache._dealt
+    monkeypatch.setattr(note_cache, "_dealt", lambda *a: piles.append(a[-1]) or deal(*a))
+    tonight = random.Random(0).sample(rows[:160], 160)
+    second = night(tonight, sharded)
+    assert piles == [4, 1, 4, 1]
+    fresh = night(tonight, sharded | {"workspace": tmp_path / "other"})
+    assert_same_tables(second, fresh, "mentions", "corpus", "vocabulary", "boilerplate")
+
+
 def test_a_language_model_scores_again_only_new_changed_and_held_out_notes(night, rows):
     settings = BOTH | UNGATED
     first = night(rows[:300], settings)

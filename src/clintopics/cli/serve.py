@@ -48,6 +48,8 @@ def serve(
     from clintopics.serve import serve_until_stopped
     from clintopics.tasks.execution.redaction import redact_errors
 
+    if demo and config:
+        raise SettingsError("--demo has settings of its own. Leave out --config, or use --set.")
     if demo:
         config = write_example(workspace or DEMO_WORKSPACE)
         workspace = None  # the example's settings file names it

@@ -3,7 +3,7 @@
 import io
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -83,8 +83,9 @@ def _as_strings(column: pa.Array) -> pa.Array:
     """Does as `as_strings` does, but converts the usual types at once, or each value only once."""
     kind = column.type
     if pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string()):
-        column.validate(full=True)
-        return column.cast(pa.large_string())
+        with suppress(pa.ArrowInvalid):  # it is not UTF-8, which `to_pylist` reports as such
+            column.validate(full=True)
+            return column.cast(pa.large_string())
     if kind in (pa.float64(), pa.date32()):
         encoded = column.dictionary_encode()
         return as_strings(encoded.dictionary.to_pylist()).take(encoded.indices)

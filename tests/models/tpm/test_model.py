@@ -8,6 +8,7 @@ import pytest
 from clintopics.models.hyperparameters import TpmHyperparameters
 from clintopics.models.interface import Runtime
 from clintopics.models.notes import Notes
+from clintopics.models.tpm import inference
 from clintopics.models.tpm.counts import NO_COUNTS, Priors
 from clintopics.models.tpm.model import Restaurant, Tpm, predictive_probability, topic_weights
 
@@ -97,3 +98,30 @@ def test_training_stops_when_the_likelihood_levels_off(train, valid):
 
     assert sweeps(0) == 400
     assert sweeps(0.01) == 150  # the earliest that it may stop
+
+
+def test_topics_are_drawn_for_all_notes_alike_on_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr(inference, "_NOTES_AT_ONCE", 7)
+    log_likelihoods = np.log([[1e-30, 1, 1e-30], [1e-30, 0.5, 0.5]])
+    tokens = np.tile(np.array([0, 1], np.int32), 100)
+    arguments = (log_likelihoods, tokens, np.arange(0, 201, 4), np.ones(3))
+    one, three = (inference.draw_topics(*arguments, np.random.default_rng(0), n) for n in (1, 3))
+    assert (one == three).all()
+    assert (set(one[::2]), set(one[1::2])) == ({1}, {1, 2})
+
+
+def test_proportions_that_settle_early_are_those_of_all_passes():
+    generator = np.random.default_rng(0)
+    likelihoods = generator.dirichlet(np.full(20, 0.1), 30) + 1e-9
+    alpha = np.full(20, 0.2)
+    shares = likelihoods / likelihoods.sum(axis=1, keepdims=True)
+    for _ in range(49):
+        for token, own in enumerate(likelihoods):
+            weights = own * (shares.sum(axis=0) - shares[token] + alpha)
+            shares[token] = weights / weights.sum()
+
+    tokens = np.arange(30, dtype=np.int32)
+    (theta,) = inference.infer_proportions(
+        np.log(likelihoods), tokens, np.array([0]), np.array([30]), alpha
+    )
+    assert theta == pytest.approx((shares.sum(axis=0) + alpha) / 34, abs=5e-5)

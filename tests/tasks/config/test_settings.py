@@ -14,6 +14,7 @@ from clintopics.tasks.config.privacy import password_environment, recordable, wi
         ({"tpm.topic": 5}, r"Unknown setting 'tpm.topic'. Did you mean 'tpm.topics'\?"),
         ({"min_patients": 5}, "Did you mean 'corpus.min_patients'"),
         ({"tpm": 5}, "Did you mean 'tpm.topics'"),
+        ({"clean.placeholders": ["a{99999999999999}"]}, "pattern 1 has too large a count"),
         ({"tpm.topics": 0}, "tpm.topics cannot be 0: it should be greater than or equal to 1"),
         ({"metrnn": {"cell": "transformer"}}, "metrnn.cell cannot be .*'lstm', 'gru' or 'rnn'"),
         ({"metrnn.learning_rate": float("inf")}, "metrnn.learning_rate cannot be inf"),
@@ -180,6 +181,8 @@ def test_a_file_or_folder_for_each_patient_is_not_recorded(tmp_path, given, reco
             "postgresql://db.example/runs?user=ann@db&password=SECRET",
             "postgresql://db.example/runs",
         ),
+        ("https://mlflow.example?user=ann@db&password=SECRET", "https://mlflow.example"),
+        ("https://mlflow.example/a/b?user=ann@db&password=SECRET", "https://mlflow.example/a/b"),
         ("sqlite:////data/mlflow.db", "sqlite:////data/mlflow.db"),
     ],
 )

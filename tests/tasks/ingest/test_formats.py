@@ -8,11 +8,14 @@ from datetime import date, datetime
 import openpyxl
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from clintopics import InputError
+from clintopics.tasks.ingest.cells import as_text
+from clintopics.tasks.ingest.sources.parquet import _as_strings
 
 ROWS = [["note_id", "text"], ["007", 'Café "au lait", 5\'10"\r\nspots; ok'], ["7", "second\tnote"]]
 
@@ -369,3 +372,16 @@ def test_encodings_that_are_mixed_far_apart_are_noticed(read):
     content = b"text\ncaf\xe9\n" + b"plain\n" * 100_000 + "Ménière\n".encode()
     with pytest.raises(InputError, match="mixes encodings"):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [7, None, -(2**63)],
+        [7.0, 0.5, None, float("nan"), 7.0],
+        [date(2024, 2, 29), None],
+        ["é", None],
+    ],
+)
+def test_a_typed_column_of_parquet_gives_the_text_of_its_cells(cells):
+    assert _as_strings(pa.array(cells)).to_pylist() == [as_text(cell) for cell in cells]

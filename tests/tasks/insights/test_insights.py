@@ -258,3 +258,17 @@ def test_no_two_examples_are_near_copies(night, rows):
     run = night(rows[:200] + copies, {"insights.examples": 30})
     per_topic = [run.examples(topic)["text"].str.starts_with(copied).sum() for topic in range(4)]
     assert max(per_topic) == 1
+
+
+def test_insights_are_the_same_if_few_notes_are_read_at_a_time(
+    night, rows, tmp_path, monkeypatch, assert_same_tables
+):
+    settings = {"insights.examples": 2}
+    at_once = night(rows[:300], settings)
+    monkeypatch.setattr("clintopics.tasks.insights.examples._WEIGHTS_AT_ONCE", 100)
+    monkeypatch.setattr("clintopics.models.analysis.regression._VALUES_AT_ONCE", 100)
+    streamed = night(rows[:300], settings | {"workspace": tmp_path / "other"})
+    assert_same_tables(streamed, at_once, "topic_examples")
+    for table, column in (("topic_effects", "high"), ("topic_trends", "prevalence")):
+        found, expected = (getattr(run, table)[column] for run in (streamed, at_once))
+        np.testing.assert_allclose(found, expected, atol=1e-9)

@@ -61,6 +61,11 @@ def test_each_format_gives_its_terms(tmp_path, name, terms):
     assert read(tmp_path / name, LEXICONS[name]) == dict.fromkeys(terms, FLURB)
 
 
+def test_a_lone_alias_need_not_be_in_a_list(tmp_path):
+    line = '{"concept_id": 1, "canonical_name": "flurb", "aliases": "zorb"}'
+    assert list(read(tmp_path / "kb.jsonl", line)) == ["flurb", "zorb"]
+
+
 def test_a_medtagger_dictionary(tmp_path):
     lines = "blue\tflurb|Own|4000001|Condition|2\r\nzorb|Own|flurb_ache|FIND_OWN\r\n"
     assert read(tmp_path / "own.lookup.dict", lines) == {

@@ -97,3 +97,9 @@ def test_rxnorms_brands_take_the_name_of_their_ingredient(mention_finder, tmp_pa
         ("zorbamide 5 mg", "drug", "RXNORM:2", False),
         ("acetaminophen", "drug", "RXNORM:5", False),
     ]
+
+
+def test_terms_of_a_dictionary_that_have_no_code_are_no_synonyms(mention_finder, tmp_path):
+    (tmp_path / "own.dict").write_text("zorbix\tlump||DISO\nquaxel\tsore||DISO\n")
+    found = mention_finder(lexicons=[str(tmp_path / "own.dict")])("A zorbix lump. A quaxel sore.")
+    assert [one["phrase"] for one in found] == ["zorbix lump", "quaxel sore"]

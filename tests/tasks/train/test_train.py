@@ -2,7 +2,7 @@ import pytest
 
 from clintopics import InputError, SettingsError, StageError
 from clintopics.tasks.config.loading import load_settings
-from clintopics.tasks.execution.runtime import check_device
+from clintopics.tasks.execution.runtime import check_device, runtime_beside_flow
 from clintopics.tasks.train import check_corpus
 
 
@@ -37,3 +37,9 @@ def test_too_many_metadata_levels_are_refused_before_training(night, rows, monke
     monkeypatch.setattr(check_corpus, "_MOST_COLUMNS", 2)
     with pytest.raises(InputError, match=r"topic_effects can take 2\. Lower corpus.max_levels"):
         night(rows[:150])
+
+
+@pytest.mark.parametrize(("cluster", "device"), [(None, "cuda"), ("tcp://127.0.0.1:8786", "cpu")])
+def test_beside_the_flow_a_clusters_models_load_on_the_cpu(cluster, device):
+    settings = load_settings(None, {"device": "cuda", "cluster": cluster})
+    assert runtime_beside_flow(settings).device == device
