@@ -28,6 +28,7 @@ RESULTS = {
     ("LEXICON", "717683db"): "fa056472ab9a215c",
     ("CORPUS", "a8a2ccc5"): "bd2f787266943b50",
     ("CORPUS", "7e3ee2e1"): "2b6f1db9fd433adb",
+    ("CORPUS", "54b59e94"): "2b6f1db9fd433adb",
     ("CLEAN", "2"): "411b0752babd8a9f",
     ("PHRASES", "2"): "03b18b57dc598529",
     ("PHRASES", "3"): "03b18b57dc598529",
