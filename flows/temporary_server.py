@@ -11,9 +11,12 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from importlib import import_module
 
-from prefect.settings import get_current_settings
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from clintopics.schemas.errors import StageError
 from clintopics.tasks.execution.guardian import guarded_variables
@@ -78,6 +81,27 @@ class TemporaryServer:
 def temporary_server() -> TemporaryServer:
     """Returns this process's server, and starts it the first time."""
     return TemporaryServer()
+
+
+def connected(needed_later: Iterable[str]) -> AbstractContextManager[object]:
+    """Checks the user's Prefect server, or else returns a context that uses a temporary one.
+
+    It imports the modules `needed_later` for as long as the temporary server takes to start.
+    """
+    address = get_current_settings().api.url
+    if address:
+        from clintopics.flows.server import check_server
+
+        check_server(address)
+        return nullcontext()
+
+    server = temporary_server()
+    for module in needed_later:
+        if server.answers():
+            break
+        import_module(module)
+    server.wait()
+    return temporary_settings({PREFECT_API_URL: server.url})
 
 
 def _serve(listener: socket.socket) -> None:

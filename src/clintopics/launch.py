@@ -3,9 +3,8 @@
 import os
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from clintopics.schemas.settings import NotifySettings, Settings
@@ -38,9 +37,12 @@ def launched(settings: Settings, only: Collection[str] | None = None) -> Iterato
         os.environ.setdefault(name, value)
     find_prefect_home(settings.workspace)
 
+    # Prefect reads the environment as it is imported.
+    from clintopics.flows.temporary_server import connected
+
     keys = None if only is None else {*only, "workspace", "tracking.folder"}
     with (
-        _connected(settings),  # first, as Prefect's server is not to inherit the password
+        connected(_slow_imports(settings)),  # first, so that no server inherits the password
         scratch_folder(settings.workspace) as folder,
         _password_in_environment(settings),
     ):
@@ -61,29 +63,6 @@ def find_prefect_home(workspace: Path) -> None:
         tempfile.TemporaryFile(dir=home.expanduser()).close()
     except (OSError, RuntimeError):  # the latter if the account has no home at all
         os.environ["PREFECT_HOME"] = str(Workspace(workspace).private_folder("prefect"))
-
-
-def _connected(settings: Settings) -> AbstractContextManager[object]:
-    """Checks the user's Prefect server, or else returns a context that uses a temporary one."""
-    # Prefect reads the environment as it is imported.
-    from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
-
-    address = get_current_settings().api.url
-    if address:
-        from clintopics.flows.server import check_server
-
-        check_server(address)
-        return nullcontext()
-
-    from clintopics.flows.temporary_server import temporary_server
-
-    server = temporary_server()
-    for module in _slow_imports(settings):  # for as long as there is nothing else to do
-        if server.answers():
-            break
-        import_module(module)
-    server.wait()
-    return temporary_settings({PREFECT_API_URL: server.url})
 
 
 def _slow_imports(settings: Settings) -> list[str]:
