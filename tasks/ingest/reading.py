@@ -144,11 +144,14 @@ class Reading:
             .drop("row")
         )
 
-    def warnings(self) -> list[str]:
-        """Returns the warnings. Those of fields are complete once all batches have been taken."""
+    def warnings(self, *, for_training: bool = True) -> list[str]:
+        """Returns the warnings. Those of fields are complete once all batches have been taken.
+
+        With `for_training`, they also name the fields that a model should not learn from.
+        """
         of_cells = [warning for field in self._fields.values() for warning in field.warnings()]
         of_values = [warning for audit in self._audits for warning in audit.warnings()]
-        return self.accounts.warnings() + of_cells + of_values
+        return self.accounts.warnings() + of_cells + (of_values if for_training else [])
 
     def _read(self, cache: InputCache) -> pl.DataFrame:
         """Fills the spool, and returns the rest of the records."""

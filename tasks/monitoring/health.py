@@ -94,7 +94,10 @@ def check_silence(limit: float, since: datetime | None) -> Iterator[str]:
 
 def _check_last_night(workspace: Workspace, last: Attempt | None) -> Iterator[str]:
     if not workspace.path.exists():
-        yield f"{workspace.path} does not exist. If the project has moved, name its new place."
+        yield (
+            f"{workspace.path} does not exist. Make a first run with `clintopics run`, or, if the "
+            "project has moved, name its new place."
+        )
     elif last is None:
         yield f"No attempt has ended in {workspace.path} yet. Make one with `clintopics run`."
     elif last.status == "failed":

@@ -163,7 +163,7 @@ class Batch:
                 self._unknown_labels[field.name] += int(unknown.sum())
 
     def _warn(self) -> None:
-        warnings = self._reading.warnings()
+        warnings = self._reading.warnings(for_training=False)
         lacking = sorted(self._bundle.manifest.metadata.keys() - self._reading.kinds.keys())
         if lacking and self.counts()["notes"]:
             warnings.append(f"the notes lack {', '.join(lacking)}, so that counts as missing.")

@@ -173,3 +173,9 @@ def test_a_note_given_in_place_of_a_path_is_not_repeated(example_run, given):
     with pytest.raises(clintopics.InputError, match="give notes as a frame") as raised:
         example_run.score(given)
     assert "Jane" not in str(raised.value)
+
+
+def test_scoring_gives_no_advice_on_which_fields_to_train_with(example_run, notes, caplog):
+    example_run.score(notes.head(3).with_columns(age=64, setting=pl.lit("unheard of")))
+    assert "unknown to the models" in caplog.text
+    assert "input.metadata" not in caplog.text
