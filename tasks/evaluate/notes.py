@@ -11,7 +11,6 @@ from clintopics.models.interface import LanguageModel, Model
 from clintopics.models.notes import Notes, Reals
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.evaluate.earlier_scores import EarlierScores
-from clintopics.tasks.execution.runtime import thread_count
 from clintopics.tasks.execution.workers import map_in_threads
 from clintopics.tasks.workspace.arrays import UNKNOWN_ID, Corpus
 from clintopics.tasks.workspace.digests import digest
@@ -71,15 +70,20 @@ class _Shard(NamedTuple):
 
 
 def write_note_scores(
-    context: RunContext, corpus: Corpus, name: str, model: Model, topic_ids: list[int]
+    context: RunContext,
+    corpus: Corpus,
+    name: str,
+    model: Model,
+    topic_ids: list[int],
+    *,
+    shards_at_once: int,
 ) -> tuple[dict[str, HeldOut], Reals]:
     """Scores all of the run's notes. Returns the held-out totals, and each topic's prevalence.
 
     A topic's prevalence is its mean share of the modelled notes.
     """
     run = context.run
-    is_language_model = isinstance(model, LanguageModel)
-    earlier = EarlierScores(context, name) if is_language_model else None
+    earlier = EarlierScores(context, name) if isinstance(model, LanguageModel) else None
 
     def write_shard(part: str) -> _Shard:
         rows, notes = corpus.part(part)
@@ -100,9 +104,7 @@ def write_note_scores(
         is_modelled = rows["split"].filter(has_score) != "duplicate"
         return _Shard(held_out, proportions[is_modelled.to_numpy()].sum(axis=0))
 
-    # A network uses all threads by itself.
-    threads = 1 if is_language_model else thread_count(context.settings)
-    shards = list(map_in_threads(f"evaluate {name}", write_shard, run.parts(), threads))
+    shards = list(map_in_threads(f"evaluate {name}", write_shard, run.parts(), shards_at_once))
     held_out = {
         split: sum((one.held_out[split] for one in shards), HeldOut()) for split in _HELD_OUT
     }

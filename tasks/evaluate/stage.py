@@ -21,7 +21,7 @@ from clintopics.tasks.evaluate.metadata_terms import metadata_terms
 from clintopics.tasks.evaluate.notes import HeldOut, write_note_scores
 from clintopics.tasks.evaluate.terms import Topic, topic_terms, topic_words
 from clintopics.tasks.execution.progress import log
-from clintopics.tasks.execution.runtime import load_model, model_runtime
+from clintopics.tasks.execution.runtime import load_model, scoring_runtime
 from clintopics.tasks.execution.workers import run_distributed
 from clintopics.tasks.workspace.arrays import Corpus
 
@@ -54,14 +54,17 @@ def _evaluate(context: RunContext, name: ModelName, summary: ModelSummary) -> Mo
     run = context.run
     settings = context.settings
     corpus = Corpus(run)
-    model = load_model(run, name, model_runtime(settings))
+    runtime, shards_at_once = scoring_runtime(settings, name, len(run.parts()))
+    model = load_model(run, name, runtime)
 
     phrases = run.scan("phrases").collect()
     concepts = Concepts(run, settings.clean)
     topics = topic_terms(corpus, phrases, model, concepts, settings.evaluate.terms)
     lineage = trace_lineage(context, name, model, topics)
     seeded = {title: lineage.ids[topic] for title, topic in seeded_topics(model).items()}
-    held_out, prevalence = write_note_scores(context, corpus, name, model, lineage.ids)
+    held_out, prevalence = write_note_scores(
+        context, corpus, name, model, lineage.ids, shards_at_once=shards_at_once
+    )
     coherence = measure_coherence(run, corpus, topics, settings)
     metrics = _metrics(held_out, coherence) | summary.metrics
     for metric, value in metrics.items():

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import loky
 
+from clintopics.models.hyperparameters import MetrnnHyperparameters
 from clintopics.models.interface import Model, NewerFormatError, Runtime, model_class
 from clintopics.schemas.errors import InputError, SettingsError
 from clintopics.schemas.settings import ModelName, Settings
@@ -33,6 +34,22 @@ def can_train_side_by_side(settings: Settings) -> bool:
 def model_runtime(settings: Settings) -> Runtime:
     """Returns the seed, threads and device that the settings give a model."""
     return Runtime(seed=settings.seed, threads=thread_count(settings), device=settings.device)
+
+
+def scoring_runtime(settings: Settings, model: ModelName, shards: int) -> tuple[Runtime, int]:
+    """Returns the runtime with which a model scores that many shards, and how many to take at once.
+
+    A network could use all cores for one shard, but is faster with a shard on each core.
+    """
+    runtime = model_runtime(settings)
+    at_once = min(runtime.threads, shards)
+    if not isinstance(settings.hyperparameters(model), MetrnnHyperparameters):
+        return runtime, at_once
+    from clintopics.models.devices import choose_device  # imports torch
+
+    if choose_device(runtime.device).type != "cpu":
+        return runtime, 1
+    return replace(runtime, threads=runtime.threads // at_once), at_once
 
 
 def runtime_beside_flow(settings: Settings) -> Runtime:

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import clintopics
 from clintopics.flows.pipeline import retrain
@@ -116,6 +117,13 @@ def test_a_language_model_scores_again_only_new_changed_and_held_out_notes(night
     third = night([*tonight, *rows[303:306]], settings)
     assert set(third.note_scores["scored_in"]) == {None, first.run_id, second.run_id}
     assert night(rows[:306], settings, cold=True).note_scores["scored_in"].is_null().all()
+
+
+def test_a_network_scores_shards_side_by_side_as_it_scores_all_notes_at_once(night, rows):
+    run = night(rows[:150], {"models": ["metrnn"], "shard_characters": 8000, "threads": 2})
+    assert len(RunFolder(run.path).parts()) > 2
+    at_once = run.score(pl.DataFrame(rows[:150]), settings={"shard_characters": 10**6})
+    assert_frame_equal(at_once.note_scores, run.note_scores, check_row_order=False, rel_tol=1e-4)
 
 
 def test_a_model_setting_does_not_repeat_extraction_and_a_lexicon_does(

@@ -2,7 +2,7 @@ import pytest
 
 from clintopics import InputError, SettingsError, StageError
 from clintopics.tasks.config.loading import load_settings
-from clintopics.tasks.execution.runtime import check_device, runtime_beside_flow
+from clintopics.tasks.execution.runtime import check_device, runtime_beside_flow, scoring_runtime
 from clintopics.tasks.train import check_corpus
 
 
@@ -43,3 +43,13 @@ def test_too_many_metadata_levels_are_refused_before_training(night, rows, monke
 def test_beside_the_flow_a_clusters_models_load_on_the_cpu(cluster, device):
     settings = load_settings(None, {"device": "cuda", "cluster": cluster})
     assert runtime_beside_flow(settings).device == device
+
+
+@pytest.mark.parametrize(
+    ("model", "shards", "threads", "at_once"),
+    [("metrnn", 1, 8, 1), ("metrnn", 3, 2, 3), ("metrnn", 50, 1, 8), ("tpm", 50, 8, 8)],
+)
+def test_a_network_divides_the_cores_among_its_shards(model, shards, threads, at_once):
+    settings = load_settings(None, {"device": "cpu", "threads": 8})
+    runtime, found = scoring_runtime(settings, model, shards)
+    assert (runtime.threads, found) == (threads, at_once)
