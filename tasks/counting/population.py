@@ -97,6 +97,13 @@ def incidence(rows: Ints, columns: Ints | Ids, shape: tuple[int, int]) -> sparse
     return sparse.csr_array((np.ones(len(rows), bool), places), shape)
 
 
+def common_notes(first: Ints | Ids, second: Ints | Ids) -> Ints:
+    """Returns the notes that are in both sorted lists, in a time that follows the shorter list."""
+    shorter, longer = sorted([first, second], key=len)
+    places = np.searchsorted(longer, shorter.astype(longer.dtype)).clip(max=len(longer) - 1)
+    return np.asarray(shorter[longer[places] == shorter], np.int64)
+
+
 def sum_by_group(has: sparse.csr_array, groups: Ints, group_count: int) -> sparse.csr_array:
     """Counts the true entries of `has` in each group of its rows: [groups, events]."""
     members = incidence(groups, np.arange(len(groups)), (group_count, len(groups)))

@@ -15,7 +15,7 @@ from scipy import sparse
 from clintopics.models.analysis.disproportionality import Excess, against_past, discovery_rates
 from clintopics.models.notes import Ints, Mask
 from clintopics.tasks.counting.comparison import Comparison
-from clintopics.tasks.counting.population import DAYS_OF_A_MONTH, Population, Value
+from clintopics.tasks.counting.population import DAYS_OF_A_MONTH, Population, Value, common_notes
 from clintopics.tasks.signals.events import Events
 
 FALSE_DISCOVERY_RATE = 0.01
@@ -41,7 +41,7 @@ class Cell:
 
     value: Value | None
     first_day: date | None  # None for all notes, dated or not
-    notes: Ints
+    notes: Ints  # in order
     period_days: float = 0  # of a rise
 
 
@@ -57,8 +57,7 @@ class Finding(NamedTuple):
 
     def cases(self, events: Events) -> Ints:
         """Returns the cell's notes that have the event."""
-        with_event = events.notes_of(self.event)
-        return np.asarray(np.intersect1d(with_event, self.cell.notes, assume_unique=True))
+        return common_notes(events.notes_of(self.event), self.cell.notes)
 
 
 @dataclass

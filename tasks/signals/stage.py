@@ -10,7 +10,7 @@ from clintopics.models.notes import Ints
 from clintopics.schemas.manifest import ManifestUpdate
 from clintopics.tasks.brief import why_uncounted
 from clintopics.tasks.context import RunContext
-from clintopics.tasks.counting.population import Population, incidence
+from clintopics.tasks.counting.population import Population, common_notes, incidence
 from clintopics.tasks.execution.progress import log
 from clintopics.tasks.signals.events import Events
 from clintopics.tasks.signals.grouping import Signal, group_findings
@@ -68,8 +68,9 @@ def _counts_of_watched_terms(
 
 def _cases(signal: Signal, events: Events) -> Ints:
     """Returns the notes of the signal's cell that have any of its events."""
-    notes = np.concatenate([events.notes_of(event) for event in _counted_events(signal, events)])
-    return np.asarray(np.intersect1d(notes, signal.lead.cell.notes))
+    notes = signal.lead.cell.notes
+    cases = [common_notes(events.notes_of(n), notes) for n in _counted_events(signal, events)]
+    return np.asarray(np.unique(np.concatenate(cases)))
 
 
 def _counted_events(signal: Signal, events: Events) -> list[int]:
@@ -139,7 +140,7 @@ def _phrases(signals: list[Signal], cases: list[Ints], events: Events) -> dict[i
         (number, event, note)
         for number, signal in enumerate(signals)
         for event in _counted_events(signal, events)
-        for note in np.intersect1d(events.notes_of(event), cases[number]).tolist()
+        for note in common_notes(events.notes_of(event), cases[number]).tolist()
     ]
     schema = {"signal": pl.Int64, "event": pl.Int64, "note": pl.Int64}
     mentions = events.phrases.cast({"event": pl.Int64, "note": pl.Int64})
