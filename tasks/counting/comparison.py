@@ -58,7 +58,7 @@ class Comparison:
         return np.asarray(bands * (len(_LENGTH_LIMITS) + 1) + length_classes)
 
     def _cases(self, by_patient: sparse.csr_array, strata: Ints, events: Ints) -> Reals:
-        counts = sum_by_group(by_patient[:, events], strata, self._stratum_count)
+        counts = sum_by_group(by_patient, strata, self._stratum_count)[:, events]
         return np.asarray(counts.toarray(), np.float64)
 
     def _sizes(self, strata: Ints) -> Reals:

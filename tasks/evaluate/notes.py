@@ -139,9 +139,11 @@ def rounded(proportions: Reals) -> Reals:
 
     # The units that are left go to the weights that have lost most, and the rest to the largest.
     losses = np.where(is_small, -1, units - whole)
-    ranks = np.argsort(np.argsort(-losses, axis=1, kind="stable"), axis=1)
+    by_loss = np.argsort(-losses, axis=1, kind="stable")
     left = np.round(_UNITS - whole.sum(axis=1, keepdims=True))
-    whole += (ranks < left) & ~is_small
+    notes, ranks = np.nonzero(np.arange(whole.shape[1]) < left)
+    topics = by_loss[notes, ranks]
+    whole[notes, topics] += ~is_small[notes, topics]
     whole[np.arange(len(whole)), units.argmax(axis=1)] += _UNITS - whole.sum(axis=1)
     return np.asarray(whole / _UNITS)
 

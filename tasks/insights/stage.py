@@ -10,6 +10,8 @@ from scipy import sparse
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.counting.periods import trend_unit
 from clintopics.tasks.counting.population import has_shifted_dates
+from clintopics.tasks.execution.runtime import thread_count
+from clintopics.tasks.execution.workers import map_in_threads
 from clintopics.tasks.insights.effects import topic_effects
 from clintopics.tasks.insights.examples import topic_examples
 from clintopics.tasks.insights.theta import StoredTheta
@@ -26,7 +28,7 @@ def find_insights(context: RunContext) -> None:
     settings = context.settings
     min_patients = settings.corpus.min_patients
     corpus = Corpus(run)
-    notes, metadata = _modelled_notes(run, corpus)
+    notes, metadata = _modelled_notes(run, corpus, thread_count(settings))
     patients = notes["patient"].to_numpy()
     period = trend_unit(notes["date"], settings)
     if has_shifted_dates(run.draft_manifest(), settings):
@@ -53,14 +55,15 @@ def find_insights(context: RunContext) -> None:
             run.write(table, name, rows)
 
 
-def _modelled_notes(run: RunFolder, corpus: Corpus) -> tuple[pl.DataFrame, sparse.csr_array]:
+def _modelled_notes(
+    run: RunFolder, corpus: Corpus, threads: int
+) -> tuple[pl.DataFrame, sparse.csr_array]:
     """Returns the notes that have topics and are no duplicates, and their metadata vectors.
 
     They are sorted by patient, which is the order in which the regressions read them.
     """
-    frames = []
-    metadata = []
-    for part in run.parts():
+
+    def of_shard(part: str) -> tuple[pl.DataFrame, sparse.csr_array]:
         rows, notes = corpus.part(part)
         has_topics = pl.Series(notes.has_known_word())
         rows = rows.select(
@@ -72,8 +75,9 @@ def _modelled_notes(run: RunFolder, corpus: Corpus) -> tuple[pl.DataFrame, spars
             place=has_topics.cast(pl.Int64).cum_sum() - 1,
             kept=(pl.col("split") != "duplicate") & has_topics,
         )
-        frames.append(rows.filter("kept").drop("kept"))
-        metadata.append(notes.metadata[rows["kept"].to_numpy()])
+        return rows.filter("kept").drop("kept"), notes.metadata[rows["kept"].to_numpy()]
+
+    frames, metadata = zip(*map_in_threads("insights", of_shard, run.parts(), threads), strict=True)
     kept = pl.concat(frames)
     order = np.argsort(kept["patient"].to_numpy(), kind="stable")
     return kept[order], sparse.vstack(metadata, "csr")[order]

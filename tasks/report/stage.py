@@ -20,7 +20,7 @@ from clintopics.tasks.brief import CAUTION, read_brief, sentence
 from clintopics.tasks.context import RunContext
 from clintopics.tasks.counting.periods import trend_unit
 from clintopics.tasks.counting.population import Population
-from clintopics.tasks.execution.runtime import load_model, runtime_beside_flow
+from clintopics.tasks.execution.runtime import load_model, runtime_beside_flow, thread_count
 from clintopics.tasks.report.aliases import written_forms
 from clintopics.tasks.report.content import Detail, ModelTopics, page_data
 from clintopics.tasks.report.groups import term_groups
@@ -156,7 +156,8 @@ def _fitting_data(
             models.append(ModelTopics(name, topics, listing, places))
 
     unit = trend_unit(population.dates, settings)
-    facts = TermFacts(population, terms.in_notes(), unit)
+    threads = thread_count(settings)
+    facts = TermFacts(population, terms.in_notes(threads), unit, threads)
     fixed = {
         "curves": {name: summaries[name].curves["valid_perplexity"] for name in settings.models},
         "minPatients": population.min_patients,

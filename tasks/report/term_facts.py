@@ -10,9 +10,11 @@ import polars as pl
 from scipy import sparse
 
 from clintopics.models.analysis.disproportionality import discovery_rates
+from clintopics.models.notes import Reals
 from clintopics.tasks.counting.comparison import Comparison
 from clintopics.tasks.counting.periods import POLARS_INTERVALS
 from clintopics.tasks.counting.population import Population
+from clintopics.tasks.execution.workers import map_in_threads
 
 _FALSE_DISCOVERY_RATE = 0.05  # data/terms.js states it to the reader
 _LEAST_RATIO = 1.5  # at the lower end of its interval
@@ -27,6 +29,7 @@ class TermFacts:
         population: The notes and their patients.
         has: Whether each note uses each term, as [notes, terms].
         unit: The finest unit of time, such as "month", or None if there are no trends.
+        threads: How many metadata values are looked at side by side.
 
     Attributes:
         periods: For that unit and each coarser one, `period, patients` of all notes.
@@ -34,7 +37,9 @@ class TermFacts:
         associations: `term, value, patients, expected`, the surest excess first.
     """
 
-    def __init__(self, population: Population, has: sparse.csr_array, unit: str | None) -> None:
+    def __init__(
+        self, population: Population, has: sparse.csr_array, unit: str | None, threads: int = 1
+    ) -> None:
         self._population = population
         self._has = has
         units = list(POLARS_INTERVALS)
@@ -44,7 +49,7 @@ class TermFacts:
             self.periods[name], own = self._count_by_period(name)
             counts.append(own.with_columns(unit=pl.lit(name)))
         self.trends = self._in_finest_unit(pl.concat(counts))
-        self.associations = self._find_associations()
+        self.associations = self._find_associations(threads)
 
     def _count_by_period(self, unit: str) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Returns each period's patients, or null if they are too few, and each term's."""
@@ -71,17 +76,22 @@ class TermFacts:
         suits = (shown_share.over("term", "unit") > 0.5) | (pl.col("unit") == "year")
         return counts.filter(is_shown, suits).filter(unit=pl.col("unit").first().over("term"))
 
-    def _find_associations(self) -> pl.DataFrame:
+    def _find_associations(self, threads: int) -> pl.DataFrame:
         population = self._population
         comparison = Comparison(population, self._has, population.since(None))
         columns = ["term", "value", "patients", "expected", "p_value", "least_ratio"]
-        found = [np.zeros((0, len(columns)))]
-        for number, value in enumerate(population.values):
-            terms, excess = comparison.excess(value.notes, population.min_patients)
+
+        def in_excess(number: int) -> Reals:
+            notes = population.values[number].notes
+            terms, excess = comparison.excess(notes, population.min_patients)
             least_ratios = excess.least_ratio
             rows = np.column_stack([terms, np.full(len(terms), number), *excess, least_ratios])
-            found.append(rows[least_ratios >= _LEAST_RATIO])
-        table = pl.DataFrame(np.vstack(found), columns, orient="row")
+            return np.asarray(rows[least_ratios >= _LEAST_RATIO])
+
+        found = map_in_threads("report", in_excess, range(len(population.values)), threads)
+        table = pl.DataFrame(
+            np.vstack([np.zeros((0, len(columns))), *found]), columns, orient="row"
+        )
         tests = len(population.values) * self._has.shape[1]
         q_values = discovery_rates(table["p_value"].to_numpy().copy(), tests)
         return (

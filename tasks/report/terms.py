@@ -6,8 +6,8 @@ in a topic are how many of its occurrences the model expects to belong to that t
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import combinations, pairwise
+from functools import cache, cached_property
+from itertools import chain, combinations, pairwise
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,7 @@ from scipy import sparse
 from clintopics.models.interface import Model
 from clintopics.models.notes import Ints, Phrase, Reals
 from clintopics.tasks.counting.population import incidence
+from clintopics.tasks.execution.workers import map_in_threads
 from clintopics.tasks.report.groups import GROUPS, Words
 from clintopics.tasks.workspace.arrays import Corpus
 from clintopics.tasks.workspace.run_folder import RunFolder
@@ -65,26 +66,27 @@ class Terms:
         self._word_ids = words["word_id"].to_numpy()
         self._corpus_size = int(corpus.vocabulary["count"].sum())
 
-    def in_notes(self) -> sparse.csr_array:
+    def in_notes(self, threads: int) -> sparse.csr_array:
         """Returns whether each note has each term, alone or inside a phrase: [notes, terms]."""
         spellings = [*((word,) for word in self._word_ids.tolist()), *self._phrases]
         numbers = {spelling: term for term, spelling in enumerate(spellings)}
-        shards = []
-        for part in self._run.parts():
+
+        @cache
+        def terms_in(phrase: Phrase) -> list[int]:
+            pieces = (phrase[start:end] for start, end in combinations(range(len(phrase) + 1), 2))
+            return [numbers[piece] for piece in pieces if piece in numbers]
+
+        def in_shard(part: str) -> sparse.csr_array:
             _, notes = self._corpus.part(part)
             phrases, kinds = notes.distinct_phrases()
-            pairs = [
-                (kind, numbers[phrase[start:end]])
-                for kind, phrase in enumerate(phrases)
-                for start, end in combinations(range(len(phrase) + 1), 2)
-                if phrase[start:end] in numbers
-            ]
-            holders, held = np.array(pairs, np.int64).reshape(-1, 2).T
-            in_phrases = incidence(holders, held, (len(phrases), len(numbers)))
-            shards.append(
-                incidence(notes.phrase_notes, kinds, (len(notes), len(phrases))) @ in_phrases
-            )
-        return sparse.vstack(shards, "csr")
+            held = list(map(terms_in, phrases))
+            holders = np.repeat(np.arange(len(held)), list(map(len, held)))
+            terms = np.fromiter(chain.from_iterable(held), np.int64)
+            in_phrases = incidence(holders, terms, (len(phrases), len(numbers)))
+            return incidence(notes.phrase_notes, kinds, (len(notes), len(phrases))) @ in_phrases
+
+        shards = map_in_threads("report", in_shard, self._run.parts(), threads)
+        return sparse.vstack(list(shards), "csr")
 
     def uses(self, model: Model) -> Reals:
         """Returns the uses [topics, terms] of every term under a model.

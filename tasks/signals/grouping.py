@@ -8,9 +8,13 @@ same value if it is mostly about that signal's patients, as "chest pain" and "my
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 
-from clintopics.tasks.counting.population import Population
+import numpy as np
+from scipy import sparse
+
+from clintopics.tasks.counting.population import Population, incidence
 from clintopics.tasks.signals.events import Events
 from clintopics.tasks.signals.scan import Finding
 
@@ -55,25 +59,42 @@ def group_findings(
         value = finding.cell.value
         strongest.setdefault((finding.event, value[:2] if value else None), finding)
 
-    signals: dict[tuple[str, str] | None, list[Signal]] = defaultdict(list)  # by value
-    told: dict[int, list[Signal]] = defaultdict(list)  # by event, each of one finding
+    by_value: dict[tuple[str, str] | None, list[Signal]] = defaultdict(list)
+    told: dict[int, list[Signal]] = defaultdict(list)  # by event
     for (event, value_key), finding in strongest.items():
         patients = set(population.patients[finding.cases(events)].tolist())
         own = Signal([finding], is_new(finding), patients)
-
         explained = set().union(*(one.patients for one in told[event] if _may_explain(one, own)))
-        if len(patients & explained) > _MOST * len(patients):
-            continue
-        told[event].append(replace(own))
+        if len(patients & explained) <= _MOST * len(patients):
+            told[event].append(own)
+            by_value[value_key].append(own)
+    return [signal for singles in by_value.values() for signal in _joined(singles, events)]
 
-        homes = (one for one in signals[value_key] if _may_join(event, one.lead.event, events))
-        home = next((one for one in homes if _is_part_of(own, one)), None)
-        if home:
-            home.findings.append(finding)
-            home.new &= own.new
+
+def _joined(singles: list[Signal], events: Events) -> list[Signal]:
+    """Joins each of one value's signals of a single finding to the first that it is part of."""
+    shared = _shared_patients(singles)
+    signals: dict[int, Signal] = {}  # by place in `singles`
+    for place, own in enumerate(singles):
+        row = slice(shared.indptr[place], shared.indptr[place + 1])
+        for other, count in zip(shared.indices[row].tolist(), shared.data[row], strict=True):
+            home = signals.get(other)
+            if home and _may_join(own, home, events) and _is_part_of(own, home, int(count)):
+                home.findings.append(own.lead)
+                home.new &= own.new
+                break
         else:
-            signals[value_key].append(own)
-    return [signal for of_value in signals.values() for signal in of_value]
+            signals[place] = own
+    return list(signals.values())
+
+
+def _shared_patients(signals: list[Signal]) -> sparse.csr_array:
+    """Counts the patients that each two signals share. Most pairs share none, and are left out."""
+    sizes = [len(signal.patients) for signal in signals]
+    owners = np.repeat(np.arange(len(signals)), sizes)
+    patients = np.fromiter(chain.from_iterable(signal.patients for signal in signals), np.int64)
+    has = incidence(owners, patients, (len(signals), patients.max() + 1)).astype(np.int32)
+    return (has @ has.T).sorted_indices()
 
 
 def _may_explain(earlier: Signal, later: Signal) -> bool:
@@ -83,16 +104,16 @@ def _may_explain(earlier: Signal, later: Signal) -> bool:
     return earlier.new or not later.new
 
 
-def _may_join(event: int, lead: int, events: Events) -> bool:
+def _may_join(part: Signal, whole: Signal, events: Events) -> bool:
     """A watched term's signal counts that term alone, so another concept would vanish in it."""
+    event, lead = part.lead.event, whole.lead.event
     kind = events.all[event].kind
     if kind == "concept" and lead in events.concepts_of_watched:
         return event in events.concepts_of_watched[lead]
     return kind != "watched"
 
 
-def _is_part_of(part: Signal, whole: Signal) -> bool:
-    shared = len(part.patients & whole.patients)
+def _is_part_of(part: Signal, whole: Signal, shared: int) -> bool:
     smaller, larger = sorted([len(part.patients), len(whole.patients)])
     notes = max(len(part.lead.cell.notes), len(whole.lead.cell.notes))
     if shared > _MOST * larger:

@@ -115,36 +115,39 @@ def _figures(
     signals: list[Signal], population: Population, events: Events
 ) -> dict[int, tuple[float, float]]:
     """Returns each signal's expected count and ratio, with its events taken as one."""
-    pairs = [(e, n) for n, signal in enumerate(signals) for e in _counted_events(signal, events)]
+    # The same events are often found under many values, and then need only one column.
+    unions = [frozenset(_counted_events(signal, events)) for signal in signals]
+    columns = {union: column for column, union in enumerate(dict.fromkeys(unions))}
+    pairs = [(event, column) for union, column in columns.items() for event in union]
     members, owners = np.array(pairs, np.int64).reshape(-1, 2).T
-    unions = events.has @ incidence(members, owners, (len(events.all), len(signals)))
-    counter = Counter(population, unions)
+    has = events.has @ incidence(members, owners, (len(events.all), len(columns)))
+    counter = Counter(population, has)
 
-    numbers_by_cell = defaultdict(set)
+    numbers_by_cell = defaultdict(list)
     for number, signal in enumerate(signals):
         if signal.lead.cell.value or signal.lead.cell.first_day:  # or it has nothing to compare
-            numbers_by_cell[signal.lead.cell].add(number)
-    figures: dict[int, tuple[float, float]] = {}
+            numbers_by_cell[signal.lead.cell].append(number)
+    figures = {}
     for cell, numbers in numbers_by_cell.items():
         counted, excess = counter.excess(cell, population.min_patients)
-        rows = zip(counted.tolist(), excess.expected.tolist(), excess.ratio.tolist(), strict=True)
-        figures |= {
-            number: (expected, ratio) for number, expected, ratio in rows if number in numbers
-        }
+        rows = zip(excess.expected.tolist(), excess.ratio.tolist(), strict=True)
+        by_column = dict(zip(counted.tolist(), rows, strict=True))
+        for number in numbers:
+            if columns[unions[number]] in by_column:
+                figures[number] = by_column[columns[unions[number]]]
     return figures
 
 
 def _phrases(signals: list[Signal], cases: list[Ints], events: Events) -> dict[int, list[str]]:
     """Returns the phrases of each signal's events in its notes, the commonest first."""
-    wanted = [
-        (number, event, note)
-        for number, signal in enumerate(signals)
-        for event in _counted_events(signal, events)
-        for note in common_notes(events.notes_of(event), cases[number]).tolist()
-    ]
-    schema = {"signal": pl.Int64, "event": pl.Int64, "note": pl.Int64}
+    wanted = [np.zeros((3, 0), np.int64)]
+    for number, signal in enumerate(signals):
+        for event in _counted_events(signal, events):
+            notes = common_notes(events.notes_of(event), cases[number])
+            wanted.append(np.stack(np.broadcast_arrays(number, event, notes)))
+    rows = pl.DataFrame(dict(zip(["signal", "event", "note"], np.hstack(wanted), strict=True)))
     mentions = events.phrases.cast({"event": pl.Int64, "note": pl.Int64})
-    found = pl.DataFrame(wanted, schema, orient="row").join(mentions, on=["event", "note"])
+    found = rows.join(mentions, on=["event", "note"])
     counts = (
         found.group_by("signal", "phrase").len().sort("len", "phrase", descending=[True, False])
     )

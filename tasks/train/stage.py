@@ -156,12 +156,12 @@ def _fit(context: RunContext, job: _Job, runtime: Runtime) -> tuple[Model, Histo
     hyperparameters = settings.hyperparameters(job.name)
     corpus = Corpus(context.run)
     training = replace(
-        corpus.split("train"),
+        corpus.split("train", runtime.threads),
         min_patients=settings.corpus.min_patients,
         groups=Concepts(context.run, settings.clean).groups,
         seeds=job.seeds,
     )
-    validation = corpus.split("valid")
+    validation = corpus.split("valid", runtime.threads)
 
     if job.warm_from is None:
         topics = hyperparameters.topic_count(len(training.words), len(training))

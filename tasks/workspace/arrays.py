@@ -1,6 +1,7 @@
 """Reads a run's corpus as the arrays that the models take."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -36,9 +37,11 @@ class Corpus:
         self.encoding = run.encoding()
         self._word_ids = dict(self.vocabulary.select("word", "word_id").iter_rows())
 
-    def split(self, split: str) -> Notes:
+    def split(self, split: str, threads: int = 1) -> Notes:
         """Returns all of the run's notes in one split."""
-        return _concatenate([self.part(part, split)[1] for part in self._run.parts()])
+        with ThreadPoolExecutor(threads) as pool:
+            shards = list(pool.map(lambda part: self.part(part, split)[1], self._run.parts()))
+        return _concatenate(shards)
 
     def part(self, part: str, split: str | None = None) -> tuple[pl.DataFrame, Notes]:
         """Returns one shard of the run's notes, as `corpus_rows` and as arrays.

@@ -4,11 +4,13 @@ import json
 import random
 from datetime import date, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 
 import clintopics
 from clintopics.tasks.brief import as_markdown, sentence
+from clintopics.tasks.counting.population import common_notes
 from clintopics.tasks.finding import hint_for_value
 from clintopics.tasks.summaries import escape
 from clintopics.tasks.term_search import broader_names
@@ -295,3 +297,12 @@ def test_find_takes_labels_and_numbers(small_run):
     assert first["note_id"] in found["note_id"]
     assert set(found["meta_age"]) == {age}
     assert all(set(labels) <= set(own) for own in found["meta_services"])
+
+
+def test_the_common_notes_of_two_lists_are_their_intersection():
+    generator = np.random.default_rng(0)
+    lists = [np.flatnonzero(generator.random(60) < share) for share in (0, 0.05, 0.3, 0.5, 1)]
+    for first in lists:
+        for second in lists:
+            found = common_notes(first.astype(np.int32), second)
+            assert found.tolist() == sorted({*first} & {*second})
