@@ -13,9 +13,6 @@ input leaves the caches when a run without it is promoted.
 
 import shutil
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from functools import partial
-from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +20,6 @@ import polars as pl
 
 from clintopics.schemas.manifest import ManifestUpdate
 from clintopics.tasks.context import RunContext
-from clintopics.tasks.execution.runtime import thread_count
 from clintopics.tasks.execution.workers import map_shards
 from clintopics.tasks.workspace.checksums import damaged_files, write_checksums
 from clintopics.tasks.workspace.files import link_or_copy, remove
@@ -66,8 +62,7 @@ def compute_new_notes(
     notes = places.filter(~pl.col("part").is_in(unchanged)).join(
         cached.unique("content", keep="first"), on="content", how="left", maintain_order="left"
     )
-    with ThreadPoolExecutor(thread_count(context.settings)) as pool:
-        notes = _regrouped_if_scattered(notes, tables, run.work.path / f"regrouped-{stage}", pool)
+    notes = _regrouped_if_scattered(notes, tables, run.work.path / f"regrouped-{stage}")
     shards = notes.drop("content").partition_by("part", maintain_order=True)
     jobs = [_Job(compute, tables, shard["part"][0], shard) for shard in shards]
     new = notes["from_part"].null_count()
@@ -159,7 +154,7 @@ def _link_unchanged_shards(
 
 
 def _regrouped_if_scattered(
-    notes: pl.DataFrame, tables: Sequence[str], folder: Path, pool: Executor
+    notes: pl.DataFrame, tables: Sequence[str], folder: Path
 ) -> pl.DataFrame:
     """Returns the notes with new places, if the export's rows have been shuffled.
 
@@ -171,18 +166,13 @@ def _regrouped_if_scattered(
         return notes
     handful = _SHARDS_AT_ONCE * len(notes) // shards
     if shards > _SHARDS_AT_ONCE**2:  # one step would make too many small files
-        cached = _dealt(cached, tables, Parts(folder / "piles"), pool, handful, _SHARDS_AT_ONCE)
-    cached = _dealt(cached, tables, Parts(folder / "shards"), pool, handful, 1)
+        cached = _dealt(cached, tables, Parts(folder / "piles"), handful, _SHARDS_AT_ONCE)
+    cached = _dealt(cached, tables, Parts(folder / "shards"), handful, 1)
     return pl.concat([notes.filter(pl.col("from_part").is_null()), cached]).sort("part", "note")
 
 
 def _dealt(
-    notes: pl.DataFrame,
-    tables: Sequence[str],
-    into: Parts,
-    pool: Executor,
-    handful: int,
-    shards_in_pile: int,
+    notes: pl.DataFrame, tables: Sequence[str], into: Parts, handful: int, shards_in_pile: int
 ) -> pl.DataFrame:
     """Deals the cached rows out to piles of consecutive shards, and returns the notes' new places.
 
@@ -195,12 +185,11 @@ def _dealt(
     dealt = dealt.with_columns(piece=pl.format("{}-{}", pile, "turn"))
     for some in dealt.partition_by("turn"):
         sources = some.with_columns(note="row").partition_by("cache", "from_part")
-        pieces = some["piece"].unique()
         for name in tables:
-            rows = pl.concat(pool.map(partial(_read_cached, name), sources, repeat("piece")))
+            rows = pl.concat(_read_cached(name, source, "piece") for source in sources)
             by_piece = rows.partition_by("piece", as_dict=True, include_key=False)
-            frames = [by_piece.get((piece,), rows.drop("piece").clear()) for piece in pieces]
-            list(pool.map(partial(into.write, name), pieces, frames))
+            for piece in some["piece"].unique():
+                into.write(name, piece, by_piece.get((piece,), rows.drop("piece").clear()))
     moved = dealt.with_columns(cache=pl.lit(str(into.path)), from_part="piece", from_note="row")
     return moved.select(notes.columns)
 
