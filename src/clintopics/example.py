@@ -30,9 +30,8 @@ SETTINGS = {
     "tpm.topics": 8,  # as many as are planted
     "metrnn.topics": 8,
     "metrnn.hidden": 48,
-    "metrnn.epochs": 4,
-    "metrnn.batch_size": 32,
-    "metrnn.learning_rate": 0.04,
+    "metrnn.epochs": 6,
+    "metrnn.learning_rate": 0.01,
     "tracking.experiment": "clintopics-demo",
 }
 
