@@ -26,7 +26,7 @@ def population(example_run, tmp_path_factory):
     run = RunFolder(shutil.copytree(example_run.path, tmp_path_factory.mktemp("copy") / "run"))
     run.work.path.mkdir()
     corpus = Corpus(run)
-    notes, x = stage._modelled_notes(run, corpus)
+    notes, x = stage._modelled_notes(run, corpus, threads=2)
     theta = StoredTheta(run, "tpm", notes, example.SETTINGS["tpm.topics"])[np.arange(len(notes))]
     return corpus.encoding, x, theta, notes["patient"].to_numpy()
 
