@@ -103,9 +103,9 @@ def find_templates(work: Parts, shingles: int, patients: int, settings: CorpusSe
     fewest = max(settings.template_patients or by_default, settings.min_patients)
     templates = [np.zeros(0, np.uint64)]
     for some in _read_by_hash(work, "template_shingles", shingles):
-        # Counting patients is slow, and most hashes do not even have that many rows.
-        rows = some["hash"].sort().rle().struct.unnest()
-        frequent = rows.filter(pl.col("len") >= fewest)["value"]
+        # Only a hash with enough rows can have enough patients, and rows are quicker to count.
+        row_counts = some["hash"].sort().rle().struct.unnest()
+        frequent = row_counts.filter(pl.col("len") >= fewest)["value"]
         candidates = some.filter(pl.col("hash").is_in(frequent.implode()))
         counted = candidates.group_by("hash").agg(pl.col("patient").n_unique())
         templates.append(counted.filter(pl.col("patient") >= fewest)["hash"].to_numpy())

@@ -89,9 +89,8 @@ class TermFacts:
             return np.asarray(rows[least_ratios >= _LEAST_RATIO])
 
         found = map_in_threads("report", in_excess, range(len(population.values)), threads)
-        table = pl.DataFrame(
-            np.vstack([np.zeros((0, len(columns))), *found]), columns, orient="row"
-        )
+        no_rows = np.zeros((0, len(columns)))
+        table = pl.DataFrame(np.vstack([no_rows, *found]), columns, orient="row")
         tests = len(population.values) * self._has.shape[1]
         q_values = discovery_rates(table["p_value"].to_numpy().copy(), tests)
         return (

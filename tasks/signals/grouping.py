@@ -72,7 +72,10 @@ def group_findings(
 
 
 def _joined(singles: list[Signal], events: Events) -> list[Signal]:
-    """Joins each of one value's signals of a single finding to the first that it is part of."""
+    """Merges the signals of one value, each of which has a single finding so far.
+
+    A signal joins the first earlier one that it is part of. Otherwise it stays a signal of its own.
+    """
     shared = _shared_patients(singles)
     signals: dict[int, Signal] = {}  # by place in `singles`
     for place, own in enumerate(singles):

@@ -133,8 +133,9 @@ def _figures(
         rows = zip(excess.expected.tolist(), excess.ratio.tolist(), strict=True)
         by_column = dict(zip(counted.tolist(), rows, strict=True))
         for number in numbers:
-            if columns[unions[number]] in by_column:
-                figures[number] = by_column[columns[unions[number]]]
+            column = columns[unions[number]]
+            if column in by_column:
+                figures[number] = by_column[column]
     return figures
 
 
